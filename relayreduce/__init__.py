@@ -1,0 +1,30 @@
+"""A test-case reducer for Apache TVM. `docs/api.md` describes `shrink`, `check` and `triage`."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from relayreduce.errors import InputError, NoFailureError, RelayReduceError, SetupError
+
+if TYPE_CHECKING:
+    from relayreduce.api import Listener, Result, check, shrink
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "Listener",
+    "NoFailureError",
+    "RelayReduceError",
+    "Result",
+    "SetupError",
+    "check",
+    "shrink",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Loads the API on first use, so that `--help` need not wait for numpy."""
+    if name in __all__:
+        return getattr(import_module("relayreduce.api"), name)
+    raise AttributeError(f"module 'relayreduce' has no attribute {name!r}")

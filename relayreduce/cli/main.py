@@ -1,0 +1,189 @@
+"""The commands. Heavy modules are imported only once one runs, which keeps `--help` quick."""
+
+import contextlib
+import dataclasses
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import relayreduce
+from relayreduce.cli import options as o
+from relayreduce.errors import InputError, RelayReduceError
+
+if TYPE_CHECKING:
+    from relayreduce.options import Listener
+
+INTERRUPTED = 130
+app = typer.Typer(
+    help="Shrinks a program that Apache TVM gets wrong to the smallest that shows the same bug.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"relayreduce {relayreduce.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _api_options(given: dict[str, Any]) -> dict[str, Any]:
+    from relayreduce.options import Options
+
+    names = {field.name for field in dataclasses.fields(Options)}
+    options = {name: value for name, value in given.items() if name in names and value is not None}
+    sizes = [dim.partition("=") for dim in options.get("dims", ())]
+    if not all(size.isdecimal() for _, _, size in sizes):
+        raise InputError("--dim takes NAME=SIZE, such as batch=1")
+    options["skip"] = [name for names in options.get("skip", ()) for name in names.split(",")]
+    return options | {"dims": {name: int(size) for name, _, size in sizes}}
+
+
+@contextlib.contextmanager
+def _running(given: dict[str, Any], counts_cases: bool = False) -> Iterator["Listener"]:
+    """Turns the package's exceptions, and signals, into a message and an exit code."""
+    from relayreduce.cli.terminal import Terminal
+    from relayreduce.report.markdown import printable
+
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        with contextlib.closing(
+            Terminal(given["quiet"], given["verbose"], counts_cases)
+        ) as terminal:
+            yield terminal
+    except RelayReduceError as error:
+        if given["as_json"]:
+            status = "no-failure" if error.exit_code == 1 else "error"
+            print(json.dumps({"status": status, "symptom": None, "message": str(error)}))
+        print(f"relayreduce: {printable(str(error))}", file=sys.stderr)
+        raise typer.Exit(error.exit_code) from None
+    except KeyboardInterrupt:
+        print(
+            "relayreduce: interrupted; what was confirmed is written, and the same command resumes",
+            file=sys.stderr,
+        )
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def _print_result(result: "relayreduce.Result", as_json: bool) -> None:
+    from relayreduce.report.summary import summary
+
+    if as_json:
+        print(json.dumps(result.report, indent=1))
+    else:
+        print(summary(result) if result.fails else result.report["message"])
+
+
+@app.command()
+def shrink(
+    program: o.Program,
+    inputs: o.Inputs = None,
+    params: o.Params = None,
+    pick: o.Pick = None,
+    good: o.Good = None,
+    bad: o.Bad = None,
+    rtol: o.Rtol = 1e-3,
+    atol: o.Atol = 1e-3,
+    target: o.Target = "llvm",
+    python: o.Python = None,
+    tvm: o.Tvm = None,
+    test: o.Test = None,
+    jobs: o.Jobs = None,
+    seed: o.Seed = 0,
+    timeout: o.Timeout = None,
+    max_time: o.MaxTime = None,
+    repeat: o.Repeat = 1,
+    stock: o.Stock = False,
+    skip: o.Skip = None,
+    trust: o.Trust = False,
+    dims: o.Dims = None,
+    outputs: o.Outputs = None,
+    custom_layers: o.CustomLayers = None,
+    output: o.Output = None,
+    force: o.Force = False,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Shrink a failing program, find the pass at fault, and write a bug report to NAME.reduced/."""
+    given = dict(locals())
+    folder = output or Path(f"{'stdin' if str(program) == '-' else program.resolve().stem}.reduced")
+    with _running(given) as listener:
+        result = relayreduce.shrink(
+            program, inputs, params, output=folder, listener=listener, **_api_options(given)
+        )
+    _print_result(result, as_json)
+
+
+@app.command()
+def check(
+    program: o.Program,
+    inputs: o.Inputs = None,
+    params: o.Params = None,
+    pick: o.Pick = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Also find the culprit and the verdict.")
+    ] = False,
+    good: o.Good = None,
+    bad: o.Bad = None,
+    rtol: o.Rtol = 1e-3,
+    atol: o.Atol = 1e-3,
+    target: o.Target = "llvm",
+    python: o.Python = None,
+    tvm: o.Tvm = None,
+    test: o.Test = None,
+    jobs: o.Jobs = None,
+    seed: o.Seed = 0,
+    timeout: o.Timeout = None,
+    max_time: o.MaxTime = None,
+    repeat: o.Repeat = 1,
+    stock: o.Stock = False,
+    trust: o.Trust = False,
+    dims: o.Dims = None,
+    outputs: o.Outputs = None,
+    custom_layers: o.CustomLayers = None,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Say whether a program fails, and how. Exits 0 if it does and 1 if not."""
+    given = dict(locals())
+    with _running(given) as listener:
+        result = relayreduce.check(
+            program, inputs, params, explain=explain, listener=listener, **_api_options(given)
+        )
+    _print_result(result, as_json)
+    raise typer.Exit(0 if result.fails else 1)
+
+
+@app.command()
+def passes() -> None:
+    """List the search's passes, which --skip switches off."""
+    from relayreduce.search.passes import PASSES
+
+    for listed in PASSES:
+        print(f"{listed.name:11} {listed.summary}")
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="relayreduce")

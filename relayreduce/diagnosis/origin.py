@@ -1,0 +1,83 @@
+"""Where the sides first part, and which operator blows the difference up.
+
+Exposing every value as an output would change fusion and rewriting, and can hide the bug. So each
+value is tried as the only output, and growth is followed on the good side, which has no bug to hide.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from relayreduce.diagnosis.verdict import Record, outputs_of
+from relayreduce.graph import Edit, Graph, Kind, Tensor, leaf
+from relayreduce.graph.scopes import main_level
+from relayreduce.oracle.bug import Bug
+from relayreduce.oracle.compare import compare
+
+_LEAST_GAIN = 10
+_MOST_PREFIXES = 24
+
+
+@dataclass(frozen=True)
+class Parting:
+    origin: int | None = None
+    amplifier: int | None = None
+    gain: float = 1.0
+
+
+def operator_of(graph: Graph, node_id: int) -> int:
+    while graph[node_id].kind in (Kind.ITEM, Kind.ALIAS):
+        node_id = graph[node_id].inputs[0]
+    return node_id
+
+
+def find_parting(
+    bug: Bug, graph: Graph, record: Record, among: Collection[int] | None = None
+) -> Parting:
+    values, tolerance = record(graph), bug.bench.tolerance
+    inner = [
+        n.id
+        for n in main_level(graph)
+        if not n.is_leaf and n.id in values and n.id not in graph.constant_ids
+    ]
+    inner = [i for i in inner if among is None or operator_of(graph, i) in among]
+
+    def bad_value(node_id: int) -> Tensor | None:
+        """What the bad side makes of this value, if that is something else."""
+        prefix = Edit(outputs=[node_id]).apply(graph)
+        good, bad = (outputs_of(bug, prefix, side) for side in (bug.good, bug.bad))
+        is_off = good is not None and bad is not None and compare(good, bad, tolerance).margin > 0
+        return Tensor(bad[0]) if is_off and bad is not None else None
+
+    while len(inner) > _MOST_PREFIXES:
+        half = len(inner) // 2
+        inner = inner[: half + 1] if bad_value(inner[half]) is not None else inner[half + 1 :]
+    origin = None
+    for node_id in inner:
+        if (wrong := bad_value(node_id)) is not None:
+            origin = operator_of(graph, node_id) if origin is None else origin
+            if compare([values[node_id].array], [wrong.array], tolerance).margin > 1:
+                break
+            if (grown := _amplifier(bug, graph, node_id, wrong, record)) is not None:
+                return Parting(origin, *grown)
+    return Parting(origin)
+
+
+def _amplifier(
+    bug: Bug, graph: Graph, origin: int, wrong: Tensor, record: Record
+) -> tuple[int, float] | None:
+    clean, tainted = record(graph), record(Edit(put=[leaf(origin, Kind.INPUT, wrong)]).apply(graph))
+    errors: dict[int, float] = {}
+    gains: dict[int, float] = {}
+    for node in graph:
+        inherited = max((errors[operand] for operand in node.inputs), default=0.0)
+        errors[node.id] = inherited
+        if node.id in clean and node.id in tainted:
+            errors[node.id] = compare(
+                [clean[node.id].array], [tainted[node.id].array], bug.bench.tolerance
+            ).margin
+            if inherited > 0:
+                gains[operator_of(graph, node.id)] = errors[node.id] / inherited
+    best = max(gains, key=gains.__getitem__, default=None)
+    return (best, gains[best]) if best is not None and gains[best] >= _LEAST_GAIN else None

@@ -1,0 +1,1 @@
+"""For each format: recognising and repairing its files, and what its operators mean."""

@@ -1,0 +1,148 @@
+"""Gets program text out of what people paste: mails, logs, scripts, JSON, odd encodings."""
+
+from __future__ import annotations
+
+import ast
+import codecs
+import contextlib
+import html
+import json
+import quopri
+import re
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from relayreduce.errors import InputError
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_TYPOGRAPHY = str.maketrans(
+    dict.fromkeys("\u201c\u201d\u201e", '"')
+    | dict.fromkeys("\u2018\u2019", "'")
+    | dict.fromkeys("\u00a0\u2007\u202f\u2009\u3000", " ")
+    | dict.fromkeys("\u200b\u200c\u200d\u2060\ufeff\u00ad", "")
+    | dict.fromkeys("\u2212\u2013", "-")
+    | {"\u2192": "->"}
+)
+_ESCAPED_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
+_LONGEST_PREFIX = 200
+
+
+@dataclass(frozen=True)
+class Passage:
+    text: str
+    first_line: int = 1
+    repairs: tuple[str, ...] = ()
+
+    def repaired(self, text: str, repair: str) -> Passage:
+        return (
+            self if text == self.text else replace(self, text=text, repairs=(*self.repairs, repair))
+        )
+
+    def part(self, start: int, end: int) -> Passage:
+        line = self.first_line + self.text.count("\n", 0, start)
+        return replace(self, text=self.text[start:end], first_line=line)
+
+
+def decode(data: bytes) -> Passage:
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
+    head = data[:400]
+    if encoding == "utf-8" and head.count(0) > len(head) // 3:
+        encoding = "utf-16-be" if head[0::2].count(0) > head[1::2].count(0) else "utf-16-le"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:
+        encoding = "cp1252" if encoding.startswith("utf-8") else encoding
+        text = data.decode(encoding, errors="replace")
+    name = "UTF-8 with a byte order mark" if encoding == "utf-8-sig" else encoding.upper()
+    passage = Passage(text, repairs=() if encoding == "utf-8" else (f"read it as {name}",))
+    return _with_plain_line_ends(passage)
+
+
+def _with_plain_line_ends(passage: Passage) -> Passage:
+    return passage.repaired(
+        re.sub("\r*\n|[\r\x85\u2028]", "\n", passage.text), "converted its line ends"
+    )
+
+
+def parse_python(text: str) -> ast.Module | None:
+    """Only parses: nothing in the text is run."""
+    with (
+        warnings.catch_warnings(),
+        contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError),
+    ):
+        warnings.simplefilter("ignore")
+        return ast.parse(text)
+    return None
+
+
+def _embedded(whole: Passage, marker: re.Pattern[str]) -> Iterator[Passage]:
+    if (tree := parse_python(whole.text)) is not None:
+        strings = [node for node in ast.walk(tree) if isinstance(node, ast.Constant)]
+        for node in sorted(strings, key=lambda node: node.lineno):
+            if isinstance(node.value, str) and marker.search(node.value):
+                repair = "took it out of a string, without running anything"
+                yield Passage(node.value, node.lineno, (*whole.repairs, repair))
+    elif "\\n" in whole.text:
+        for match in _ESCAPED_STRING.finditer(whole.text):
+            with contextlib.suppress(ValueError):
+                if "\\n" in match[0] and marker.search(text := json.loads(match[0])):
+                    yield whole.part(*match.span()).repaired(text, "took it out of a JSON string")
+
+
+def _without_markup(passage: Passage) -> Passage:
+    if "=3D" in passage.text:
+        text = quopri.decodestring(passage.text.encode(errors="replace")).decode(errors="replace")
+        passage = passage.repaired(text, "decoded quoted-printable mail")
+    if re.search(r"&(gt|lt|quot|amp|nbsp|#\w{1,6});|<br ?/?>", passage.text):
+        text = re.sub(r"<br ?/?>\n?", "\n", passage.text)
+        text = re.sub(r"</?(pre|code|span|div|p)\b[^<>]{0,200}>", "", text)
+        with contextlib.suppress(ValueError):
+            passage = passage.repaired(html.unescape(text), "removed HTML escapes")
+    plain = passage.text.translate(_TYPOGRAPHY)
+    return passage.repaired(plain, "replaced curly quotes and special spaces")
+
+
+def _without_line_prefix(passage: Passage, marker: re.Pattern[str]) -> Passage:
+    """Whatever stands before the program's first line, a mail or a log puts before the others too."""
+    if (match := marker.search(passage.text)) is None:
+        return passage
+    prefix = passage.text[passage.text.rfind("\n", 0, match.start()) + 1 : match.start()]
+    if not prefix.strip() or len(prefix) > _LONGEST_PREFIX:
+        return passage
+    pieces = re.findall(r"[0-9]+|\s+|.", prefix.rstrip())
+    shape = "".join(
+        "[0-9]+" if p.isdigit() else "[ \t]*" if p.isspace() else re.escape(p) for p in pieces
+    )
+    text, count = re.subn(f"(?m)^{shape} ?", "", passage.text)
+    what = "quote marks" if prefix.lstrip().startswith(">") else "log prefixes"
+    return passage.repaired(text, f"removed {what}") if count > 1 else passage
+
+
+def passages(
+    whole: Passage, marker: re.Pattern[str], looks_in_strings: bool = True
+) -> list[Passage]:
+    """The clean texts in which `marker` may begin a program."""
+    found = list(_embedded(whole, marker)) if looks_in_strings else []
+    cleaned = [_without_markup(_with_plain_line_ends(passage)) for passage in found or [whole]]
+    return [_without_line_prefix(passage, marker) for passage in cleaned]
+
+
+def pick(
+    programs: Sequence[Passage], number: int | None, name: str, say: Callable[[str], None]
+) -> Passage:
+    if (number or 1) > len(programs):
+        raise InputError(f"{name}: --pick {number}, but it holds only {len(programs)} program(s)")
+    chosen = programs[(number or 1) - 1]
+    if len(programs) > 1:
+        say(
+            f"{name} holds {len(programs)} programs; took number {number or 1}, "
+            f"at line {chosen.first_line} (--pick N takes another)"
+        )
+    return chosen

@@ -1,0 +1,231 @@
+"""Mends what TVM's parser rejects in text that TVM printed or a person pasted.
+
+Every repair keeps each line where it was, so that errors point into the user's file.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from relayreduce.errors import InputError
+from relayreduce.formats.pasted import Passage
+from relayreduce.formats.relay.printer import HEADER
+from relayreduce.graph import Tensor
+from relayreduce.limits import MAX_NESTING, MAX_TENSOR_BYTES, require_within
+
+REBUILT = "Rebuilt"  # the metadata key of constants that a repair supplies
+_COMMENT = r"/\*[^*]*\*+(?:[^/*][^*]*\*+)*/|//[^\n]*"
+_STRING_OR_COMMENT = re.compile(rf'"[^"]*"|(?<![\w/]){_COMMENT}')
+_TOKEN = re.compile(r'"[^"]*"|[%@]?[\w./]+|\n|==|=>|\S')
+_META = re.compile(r"meta\[([\w.]+)\]\[(\d{1,9})\](?:\s*/\* ty=([^*]*?)(?: span=[^*]*)?\s*\*/)?")
+_TENSOR_TYPE = re.compile(r"Tensor\[\(([\d, i]*)\), (\w+)\]|(\w+)")
+_UNSPELLED = re.compile(r"(?<![\w%.\"])(?:-?nanf(16|64)?|-9223372036854775808i64)\b")
+_OMITTED_BY_OLDER_RELEASES = {"nn.dense": "units", "nn.matmul": "units", "strided_slice": "axes"}
+
+
+@dataclass
+class Repaired:
+    passage: Passage
+    constants: list[Tensor] = field(default_factory=list)
+    spellings: dict[str, str] = field(default_factory=dict)  # new name to old
+    lost_constants: bool = False  # its tensor constants are stand-ins, whose values must be drawn
+
+
+def _blank(text: str) -> str:
+    return "\n" * text.count("\n")
+
+
+def _closing(text: str, opening: int) -> int:
+    """The position after the bracket that closes the one at `opening`."""
+    depth = 0
+    for match in re.compile(r'[(){}]|"[^"]*"').finditer(text, opening):
+        depth += (match[0] in "({") - (match[0] in ")}")
+        if depth == 0:
+            return match.end()
+    return len(text)
+
+
+def _rewrite_groups(text: str, opener: str, rewrite: Callable[[str], str]) -> str:
+    """Rewrites each stretch from a match of `opener`, which ends in a bracket, to its partner."""
+    pieces, done = [], 0
+    for match in re.finditer(opener, text):
+        if match.start() >= done:
+            end = _closing(text, match.end() - 1)
+            pieces += [text[done : match.start()], rewrite(text[match.start() : end])]
+            done = end
+    return "".join(pieces) + text[done:]
+
+
+def _check_nesting(code: str, name: str) -> None:
+    depth = deepest = 0
+    for bracket in re.findall(r"[(\[{}\])]", code):
+        depth += 1 if bracket in "([{" else -1
+        deepest = max(deepest, depth)
+    require_within(deepest, MAX_NESTING, f"{name}: depth of nested brackets")
+
+
+def _rebuild_constants(code: Passage, result: Repaired, name: str) -> Passage:
+    references = list(_META.finditer(code.text))
+    types = {(m[1], m[2]): m[3] for m in references if m[3]}
+    numbers: dict[tuple[str, str], int] = {}
+
+    def rebuilt(match: re.Match[str]) -> str:
+        key = match[1], match[2]
+        kind = _TENSOR_TYPE.fullmatch(types.get(key, ""))
+        if match[1] != "relay.Constant" or kind is None:
+            line = code.part(match.start(), match.end()).first_line
+            raise InputError(
+                f"{name}:{line}: meta[{key[0]}][{key[1]}] needs the #[metadata] section, which is "
+                "missing. Print the module with astext(show_meta_data=True)"
+            )
+        if key not in numbers:
+            shape = [int(size) for size in re.findall(r"(?<![i\d])\d{1,30}", kind[1] or "")]
+            total = 8 * math.prod(shape) + sum(known.array.nbytes for known in result.constants)
+            require_within(total, MAX_TENSOR_BYTES, f"{name}: bytes of constants")
+            try:
+                result.constants.append(Tensor(np.ones(shape, kind[2] or kind[3])))
+            except (TypeError, ValueError):
+                raise InputError(f"{name}: a constant has the unusable type {kind[0]}") from None
+            numbers[key] = len(result.constants) - 1
+        return f"meta[{REBUILT}][{numbers[key]}]{_blank(match[0])}"
+
+    result.lost_constants = bool(references)
+    repair = (
+        "rebuilt its constants from their types, as the metadata is missing; their values are drawn"
+    )
+    return code.repaired(_META.sub(rebuilt, code.text), repair)
+
+
+def _spell_numbers(code: Passage, result: Repaired) -> Passage:
+    def constant(match: re.Match[str]) -> str:
+        is_nan = "nan" in match[0]
+        value = np.array(np.nan, f"float{match[1] or 32}") if is_nan else np.int64(-(2**63))
+        result.constants.append(Tensor(value))
+        return f"meta[{REBUILT}][{len(result.constants) - 1}]"
+
+    return code.repaired(_UNSPELLED.sub(constant, code.text), "respelled numbers that do not parse")
+
+
+def _rename_variables(code: Passage, result: Repaired) -> Passage:
+    declared = re.findall(r"%([^\s%,(){}\[\];=]+?)(?::\s|:(?=Tensor))", code.text)
+    odd = {name for name in declared if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)}
+    taken, renames = set(re.findall(r"%(\w+)", code.text)), {}
+    for old in sorted(odd, key=lambda name: (-len(name), name)):
+        new = re.sub(r"[^A-Za-z0-9_]", "_", old)
+        new = new if new[0].isalpha() else f"v{new}"
+        while new in taken:
+            new += "_"
+        taken.add(new)
+        renames[old], result.spellings[new] = new, old
+    if not renames:
+        return code
+    pattern = re.compile(rf"%({'|'.join(map(re.escape, renames))})(?!\w)")
+    first = next(iter(renames))
+    repair = f"renamed variables that do not parse, such as %{first} to %{renames[first]}"
+    return code.repaired(pattern.sub(lambda match: f"%{renames[match[1]]}", code.text), repair)
+
+
+def _with_semicolons(text: str) -> str:
+    """A binding ends where, outside its brackets, a line ends and the next starts anew."""
+    tokens = list(_TOKEN.finditer(text))
+    words = [(at, token) for at, token in enumerate(tokens) if token[0] != "\n"]
+    open_at: list[int] = []  # the depth of each binding that has not ended
+    depth, ends = 0, []
+    for (at, token), (next_at, following) in zip(words, words[1:], strict=False):
+        word, after = token[0], following[0]
+        if word in ("let", "free_var") or (re.fullmatch(r"%\d+", word) and after == "="):
+            open_at.append(depth)
+        depth += (word in "([{") - (word in ")]}")
+        if open_at and open_at[-1] == depth:
+            can_end = word in ")]}" or (
+                re.match(r"[%@\w]", word) and word not in ("let", "else", "fn")
+            )
+            starts = after != "else" and re.match(r"[%@\w(]", after)
+            if word == ";":
+                open_at.pop()
+            elif next_at > at + 1 and can_end and starts:
+                ends.append(token.end())
+                open_at.pop()
+    return ";".join(
+        text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True)
+    )
+
+
+def _with_main(code: Passage, name: str) -> Passage:
+    defined = re.findall(r"\bdef\s+@([^\s(\[]+)", code.text)
+    if "main" in defined:
+        return code
+    if defined:
+        calls = re.findall(r"@([^\s(\[,);]+)", code.text)
+        entries = [function for function in defined if calls.count(function) == 1] or defined
+        if len(entries) > 1:
+            listed = ", ".join(f"@{function}" for function in entries[:5])
+            raise InputError(
+                f"{name}: there is no @main, and it could be any of {listed}. Rename one"
+            )
+        text = re.sub(rf"@{re.escape(entries[0])}(?![^\s(\[,);])", "@main", code.text)
+        return code.repaired(text, f"took @{entries[0]} for @main")
+    if re.match(r"\s*fn\b", code.text):
+        return code.repaired(code.text.replace("fn", "def @main", 1), "made the bare fn @main")
+    declaration = re.compile(r"\bfree_var\s+(%[^;]+);")
+    params = ", ".join(" ".join(param.split()) for param in declaration.findall(code.text))
+    body = declaration.sub(lambda match: _blank(match[0]), code.text)
+    return code.repaired(
+        f"def @main({params}) {{ {body}\n}}", "made its free variables the parameters of @main"
+    )
+
+
+def _with_newer_attributes(text: str) -> str:
+    for op, attribute in _OMITTED_BY_OLDER_RELEASES.items():
+
+        def completed(call: str, op: str = op, attribute: str = attribute) -> str:
+            operands = _with_newer_attributes(call[len(op) :])
+            own = _rewrite_groups(operands[1:-1], r"\(", lambda _: "")
+            is_complete = re.search(rf"\b{attribute}\s*=|Attrs\]", own)
+            return op + (operands if is_complete else f"{operands[:-1]}, {attribute}=None)")
+
+        text = _rewrite_groups(text, rf"(?<![\w.%@]){re.escape(op)}\(", completed)
+    return text
+
+
+def _without_devices(text: str) -> str:
+    text = _rewrite_groups(text, r"\s*\{(?=virtual_device=)", _blank)
+    text = _rewrite_groups(text, r"(?:,\s*)?\bvirtual_device=VirtualDevice\(", _blank)
+    text = re.sub(r"(?:,\s*)?\b(?:virtual_device|executor|runtime)=meta\[[\w.]+\]\[\d+\]", "", text)
+    return _rewrite_groups(text, r"(?m)^attributes \{", _blank)
+
+
+def _repair(program: Passage, name: str) -> Repaired:
+    text, has_metadata, metadata = program.text.partition("#[metadata]")
+    header = re.match(r"#\[version[^\]]*\]|v0\.0\.\d", text)
+    code = replace(program, text=text[header.end() :] if header else text)
+    if not header or "0.0.5" not in header[0] or header[0].startswith("v"):
+        repair = "replaced its old version header" if header else "added the version header"
+        code = replace(code, repairs=(*code.repairs, repair))
+    _check_nesting(code.text, name)
+    result = Repaired(code)
+    code = code.repaired(_without_devices(code.text), "removed its device annotations")
+    if not has_metadata:
+        code = _rebuild_constants(code, result, name)
+    bare = _STRING_OR_COMMENT.sub(
+        lambda m: (m[0].replace("\n", "") if m[0].startswith('"') else "") + _blank(m[0]), code.text
+    )
+    code = _spell_numbers(_rename_variables(replace(code, text=bare), result), result)
+    code = _with_main(code.repaired(_with_semicolons(code.text), "added missing semicolons"), name)
+    code = code.repaired(
+        _with_newer_attributes(code.text), "added attributes that older releases left out"
+    )
+    result.passage = replace(code, text=f"{HEADER} {code.text}\n{has_metadata}{metadata}")
+    return result
+
+
+def readings(program: Passage, name: str) -> Iterator[Callable[[], Repaired]]:
+    """The ways to read `program`, the plainest first: a mailer may have broken lines anywhere."""
+    yield lambda: _repair(program, name)
+    joined = re.sub(r"(?<![\w/\"])//[^\n]*|\n", "", program.text)
+    yield lambda: _repair(program.repaired(joined, "joined its hard-wrapped lines"), name)

@@ -1,0 +1,183 @@
+"""What Relay's operators and attributes mean to the search."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from relayreduce.formats import refit
+from relayreduce.formats.relay.printer import literal_text
+from relayreduce.graph import (
+    Attrs,
+    Domain,
+    Edit,
+    Graph,
+    Kind,
+    Node,
+    Rules,
+    Tensor,
+    TensorType,
+    Values,
+    leaf,
+)
+
+_REQUIRED = {"required": True}
+_UNARY = {"sin", "cos", "tan", "atan", "tanh", "sigmoid", "erf", "negative", "sqrt", "log", "sign"}
+_BINARY = {"subtract", "maximum", "minimum", "divide", "power"}
+_COMMUTATIVE = {"add", "multiply", "maximum", "minimum", "equal", "not_equal"}
+_POSITIVE_OPERANDS = {
+    "nn.batch_norm": (1, 4),
+    **dict.fromkeys(["sqrt", "rsqrt", "log", "log2", "log10", "power"], (0,)),
+    **dict.fromkeys(
+        ["divide", "floor_divide", "mod", "floor_mod", "trunc_divide", "trunc_mod"], (1,)
+    ),
+}
+_INDEX_OPERANDS = {
+    "take": 1,
+    "gather": 1,
+    "gather_nd": 1,
+    "scatter_elements": 1,
+    "scatter_nd": 1,
+    "adv_index": 1,
+}
+_IS_CONVOLUTION = re.compile(r"nn\.conv(\d)d(_transpose)?")
+_PER_AXIS = ("pad_width", "reps", "shape", "newshape")
+
+
+def _kernel_layout(node: Node, rank: int) -> str:
+    usual = ("IO" if node.op.endswith("transpose") else "OI") + "DHW"[5 - rank :]
+    return str(node.attrs.get("kernel_layout", usual))
+
+
+class RelayRules(Rules):
+    def __init__(self) -> None:
+        self.defaults: dict[str, Mapping[str, Any]] = {}  # by operator, from the TVM in use
+
+    def can_inline(self, value: Tensor) -> bool:
+        return literal_text(value) is not None
+
+    def optional_attributes(self, node: Node) -> Sequence[str]:
+        defaults = self.defaults.get(node.op, {})
+        return [name for name in node.attrs if defaults.get(name, _REQUIRED) != _REQUIRED]
+
+    def refit(
+        self, node: Node, before: Sequence[TensorType], after: Sequence[TensorType]
+    ) -> Iterator[Attrs]:
+        attrs, old, new = node.attrs, before[0].known_shape, after[0].known_shape
+        if _IS_CONVOLUTION.fullmatch(node.op):
+            yield from self._refit_convolution(node, after)
+        elif attrs.get("units") is not None:
+            yield from ({**attrs, "units": size} for size in after[1].known_shape)
+        elif "newshape" in attrs:
+            yield from (
+                {**attrs, "newshape": shape}
+                for shape in refit.reshapes(attrs["newshape"], old, new)
+            )
+        elif "pool_size" in attrs:
+            spatial = [
+                new[attrs.get("layout", "NCDHW"[:2] + "DHW"[5 - len(new) :]).index(axis)]
+                for axis in "DHW"[5 - len(new) :]
+            ]
+            yield {**attrs, "pool_size": tuple(map(min, attrs["pool_size"], spatial))}
+        elif node.op == "strided_slice":
+            axes = attrs.get("axes") or range(len(attrs["begin"]))
+            sizes = [new[axis] for axis in axes if -len(new) <= axis < len(new)]
+            yield attrs
+            begin = tuple(
+                refit.slice_start(start, size)
+                for start, size in zip(attrs["begin"], sizes, strict=False)
+            )
+            yield {**attrs, "begin": begin}
+        elif node.op == "split":
+            axis = attrs.get("axis", 0)
+            yield {
+                **attrs,
+                "indices_or_sections": refit.split_points(
+                    attrs["indices_or_sections"], old[axis], new[axis]
+                ),
+            }
+        elif isinstance(attrs.get("k"), int):
+            yield {**attrs, "k": min(attrs["k"], new[attrs.get("axis", -1)])}
+
+    def _refit_convolution(self, node: Node, after: Sequence[TensorType]) -> Iterator[Attrs]:
+        data, weight = (kind.known_shape for kind in after[:2])
+        kernel = dict(zip(_kernel_layout(node, len(weight)), weight, strict=False))
+        depth = data[max(node.attrs.get("data_layout", "NC").find("C"), 0)]
+        groups = node.attrs.get("groups", 1)
+        for new_groups in dict.fromkeys(
+            [groups] if groups == 1 else [depth // kernel.get("I", 1), depth, groups]
+        ):
+            for channels in dict.fromkeys([kernel.get("O"), kernel.get("O", 1) * new_groups]):
+                sizes = {
+                    "groups": new_groups,
+                    "channels": channels,
+                    "kernel_size": tuple(kernel[axis] for axis in "DHW" if axis in kernel),
+                }
+                yield {name: sizes.get(name, value) for name, value in node.attrs.items()}
+
+    def without_axis(self, node: Node, axis: int, rank: int) -> Attrs:
+        defaults = self.defaults.get(node.op, {})
+        implied = {"axis": defaults["axis"]} if isinstance(defaults.get("axis"), int) else {}
+        per_axis = _PER_AXIS + (() if node.attrs.get("axes") else ("begin", "end", "strides"))
+        attrs = refit.without_axis(
+            {**implied, **node.attrs}, axis, rank, per_axis * (node.op != "reshape")
+        )
+        return {name: value for name, value in attrs.items() if implied.get(name, "") != value}
+
+    def domain(self, node: Node, position: int, operands: Sequence[TensorType]) -> Domain:
+        if position in _POSITIVE_OPERANDS.get(node.op, ()):
+            return Domain(positive=True)
+        data = operands[0].known_shape
+        if _INDEX_OPERANDS.get(node.op) == position and data:
+            axis = node.attrs.get("axis")
+            return Domain(below=data[axis] if isinstance(axis, int) else min(data))
+        weight = operands[position].known_shape
+        if position == 1 and weight and _IS_CONVOLUTION.fullmatch(node.op):
+            outputs = weight[max(_kernel_layout(node, len(weight)).find("O"), 0)]
+            return Domain(fan_in=abs(math.prod(weight) // max(outputs, 1)))
+        if position == 1 and weight and node.op in ("nn.dense", "nn.batch_matmul", "nn.matmul"):
+            return Domain(fan_in=abs(data[-1]))
+        return Domain()
+
+    def is_commutative(self, node: Node) -> bool:
+        return node.op in _COMMUTATIVE
+
+    def simpler_operators(self, node: Node) -> Sequence[str]:
+        if node.op in _UNARY:
+            return ["abs"]
+        if node.op in _BINARY or node.op == "nn.bias_add":
+            return ["add"]
+        return ["nn.relu"] if node.op in ("nn.leaky_relu", "clip") else []
+
+    def expand(self, node: Node, graph: Graph, values: Callable[[], Values]) -> Iterator[Edit]:
+        items = graph.users[node.id]
+        if node.op != "nn.batch_norm" or any(item.attrs.get("index") != 0 for item in items):
+            return
+        if not items or not all(operand in values() for operand in node.inputs):
+            return
+        data, gamma, beta, mean, variance = (values()[operand].array for operand in node.inputs)
+        attrs, one = node.attrs, data.dtype.type(1)
+        with np.errstate(all="ignore"):  # in the order of TVM's SimplifyInference, to round alike
+            scale = one / np.sqrt(variance + data.dtype.type(attrs.get("epsilon", 1e-5)))
+            scale = scale * gamma if attrs.get("scale", True) else scale
+            shift = -mean * scale + beta if attrs.get("center", True) else -mean * scale
+        shape = (-1,) + (1,) * (data.ndim - 1 - attrs.get("axis", 1) % data.ndim)
+        kind = Kind.CONSTANT if graph.constant_ids.issuperset(node.inputs[1:]) else Kind.INPUT
+        scale_id, shift_id, sum_id = range(graph.next_id, graph.next_id + 3)
+        leaves = [
+            leaf(i, kind, Tensor(array.reshape(shape)))
+            for i, array in ((scale_id, scale), (shift_id, shift))
+        ]
+        product = replace(node, op="multiply", inputs=(node.inputs[0], scale_id), attrs={})
+        for result, addend in ((node.id, node.id), (sum_id, node.inputs[0]), (sum_id, node.id)):
+            total = replace(product, id=sum_id, op="add", inputs=(addend, shift_id))
+            yield Edit(
+                (node.id, result, addend),
+                [*leaves, product, total],
+                {item.id: result for item in items},
+            )

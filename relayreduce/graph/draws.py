@@ -1,0 +1,71 @@
+"""Seeded tensors that are valid for their use."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from relayreduce.graph.model import Graph, Kind, Node, digest_of
+from relayreduce.graph.rules import Domain, Rules
+from relayreduce.graph.tensor import Tensor
+from relayreduce.graph.types import TensorType, Types, tensors_in
+
+RANGES = ((-1.0, 1.0), (0.0, 1.0), (-10.0, 10.0), (-100.0, 100.0))
+UNKNOWN_SIZE = 3  # not 1, which would broadcast
+
+
+def generator(*content: object) -> np.random.Generator:
+    """Seeded by what is drawn for, so that a draw never depends on what ran before it."""
+    return np.random.default_rng(int(digest_of(*content), 16))
+
+
+def domain_of(graph: Graph, node_id: int, types: Types, rules: Rules) -> Domain:
+    """What all users of a value ask of it."""
+    merged = Domain()
+    for user in graph.users[node_id]:
+        if user.kind is Kind.OP and node_id in user.inputs:
+            operands = [next(tensors_in(types.get(i)), TensorType((), "")) for i in user.inputs]
+            asked = rules.domain(user, user.inputs.index(node_id), operands)
+            bounds = [bound for bound in (merged.below, asked.below) if bound is not None]
+            merged = Domain(
+                merged.positive or asked.positive,
+                min(bounds, default=None),
+                merged.fan_in or asked.fan_in,
+            )
+    return merged
+
+
+def draw(
+    kind: TensorType, domain: Domain, rng: np.random.Generator, bounds: tuple[float, float]
+) -> Tensor:
+    shape = [UNKNOWN_SIZE if size < 0 else size for size in kind.known_shape]
+    dtype, (low, high) = np.dtype(kind.dtype), bounds
+    if dtype.kind == "b":
+        return Tensor(rng.random(shape) < 0.5)
+    if domain.below is not None:
+        return Tensor(np.asarray(rng.integers(0, max(domain.below, 1), shape)).astype(dtype))
+    if dtype.kind in "iu":
+        top = max(int(high), 4)
+        least = 1 if domain.positive else 0 if dtype.kind == "u" or low == 0 else -top
+        return Tensor(np.asarray(rng.integers(least, top, shape, endpoint=True)).astype(dtype))
+    if domain.positive:
+        low, high = 0.5, 1.5
+    elif domain.fan_in:
+        high = (6 / domain.fan_in) ** 0.5  # He's scale keeps a deep network finite
+        low = -high
+    return Tensor(np.asarray(rng.uniform(low, high, shape)).astype(dtype))
+
+
+def drawn(
+    graph: Graph, wanted: Iterable[Node], types: Types, rules: Rules, seed: int, attempt: int
+) -> list[Node]:
+    """The leaves `wanted` with fresh tensors. Each attempt has its own range."""
+    filled = []
+    for position, node in enumerate(wanted):
+        assert isinstance(node.type, TensorType)
+        domain, rng = domain_of(graph, node.id, types, rules), generator(seed, attempt, position)
+        bounds = RANGES[attempt % len(RANGES)]
+        filled.append(replace(node, value=draw(node.type, domain, rng, bounds)))
+    return filled

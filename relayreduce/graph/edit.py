@@ -1,0 +1,61 @@
+"""Edits are plain data, so the search can batch and merge them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from relayreduce.graph.model import Graph, Kind, Node, Region
+
+
+@dataclass(frozen=True)
+class Edit:
+    key: Hashable = None  # tells the edits of one pass apart, and outlives other edits
+    put: Sequence[Node] = ()  # new nodes, and replacements by id
+    redirect: Mapping[int, int] = field(default_factory=dict)  # uses of a key move to its value
+    unpin: frozenset[int] = frozenset()  # no longer among the effects of any region
+    outputs: Sequence[int] = ()  # of main, if they change; several become a tuple
+
+    @staticmethod
+    def merged(edits: Iterable[Edit]) -> Edit:
+        edits = list(edits)
+        return Edit(
+            put=[node for edit in edits for node in edit.put],
+            redirect={old: new for edit in edits for old, new in edit.redirect.items()},
+            unpin=frozenset(node_id for edit in edits for node_id in edit.unpin),
+            outputs=[output for edit in edits for output in edit.outputs],
+        )
+
+    def apply(self, graph: Graph) -> Graph:
+        nodes = {**graph.nodes, **{node.id: node for node in self.put}}
+        main = graph.main
+        if len(self.outputs) == 1:
+            main = replace(main, result=self.outputs[0])
+        elif self.outputs:
+            gather = Node(max(graph.next_id, max(nodes) + 1), Kind.TUPLE, "", tuple(self.outputs))
+            nodes[gather.id] = gather
+            main = replace(main, result=gather.id)
+        if self.redirect or self.unpin:
+            moved, loose = self._final_targets(), self.unpin | self.redirect.keys()
+
+            def relink(region: Region) -> Region:
+                effects = tuple(effect for effect in region.effects if effect not in loose)
+                return Region(moved.get(region.result, region.result), region.params, effects)
+
+            for node in nodes.values():
+                if not loose.isdisjoint(node.children):
+                    inputs = tuple(moved.get(operand, operand) for operand in node.inputs)
+                    regions = tuple(map(relink, node.regions))
+                    nodes[node.id] = replace(node, inputs=inputs, regions=regions)
+            main = relink(main)
+        return Graph.of(nodes, main, graph.functions, graph.extras, graph.next_id)
+
+    def _final_targets(self) -> dict[int, int]:
+        final: dict[int, int] = {}
+        for start in self.redirect:
+            chain, target = [], start
+            while target in self.redirect and target not in final:
+                chain.append(target)
+                target = self.redirect[target]
+            final.update(dict.fromkeys(chain, final.get(target, target)))
+        return final

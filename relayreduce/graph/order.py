@@ -1,0 +1,79 @@
+"""The one total order on programs. A step is kept only if it goes down, so the search ends."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from relayreduce.graph.model import Graph, Kind, Node
+from relayreduce.graph.tensor import element_costs
+from relayreduce.graph.types import Wide, tensors_in
+
+SIMPLEST_DTYPES = ("float32", "int32", "bool")
+
+
+class Size(NamedTuple):
+    operators: int
+    nodes: int
+    elements: int
+    ranks: int
+    constants: int
+    dtypes: int
+    attributes: int
+    values: int
+    text: tuple[int, str]
+    odd_names: int
+
+
+def size_of(graph: Graph) -> Size:
+    declared = [tensor for node in graph for tensor in tensors_in(node.type)]
+    values = [node.value for node in graph.leaves if node.value is not None]
+    pins = len(graph.main.effects) + sum(len(r.effects) for node in graph for r in node.regions)
+    return Size(
+        operators=len(graph.operators),
+        nodes=len(graph.nodes) + pins + sum(len(n.inputs) for n in graph if n.kind is Kind.TUPLE),
+        elements=sum(value.array.size for value in values),
+        ranks=sum(1 if type(size) is int else 2 for tensor in declared for size in tensor.shape),
+        constants=sum(map(_binding_cost, graph.leaves)),
+        dtypes=sum(tensor.dtype not in SIMPLEST_DTYPES for tensor in declared),
+        attributes=sum(attribute_cost(node.attrs) for node in graph),
+        values=sum(value.complexity for value in values),
+        text=(sum(len(node.op) for node in graph), graph.structure),
+        odd_names=_odd_names(graph),
+    )
+
+
+def _binding_cost(node: Node) -> int:
+    """An input is best. A literal reads well if it is one number, and worst otherwise."""
+    if node.kind is Kind.LITERAL:
+        return 1 if node.value is not None and node.value.array.ndim == 0 else 3
+    return 2 if node.kind is Kind.CONSTANT else 0
+
+
+def attribute_cost(value: object) -> int:
+    if isinstance(value, Mapping):
+        return sum(100 + attribute_cost(item) for item in value.values())
+    if isinstance(value, tuple):
+        return sum(1 + attribute_cost(item) for item in value)
+    if isinstance(value, int):
+        return abs(value) + (value < 0) + isinstance(value, Wide)
+    if isinstance(value, float):
+        return int(element_costs(np.asarray(value)))
+    return isinstance(value, str) and value not in SIMPLEST_DTYPES
+
+
+def canonical_names(graph: Graph) -> dict[int, str]:
+    """Inputs are x0, x1 ... and constants c0, c1 ... in the order of their first use."""
+    names: dict[int, str] = {}
+    for kind, prefix in ((Kind.INPUT, "x"), (Kind.CONSTANT, "c")):
+        ids = [node.id for node in graph.leaves if node.kind is kind]
+        names.update({node_id: f"{prefix}{position}" for position, node_id in enumerate(ids)})
+    return names
+
+
+def _odd_names(graph: Graph) -> int:
+    names = canonical_names(graph)
+    in_order = [node.id for node in graph.parameters] == list(names)
+    return sum(graph[node_id].name != name for node_id, name in names.items()) + (not in_order)

@@ -1,0 +1,73 @@
+"""Which region each node belongs to. It follows from the uses, so edits never keep it up."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from relayreduce.graph.model import Graph, Kind, Node, post_order
+
+RegionKey = tuple[int, int]  # the id of the owner, and the position among its regions
+Path = tuple[RegionKey, ...]
+MAIN: RegionKey = (-1, 0)
+
+
+def free_variables(graph: Graph) -> dict[int, frozenset[int]]:
+    """For each node, the parameters of regions that it needs and does not bind itself."""
+    nothing: frozenset[int] = frozenset()
+    free: dict[int, frozenset[int]] = {}
+    for node in graph:
+        needed = nothing.union(*(free[child] for child in node.children))
+        if node.kind is Kind.PARAM:
+            needed = frozenset([node.id])
+        free[node.id] = needed.difference(*(region.params for region in node.regions))
+    return free
+
+
+def main_level(graph: Graph) -> list[Node]:
+    """The nodes that main always evaluates, and so can return or be cut at."""
+    seen, stack = set(graph.main.members), list(graph.main.members)
+    while stack:
+        fresh = set(graph[stack.pop()].inputs) - seen
+        seen |= fresh
+        stack += fresh
+    return [node for node in graph if node.id in seen]
+
+
+def reached_by_main(graph: Graph) -> set[int]:
+    """The nodes that may use main's parameters: all but those of the function table."""
+    return {node.id for node in post_order(graph.nodes, graph.main.members)}
+
+
+def members_by_region(graph: Graph) -> Mapping[RegionKey, list[Node]]:
+    """The nodes that each region defines, operands first."""
+    free = free_variables(graph)
+    paths: dict[int, Path] = {member: (MAIN,) for member in graph.main.members}
+    paths.update(dict.fromkeys(graph.functions.values(), ()))
+    pinned = set(graph.main.effects)
+    members: dict[RegionKey, list[Node]] = defaultdict(list)
+
+    def use(node_id: int, path: Path) -> None:
+        known = paths.setdefault(node_id, path)
+        while known != path[: len(known)]:
+            known = paths[node_id] = known[:-1]
+
+    def can_leave(node: Node, key: RegionKey) -> bool:
+        bound = graph[key[0]].regions[key[1]].params
+        return node.id not in pinned and free[node.id].isdisjoint(bound)
+
+    for node in reversed(list(graph)):
+        path = paths[node.id]
+        while len(path) > node.depth + 1 and can_leave(node, path[-1]):
+            path = path[:-1]
+        if path:
+            members[path[-1]].append(node)
+        for operand in node.inputs:
+            use(operand, path)
+        for position, region in enumerate(node.regions):
+            pinned.update(region.effects)
+            for member in region.members:
+                use(member, (*path, (node.id, position)))
+    for nodes in members.values():
+        nodes.reverse()
+    return members

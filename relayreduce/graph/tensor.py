@@ -1,0 +1,77 @@
+"""Tensors that compare and hash by content."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from relayreduce.graph.types import TensorType
+
+Array = NDArray[Any]
+
+
+class Tensor:
+    """Owns its array, which nobody may change afterwards."""
+
+    def __init__(self, array: ArrayLike) -> None:
+        self.array: Array = np.asarray(array, order="C")
+
+    @cached_property
+    def digest(self) -> str:
+        content = hashlib.sha1(str(self.type).encode(), usedforsecurity=False)
+        content.update(self.array.reshape(-1).view(np.uint8).data)
+        return content.hexdigest()
+
+    @cached_property
+    def type(self) -> TensorType:
+        return TensorType(self.array.shape, self.array.dtype.name)
+
+    @cached_property
+    def complexity(self) -> int:
+        """How hard the elements are to read: 0 and 1 are best, then few digits, then anything."""
+        return int(element_costs(self.array).sum())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tensor) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.type}, {self.digest[:12]})"
+
+
+Values = Mapping[int, Tensor]
+MOST_DIGITS = 3
+_COSTED_ELEMENTS = (
+    4096  # beyond these only 0 and 1 count, as weights of networks are costly to scan
+)
+
+
+def round_to_digits(array: Array, digits: int) -> Array:
+    """`array` with `digits` significant decimal digits, in its own dtype."""
+    with np.errstate(all="ignore"):
+        wide = array.astype(np.float64)
+        step = 10.0 ** (np.floor(np.log10(np.abs(wide))) - digits + 1)
+        rounded = (np.round(wide / step) * step).astype(array.dtype)
+        kept = np.isfinite(step) & (step > 0) & np.isfinite(rounded)
+        return np.where(kept, rounded, array)
+
+
+def element_costs(array: Array) -> Array:
+    if array.size > _COSTED_ELEMENTS:
+        return np.asarray(40 * np.count_nonzero((array != 0) & (array != 1)))
+    with np.errstate(all="ignore"):
+        wide = array.astype(np.float64)
+        costs = np.full(array.shape, 40)
+        for digits in range(MOST_DIGITS, 0, -1):
+            costs = np.where(round_to_digits(array, digits) == array, 8 * digits, costs)
+        costs = np.where((wide == np.round(wide)) & (np.abs(wide) < 10), 3, costs)
+        costs = np.where(np.abs(wide) == 1, 1, costs)
+        costs = np.where(wide == 0, 0, costs) + np.signbit(wide)
+        return np.where(np.isfinite(wide), costs, 50)

@@ -1,0 +1,67 @@
+"""Remembers inferred types by operator and operand types, so most candidates need no inference."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+from relayreduce.graph.model import Graph, Kind, Node
+from relayreduce.graph.types import TupleType, Type, Types
+
+_KEPT_GRAPHS = 2000
+_LARGEST_SETTING = 8
+
+
+class TypeCache:
+    def __init__(self, infer: Callable[[Graph], Types | None]) -> None:
+        self._infer = infer
+        self._by_operator: dict[Hashable, Type] = {}
+        self._by_graph: dict[int, list[Type | None] | None] = {}
+
+    def of(self, graph: Graph) -> Types | None:
+        if graph.is_dataflow and (types := self._remembered(graph)) is not None:
+            return types
+        key = hash((graph.structure, *map(_setting, graph.leaves)))
+        listed = self._by_graph.get(key, [])
+        if listed == []:
+            inferred = self._infer(graph)
+            listed = None if inferred is None else [inferred.get(node.id) for node in graph]
+            if len(self._by_graph) > _KEPT_GRAPHS:
+                self._by_graph.clear()
+            self._by_graph[key] = listed
+        if listed is None:
+            return None
+        types = {
+            node.id: kind for node, kind in zip(graph, listed, strict=True) if kind is not None
+        }
+        for node in graph.operators if graph.is_dataflow else ():
+            if node.id in types:
+                self._by_operator[_signature(graph, node, types)] = types[node.id]
+        return types
+
+    def _remembered(self, graph: Graph) -> dict[int, Type] | None:
+        types: dict[int, Type] = {}
+        for node in graph:
+            if node.kind is Kind.OP:
+                kind = self._by_operator.get(_signature(graph, node, types))
+            elif node.kind is Kind.TUPLE:
+                kind = TupleType(tuple(types[field] for field in node.inputs))
+            elif node.kind is Kind.ITEM:
+                fields = getattr(types[node.inputs[0]], "fields", ())
+                kind = fields[node.attrs["index"]] if node.attrs["index"] < len(fields) else None
+            else:
+                kind = node.type
+            if kind is None:
+                return None
+            types[node.id] = kind
+        return types
+
+
+def _setting(node: Node) -> Hashable:
+    """A small constant may be a size or a bound, on which a type depends."""
+    if node.kind is Kind.INPUT or node.value is None or node.value.array.size > _LARGEST_SETTING:
+        return None
+    return node.value if node.value.array.dtype.kind != "f" or not node.value.array.ndim else None
+
+
+def _signature(graph: Graph, node: Node, types: Types) -> Hashable:
+    return node.label, *((repr(types.get(i)), _setting(graph[i])) for i in node.inputs)

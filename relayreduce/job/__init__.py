@@ -1,0 +1,1 @@
+"""One job from start to end: read, find the failure, search, diagnose, report."""

@@ -1,0 +1,46 @@
+"""The verdicts of a job, from which the same command replays to where it was stopped."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import threading
+from collections import UserDict
+from pathlib import Path
+from typing import Any
+
+
+class Journal(UserDict[str, Any]):
+    """One JSON line for each verdict. It stays in memory until there is a folder to lie in."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._path: Path | None = None
+        self._lock = threading.Lock()
+
+    def load(self, path: Path) -> None:
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            for line in file:
+                with contextlib.suppress(ValueError, TypeError):  # the line that a kill cut short
+                    key, value = json.loads(line)
+                    self.data[key] = value
+
+    def dump(self) -> bytes:
+        with self._lock:
+            return b"".join(_line(key, value) for key, value in self.data.items())
+
+    def append_to(self, path: Path | None) -> None:
+        with self._lock:
+            self._path = path
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        with self._lock:
+            self.data[key] = value
+            if self._path is not None:
+                # A lost line costs one check on resuming, which is no reason to stop the job.
+                with contextlib.suppress(OSError), self._path.open("ab") as file:
+                    file.write(_line(key, value))
+
+
+def _line(key: str, value: Any) -> bytes:
+    return json.dumps([key, value]).encode() + b"\n"

@@ -1,0 +1,108 @@
+"""Keeps the best confirmed result on disk. Nothing is written that a stock build has not shown."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from relayreduce.diagnosis.explain import Diagnosis
+from relayreduce.graph import Graph
+from relayreduce.job.setup import Setup
+from relayreduce.oracle.bug import Bug
+from relayreduce.oracle.symptom import Symptom
+from relayreduce.report import contents as reports
+from relayreduce.report.folder import OutputFolder
+from relayreduce.report.result import Result
+from relayreduce.search.problem import State
+
+_SECONDS_BETWEEN = 10
+_SECONDS_PER_OPERATOR = 0.5  # a large program is costly to confirm, and so is confirmed less often
+_MOST_OTHERS = 5
+
+
+class Publisher:
+    def __init__(self, setup: Setup, folder: Path | None) -> None:
+        self._setup = setup
+        self._folder = None if folder is None else OutputFolder(folder, setup.identity)
+        self._stack = contextlib.ExitStack()
+        self._published_at = time.monotonic()
+        self._history: list[dict[str, float]] = []
+        self._journal_name = f".journal-{setup.toolchain[:16]}"
+        self.confirmed: State | None = None
+
+    def __enter__(self) -> Publisher:
+        setup = self._setup
+        if self._folder is not None:
+            inputs = [path for path in (setup.source.path, *setup.supplied.files) if path]
+            self._stack.enter_context(self._folder.claimed(setup.options.force, inputs))
+            # A user's test may have changed since, and nothing would tell.
+            if self._folder.holds_this_job() and setup.options.test is None:
+                setup.journal.load(self._folder.path / self._journal_name)
+                setup.say(f"resuming from {len(setup.journal)} verdicts in {self._folder.path}")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._setup.journal.append_to(None)
+        self._stack.close()
+
+    def note_size(self, state: State) -> None:
+        seconds = round(time.monotonic() - self._setup.started, 2)
+        self._history.append(
+            {"seconds": seconds, "operators": state.size.operators, "elements": state.size.elements}
+        )
+
+    def is_due(self, state: State) -> bool:
+        wait = max(_SECONDS_BETWEEN, _SECONDS_PER_OPERATOR * state.size.operators)
+        return self._folder is not None and time.monotonic() - self._published_at > wait
+
+    def publish(
+        self,
+        bug: Bug,
+        state: State,
+        original: Graph,
+        status: str,
+        diagnosis: Diagnosis,
+        checks: int,
+        others: Mapping[Symptom, Graph],
+    ) -> Result | None:
+        """None if stock builds do not show the bug."""
+        if status == "partial" and (state is self.confirmed or self._folder is None):
+            return None
+        finding = bug.confirmed(state.graph)
+        self._published_at = time.monotonic()
+        if finding is None:
+            return None
+        setup, self.confirmed = self._setup, state
+        contents = reports.Contents(setup.form, bug, state.graph, original, finding, diagnosis)
+        files: dict[str, bytes] = {}
+        kept = self._others(bug, others, files) if self._folder is not None else []
+        report = reports.report_of(contents, status, setup.started, checks, setup.notes)
+        report |= {"job": setup.identity, "others": kept, "steps": self._history}
+        files |= reports.files_of(contents, report)
+        if self._folder is not None:
+            setup.journal.append_to(None)
+            self._folder.publish(files | {self._journal_name: setup.journal.dump()})
+            setup.journal.append_to(self._folder.path / self._journal_name)
+        return Result(
+            report, setup.form.text(state.graph), self._folder and self._folder.path, files
+        )
+
+    def _others(
+        self, bug: Bug, met: Mapping[Symptom, Graph], files: dict[str, bytes]
+    ) -> list[dict[str, str]]:
+        kept: list[dict[str, str]] = []
+        for symptom, graph in list(met.items())[:_MOST_OTHERS]:
+            other = replace(bug, symptom=symptom, rate=1.0)
+            if (finding := other.confirmed(graph)) is not None:
+                folder = f"others/{len(kept) + 1}-{symptom.kind}"
+                contents = reports.Contents(
+                    self._setup.form, other, graph, graph, finding, Diagnosis()
+                )
+                files |= {
+                    f"{folder}/{name}": data for name, data in reports.case_files(contents).items()
+                }
+                kept.append({"folder": folder, "symptom": str(finding.symptom)})
+        return kept

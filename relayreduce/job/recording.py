@@ -1,0 +1,109 @@
+"""The values inside a program: recorded once on the good side, and reused across edits."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+
+import numpy as np
+
+from relayreduce.formats.base import Format
+from relayreduce.graph import Edit, Graph, Tensor, TensorType, Values
+from relayreduce.graph.draws import RANGES, domain_of, draw, generator
+from relayreduce.graph.model import digest_of
+from relayreduce.graph.scopes import main_level
+from relayreduce.oracle.bug import Bug
+from relayreduce.oracle.runner import Mode
+
+_KEPT_BYTES = 1 << 30
+_CLOSE = 1e-5
+
+
+class Recorder:
+    def __init__(self, form: Format, bug: Bug) -> None:
+        self._form, self._bug = form, bug
+        self._known: dict[str, Tensor] = {}  # by operator and the values of its operands
+
+    def values(self, graph: Graph) -> Values:
+        types = self._form.types(graph)
+        wanted = [
+            n.id
+            for n in main_level(graph)
+            if not n.is_leaf and isinstance(types.get(n.id), TensorType)
+        ]
+        values = self._walk(graph, {})
+        if all(node_id in values for node_id in wanted):
+            return values
+        if sum(tensor.array.nbytes for tensor in self._known.values()) > _KEPT_BYTES:
+            self._known.clear()
+        return self._walk(graph, self._record(graph, wanted))
+
+    def _walk(self, graph: Graph, recorded: Values) -> dict[int, Tensor]:
+        values: dict[int, Tensor] = {}
+        identities: dict[int, str] = {}
+        scope = "" if graph.is_dataflow else graph.digest  # a call's value depends on the callee
+        for node in graph:
+            key = digest_of(
+                scope and (scope, node.id), node.label, [identities[i] for i in node.children]
+            )
+            if node.id in recorded:
+                self._known.setdefault(key, recorded[node.id])
+            value = node.value or self._known.get(key)
+            identities[node.id] = key if value is None else value.digest
+            if value is not None:
+                values[node.id] = value
+        return values
+
+    def _record(self, graph: Graph, wanted: list[int]) -> Values:
+        exposed = Edit(outputs=wanted).apply(graph)
+        side = self._form.recording_side(self._bug.good)
+        outcome = self._bug.bench.run(
+            exposed, side, Mode.STOCK if self._form.host.options.stock else Mode.FAST
+        )
+        if outcome.failure is None and len(outcome.runs[0]) == len(wanted):
+            return dict(zip(wanted, map(Tensor, outcome.runs[0]), strict=True))
+        # Where no side runs, the failure can hardly depend on values, so any valid ones will do.
+        types, values = self._form.types(graph), {}
+        for node_id in wanted:
+            kind = types[node_id]
+            if isinstance(kind, TensorType):
+                domain = domain_of(graph, node_id, types, self._form.rules)
+                values[node_id] = draw(
+                    kind, domain, generator(graph[node_id].label, kind), RANGES[0]
+                )
+        return values
+
+    def suspect(self, graph: Graph) -> int | None:
+        """The earliest value behind the wrong output that no kernel of the bad side reproduced."""
+        bug = self._bug
+        if bug.mode is not Mode.FAST or not bug.symptom.is_wrong_result:
+            return None
+        totals: dict[int, list[float]] = defaultdict(list)
+        for size, total in bug.bench.run(graph, bug.bad, bug.mode, traced=True).trace:
+            if np.isfinite(total):
+                bisect.insort(totals[size], total)
+        values = self.values(graph)
+
+        def is_reproduced(node_id: int) -> bool:
+            if node_id not in values:
+                return False
+            array = values[node_id].array
+            total, seen = float(np.abs(array.astype(np.float64)).sum()), totals[array.size]
+            at = bisect.bisect_left(seen, total * (1 - _CLOSE))
+            return at < len(seen) and seen[at] <= total * (1 + _CLOSE)
+
+        distances = {graph.main.result: 0}
+        farthest = None
+        for node in reversed(list(graph)):
+            if node.id not in distances or node.is_leaf or node.id in graph.constant_ids:
+                continue
+            if not is_reproduced(node.id):
+                if node.is_operator and (
+                    farthest is None or distances[node.id] >= distances[farthest]
+                ):
+                    farthest = node.id
+                for operand in node.inputs:
+                    distances[operand] = max(
+                        distances.get(operand, 0), distances[node.id] + node.is_operator
+                    )
+        return farthest

@@ -1,0 +1,191 @@
+"""Matches the user's tensors to a program's parameters."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from relayreduce.errors import InputError
+from relayreduce.formats.base import Format
+from relayreduce.formats.tensor_files import read_tensors
+from relayreduce.graph import Edit, Graph, Kind, Node, Tensor, TensorType
+from relayreduce.graph.tensor import Array
+from relayreduce.limits import MAX_OPERATORS, MAX_TENSOR_BYTES, require_within
+
+Tensors = str | os.PathLike[str] | Mapping[str, ArrayLike]
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Supplied:
+    graph: Graph  # parameters that nothing filled have no value
+    knows_constants: bool
+    files: tuple[Path, ...]
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def _as_printed(key: str) -> str:
+    """As TVM's printer would write the name, and then a repair would."""
+    name = re.sub(r"[^A-Za-z0-9_]", "_", key.removeprefix("%"))
+    return name if name[:1].isalpha() else f"v{name}"
+
+
+def _fitted(array: Array, node: Node, origin: str, converted: list[str]) -> Tensor:
+    assert isinstance(node.type, TensorType)
+    wanted, dtype, what = (
+        node.type.known_shape,
+        np.dtype(node.type.dtype),
+        f"{origin}: tensor {node.name!r}",
+    )
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{what} holds {array.dtype}, not numbers")
+    if not wanted and array.shape == (1,):
+        array = array.reshape(())
+    if len(wanted) != array.ndim or any(
+        w not in (-1, n) for w, n in zip(wanted, array.shape, strict=True)
+    ):
+        known = [size for size in wanted if size > 0]
+        is_permuted = len(wanted) == array.ndim and all(
+            known.count(n) <= array.shape.count(n) for n in known
+        )
+        lead = (
+            f"{what} fits only when transposed (is its layout another?): it"
+            if is_permuted
+            else what
+        )
+        raise InputError(f"{lead} has shape {list(array.shape)}, but the program wants {node.type}")
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype, copy=False)
+        if dtype.kind == "f" and array.dtype.kind == "f":
+            is_intact = result is array or np.array_equal(np.isfinite(result), np.isfinite(array))
+        else:
+            is_intact = np.array_equal(result, array) and np.array_equal(
+                result.astype(array.dtype), array
+            )
+    if not is_intact:
+        raise InputError(
+            f"{what} is {array.dtype.name}, and converting it to {dtype} would change its values"
+        )
+    if array.dtype.name != dtype.name:
+        converted.append(f"{node.name} from {array.dtype.name} to {dtype}")
+    return Tensor(result)
+
+
+def _match(
+    arrays: Mapping[str, Array], free: list[Node], form: Format, origin: str, say: Say
+) -> list[Node]:
+    keys = {
+        node.id: key
+        for node in free
+        for key in (node.name, form.spellings.get(node.name))
+        if key in arrays
+    }
+    for node in (node for node in free if node.id not in keys):
+        alike = [key for key in arrays.keys() - keys.values() if _as_printed(key) == node.name]
+        if len(alike) > 1:
+            raise InputError(
+                f"{origin}: any of {_listed(sorted(alike))} could be meant for {node.name}"
+            )
+        keys.update(dict.fromkeys([node.id] if alike else [], *alike))
+    if renamed := [f"{keys[n.id]} to {n.name}" for n in free if keys.get(n.id, n.name) != n.name]:
+        say(f"{origin}: matched {_listed(renamed)}")
+    if not keys and arrays and all(f"arr_{at}" in arrays for at in range(len(arrays))):
+        keys = {node.id: f"arr_{at}" for at, node in enumerate(free[: len(arrays)])}
+        say(
+            f"{origin}: its tensors have no names, so they were taken in the order of the parameters"
+        )
+    if unused := sorted(arrays.keys() - keys.values()):
+        say(f"{origin}: ignored {_listed(unused)}, which no parameter needs")
+    converted: list[str] = []
+    filled = [
+        replace(n, value=_fitted(arrays[str(keys[n.id])], n, origin, converted))
+        for n in free
+        if n.id in keys
+    ]
+    if converted:
+        say(f"{origin}: converted {_listed(converted)}")
+    return filled
+
+
+def _arrays(tensors: Tensors, role: str) -> tuple[Mapping[str, Array], str]:
+    if not isinstance(tensors, Mapping):
+        return read_tensors(Path(tensors)), os.fspath(tensors)
+    try:  # copied, since a fuzzer reuses its buffers
+        items = tensors.items()
+        return {str(k): np.array(v.numpy() if hasattr(v, "numpy") else v) for k, v in items}, role
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{role}: {error}") from None
+
+
+def _check_limits(graph: Graph, form: Format) -> None:
+    require_within(len(graph.operators), MAX_OPERATORS, "number of operators")
+    for node in graph.parameters:
+        if not isinstance(node.type, TensorType) or not re.fullmatch(
+            "bool|u?int(8|16|32|64)|float(16|32|64)", node.type.dtype
+        ):
+            raise InputError(
+                f"parameter {node.name} has the type {node.type}, which no npz can hold"
+            )
+    kinds = {node.id: node.type for node in graph.parameters} | dict(form.types(graph))
+    sizes = {
+        node_id: kind.elements * int(re.sub(r"\D", "", kind.dtype)[:2] or 8) // 8
+        for node_id, kind in kinds.items()
+        if isinstance(kind, TensorType)
+    }
+    for node_id, size in sizes.items():
+        name = graph[node_id].name or graph[node_id].op
+        require_within(size, MAX_TENSOR_BYTES, f"bytes of {name}, a {kinds[node_id]}")
+    require_within(
+        sum(sizes[node.id] for node in graph.parameters),
+        MAX_TENSOR_BYTES,
+        "bytes of all parameters",
+    )
+
+
+def supply(
+    graph: Graph, form: Format, inputs: Tensors | None, params: Tensors | None, say: Say
+) -> Supplied:
+    _check_limits(graph, form)
+
+    def free() -> list[Node]:
+        return [node for node in graph.parameters if node.value is None]
+
+    if inputs is not None:
+        arrays, origin = _arrays(inputs, "inputs")
+        filled = _match(arrays, free(), form, origin, say)
+        if arrays and free() and not filled:
+            wanted = _listed([node.name for node in free()])
+            raise InputError(
+                f"{origin}: none of its tensors ({_listed(list(arrays))}) is named as a parameter ({wanted})"
+            )
+        graph = Edit(put=filled).apply(graph)
+        if params is None and free() and not isinstance(inputs, Mapping):
+            if (beside := Path(inputs).with_name("params.npz")).is_file() and beside != Path(
+                inputs
+            ):
+                say(f"took the other parameters from {beside}, as constants")
+                params = beside
+    if params is not None:
+        arrays, origin = _arrays(params, "params")
+        unnamed = free() if inputs is not None or "arr_0" not in arrays else free()[-len(arrays) :]
+        constants = _match(arrays, unnamed, form, origin, say)
+        graph = Edit(
+            put=[replace(node, kind=form.rules.leaf_kinds[-1]) for node in constants]
+        ).apply(graph)
+    # The search names the values that it cuts `cut<id>`.
+    clashing = [
+        replace(n, name=f"{n.name}_") for n in graph.parameters if re.fullmatch(r"cut\d+_*", n.name)
+    ]
+    files = tuple(Path(t) for t in (inputs, params) if t is not None and not isinstance(t, Mapping))
+    return Supplied(
+        Edit(put=clashing).apply(graph), params is not None or form.has_own_constants, files
+    )

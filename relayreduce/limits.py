@@ -1,0 +1,13 @@
+"""Limits on what is read. They lie well above real models, and are checked before allocating."""
+
+from relayreduce.errors import InputError
+
+MAX_FILE_BYTES = 2 << 30
+MAX_OPERATORS = 100_000
+MAX_NESTING = 200
+MAX_TENSOR_BYTES = 4 << 30
+
+
+def require_within(amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise InputError(f"{what}: {amount:,} is over the limit of {limit:,}")

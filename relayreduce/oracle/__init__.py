@@ -1,0 +1,1 @@
+"""Sides, symptoms and cures: does a program fail, and is it still the same bug?"""

@@ -1,0 +1,66 @@
+"""Comparing the outputs of two sides."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from relayreduce.graph.tensor import Array
+
+Outputs = Sequence[Array]
+FORM = "form"
+GOOD_NOT_FINITE = "good side not finite"
+BAD_NOT_FINITE = "bad side not finite"
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float = 1e-3
+    atol: float = 1e-3
+
+
+@dataclass(frozen=True)
+class Difference:
+    margin: float  # the worst error, in units of the tolerance; over 1 is a mismatch
+    output: int = 0
+    index: tuple[int, ...] = ()
+    traits: tuple[str, ...] = ()
+    description: str = ""
+
+
+def margins(good: Array, bad: Array, tolerance: Tolerance) -> Array:
+    with np.errstate(all="ignore"):
+        left, right = good.astype(np.float64), bad.astype(np.float64)
+        ratio = np.abs(left - right) / (tolerance.atol + tolerance.rtol * np.abs(left))
+        is_same = (good == bad) | (np.isnan(left) & np.isnan(right))
+        return np.where(is_same, 0.0, np.where(np.isnan(ratio), np.inf, ratio))
+
+
+def compare(good: Outputs, bad: Outputs, tolerance: Tolerance) -> Difference:
+    traits = tuple(
+        trait
+        for trait, arrays in ((GOOD_NOT_FINITE, good), (BAD_NOT_FINITE, bad))
+        if not all(np.isfinite(array).all() for array in arrays if array.dtype.kind == "f")
+    )
+    if len(good) != len(bad):
+        return Difference(
+            math.inf, 0, (), (*traits, FORM), f"{len(good)} outputs against {len(bad)}"
+        )
+    worst = Difference(0.0, traits=traits)
+    for position, (left, right) in enumerate(zip(good, bad, strict=True)):
+        if (left.shape, left.dtype) != (right.shape, right.dtype):
+            forms = [f"{array.dtype}{list(array.shape)}" for array in (left, right)]
+            description = f"output {position} is {forms[0]} against {forms[1]}"
+            return Difference(math.inf, position, (), (*traits, FORM), description)
+        errors = margins(left, right, tolerance)
+        if errors.size and errors.max() > worst.margin:
+            index = tuple(int(i) for i in np.unravel_index(errors.argmax(), errors.shape))
+            description = (
+                f"output {position} differs in {np.count_nonzero(errors > 1)} of {errors.size} "
+                f"elements, at worst {left[index]!s} against {right[index]!s}"
+            )
+            worst = Difference(float(errors.max()), position, index, traits, description)
+    return worst

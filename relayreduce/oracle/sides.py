@@ -1,0 +1,129 @@
+"""A side is one way to run a program, written as shell-style words such as `O4 vm -FastMath`."""
+
+from __future__ import annotations
+
+import json
+import re
+import shlex
+from dataclasses import dataclass, replace
+from typing import Any
+
+from relayreduce.errors import InputError
+
+EXECUTORS = ("graph", "vm", "debug")
+FRAMEWORKS = ("onnxruntime", "keras", "tensorflow")
+_SETTINGS = ("pipeline", "target", "layout", "python", "tvm")
+_PASS = re.compile(r"[+-][A-Za-z_][\w.]*")
+_OPTION = re.compile(r"[A-Za-z_]\w*(\.\w+)+")
+_BARE_ARGUMENTS = re.compile(r"(?<!\S)\+[\w.]+=(?=\[)")
+
+
+@dataclass(frozen=True)
+class Side:
+    framework: str | None = None
+    level: int | None = None
+    executor: str | None = None
+    required: tuple[str, ...] = ()  # each a name, or `name=JSON list of arguments`
+    disabled: tuple[str, ...] = ()
+    optimize_first: bool = False
+    pipeline: str | None = None
+    target: str | None = None
+    layout: str | None = None
+    python: str | None = None
+    tvm: str | None = None
+    options: tuple[tuple[str, bool | int | float | str], ...] = ()
+
+    @staticmethod
+    def parse(text: str) -> Side:
+        side = Side()
+        for word in _words(text):
+            side = side._with_word(word, text)
+        if side.framework and replace(side, python=None) != Side(side.framework):
+            raise InputError(f"side {text!r}: {side.framework} takes no other word but python=")
+        return side
+
+    def _with_word(self, word: str, text: str) -> Side:
+        name, has_value, value = word.partition("=")
+        if re.fullmatch("O[0-4]", word):
+            return self._set("level", int(word[1]), text)
+        if word in EXECUTORS:
+            return self._set("executor", word, text)
+        if word in FRAMEWORKS:
+            return self._set("framework", word, text)
+        if word == "optimize-first":
+            return replace(self, optimize_first=True)
+        if _PASS.fullmatch(name) and word[0] == "+":
+            arguments = f"={json.dumps(_argument_list(value, name))}" if has_value else ""
+            return replace(self, required=(*self.required, name[1:] + arguments))
+        if _PASS.fullmatch(word):
+            return self.disabling(word[1:])
+        if name in _SETTINGS and value:
+            return self._set(name, value, text)
+        if _OPTION.fullmatch(name) and value:
+            return self.with_option(name, _option_value(value))
+        raise InputError(
+            f"side {text!r}: unknown word {word!r}. A side is made of O0 to O4, graph, vm, debug, "
+            "+Pass, -Pass, optimize-first, target=..., or a PassContext option as a.b=VALUE"
+        )
+
+    def _set(self, field: str, value: Any, text: str) -> Side:
+        if getattr(self, field) not in (None, value):
+            raise InputError(f"side {text!r} names more than one {field}")
+        return replace(self, **{field: value})
+
+    @property
+    def required_names(self) -> tuple[str, ...]:
+        return tuple(step.partition("=")[0] for step in self.required)
+
+    def disabling(self, name: str) -> Side:
+        return replace(self, disabled=tuple(dict.fromkeys((*self.disabled, name))))
+
+    def not_requiring(self, name: str) -> Side:
+        kept = tuple(step for step in self.required if step.partition("=")[0] != name)
+        return replace(self, required=kept)
+
+    def with_option(self, name: str, value: bool | int | float | str) -> Side:
+        return replace(self, options=tuple({**dict(self.options), name: value}.items()))
+
+    def __str__(self) -> str:
+        words = [self.framework, None if self.level is None else f"O{self.level}", self.executor]
+        words += ["optimize-first"] * self.optimize_first
+        words += [f"+{step}" for step in self.required] + [f"-{name}" for name in self.disabled]
+        for name in _SETTINGS:
+            if getattr(self, name) is not None and (name, getattr(self, name)) != (
+                "target",
+                "llvm",
+            ):
+                words.append(f"{name}={getattr(self, name)}")
+        for name, value in self.options:
+            words.append(f"{name}={value if isinstance(value, str) else json.dumps(value)}")
+        return shlex.join(word for word in words if word)
+
+
+def _words(text: str) -> list[str]:
+    """As a shell would split them, except that JSON after `+Pass=` needs no quotes around it."""
+    try:
+        while match := _BARE_ARGUMENTS.search(text):
+            _, end = json.JSONDecoder().raw_decode(text, match.end())
+            text = text[: match.end()] + shlex.quote(text[match.end() : end]) + text[end:]
+        return shlex.split(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"side {text!r}: {error}") from None
+
+
+def _argument_list(text: str, name: str) -> list[Any]:
+    try:
+        arguments = json.loads(text)
+    except (ValueError, RecursionError):
+        arguments = None
+    if not isinstance(arguments, list):
+        raise InputError(f"the arguments of {name} must be a JSON list, not {text!r}")
+    return arguments
+
+
+def _option_value(text: str) -> bool | int | float | str:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if re.fullmatch(r"-?[0-9]{1,18}", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"-?[0-9]{1,18}\.[0-9]+", text) else text

@@ -1,0 +1,49 @@
+"""Puts text that we do not control into Markdown, where it must stay text."""
+
+from __future__ import annotations
+
+import contextlib
+import getpass
+import re
+from pathlib import Path
+
+_LOCAL_PATH = re.compile(r"(?<![\w./:*-])(?:~?/|[A-Za-z]:\\)(?:[^\s\"'`/\\]+[/\\])+([^\s\"'`/\\]*)")
+
+
+def printable(text: str) -> str:
+    return "".join(
+        char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text
+    )
+
+
+def _longest_backticks(text: str) -> int:
+    return max(map(len, re.findall("`+", text)), default=0)
+
+
+def code(text: str) -> str:
+    text = " ".join(printable(text).split()) or " "
+    ticks, pad = "`" * (_longest_backticks(text) + 1), " " * ("`" in text)
+    return f"{ticks}{pad}{text}{pad}{ticks}"
+
+
+def cell(text: str) -> str:
+    return code(text).replace("|", "\\|")
+
+
+def block(text: str, language: str = "") -> str:
+    fence = "`" * max(3, _longest_backticks(text) + 1)
+    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
+
+
+def mermaid_label(text: str) -> str:
+    return "".join(
+        c if c.isascii() and (c.isalnum() or c in " ._,") else f"#{ord(c)};" for c in text
+    )
+
+
+def anonymous(text: str) -> str:
+    """Without the folders of paths, and without the user's name."""
+    text = _LOCAL_PATH.sub(r"\1", text.replace(str(Path.home()) + "/", "/home/user/"))
+    with contextlib.suppress(OSError, KeyError):
+        return re.sub(rf"\b{re.escape(getpass.getuser())}(?=@)", "user", text)
+    return text

@@ -1,0 +1,122 @@
+"""`graph.svg`: the result, and beside it where it lay in the original."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from relayreduce.graph import Graph, Kind, Node
+from relayreduce.graph.model import post_order
+from relayreduce.report.findings import Contents
+from relayreduce.report.markdown import printable
+
+_FILLS = {"origin": "#ffb3ab", "amplifier": "#ffdf8e", "kept": "#cfe3ff", "": "#ffffff"}
+_MOST_NODES = 24
+_drawing = threading.Lock()  # Graphviz keeps global state
+
+
+def label_of(node: Node) -> str:
+    if node.kind is Kind.LITERAL and node.value is not None:
+        return str(node.value.array) if node.value.array.ndim == 0 else "constant"
+    if node.is_parameter:
+        return node.name + " (constant)" * (node.kind is Kind.CONSTANT)
+    return node.op or node.kind.value
+
+
+def visible_operands(graph: Graph, node: Node) -> list[int]:
+    """Looks through tuples and their items, which would only clutter a picture."""
+    found, stack = [], [*reversed(node.inputs), *(region.result for region in node.regions)]
+    while stack:
+        operand = graph[stack.pop()]
+        if operand.kind in (Kind.TUPLE, Kind.ITEM):
+            stack += reversed(operand.inputs)
+        else:
+            found.append(operand.id)
+    return found
+
+
+def _text(*lines: str) -> str:
+    """As Graphviz shows it letter for letter. The space keeps a `<` from starting markup."""
+    plain = [
+        printable(line[:60]).replace("\\", "\\\\").replace("&", "&amp;") for line in lines if line
+    ]
+    return "\\n".join(f" {line} " for line in plain)
+
+
+def _draw_result(canvas: Any, contents: Contents) -> None:
+    graph, types = contents.graph, contents.form.types(contents.graph)
+    nodes = [node for node in graph if node.kind not in (Kind.TUPLE, Kind.ITEM)][-4 * _MOST_NODES :]
+    panel = canvas.add_subgraph(
+        name="cluster_result", label=f"Result: {len(graph.operators)} operators"
+    )
+    for node in nodes:
+        role = contents.role_of(node.id)
+        fill = _FILLS[role or "kept" * node.is_operator]
+        label = _text(label_of(node), str(types.get(node.id, "")), role.upper())
+        panel.add_node(
+            f"r{node.id}", label=label, fillcolor=fill, shape="oval" if node.is_leaf else "box"
+        )
+        for operand in visible_operands(graph, node):
+            if panel.has_node(f"r{operand}"):
+                panel.add_edge(f"r{operand}", f"r{node.id}")
+
+
+def _draw_original(canvas: Any, contents: Contents) -> None:
+    """The operators nearest to those that were kept, and a count of the rest."""
+    graph = contents.original
+    operators = {node.id: node for node in graph.operators}
+    operands = {
+        i: [o for o in visible_operands(graph, node) if o in operators]
+        for i, node in operators.items()
+    }
+    neighbours = {i: list(ids) for i, ids in operands.items()}
+    for user, ids in operands.items():
+        for operand in ids:
+            neighbours[operand].append(user)
+    kept = [node.id for node in contents.graph.operators if node.id in operators]
+    shown = list(dict.fromkeys([*kept, *(i for i in operators if contents.role_of(i, True))]))
+    for node_id in shown:
+        shown += [i for i in dict.fromkeys(neighbours[node_id]) if i not in shown][
+            : max(0, _MOST_NODES - len(shown))
+        ]
+    shown = shown[: 4 * _MOST_NODES]
+    panel = canvas.add_subgraph(
+        name="cluster_original", label=f"In the original: {len(operators)} operators"
+    )
+    for node_id in shown:
+        role = contents.role_of(node_id, in_original=True)
+        label = _text(label_of(graph[node_id]), graph[node_id].place, role.upper())
+        panel.add_node(
+            f"o{node_id}", label=label, fillcolor=_FILLS[role or "kept" * (node_id in kept)]
+        )
+    hidden = operators.keys() - set(shown)
+    before = hidden & {node.id for node in post_order(graph.nodes, shown)}
+    for name, group in (("before", before), ("after or beside", hidden - before)):
+        if group:
+            panel.add_node(name, label=f"{len(group)} operators {name}", style="dashed")
+    names = {
+        i: f"o{i}" if i in shown else "before" if i in before else "after or beside"
+        for i in operators
+    }
+    for start, end in dict.fromkeys(
+        (names[o], names[i]) for i, ids in operands.items() for o in ids
+    ):
+        is_inner = start.startswith("o") and end.startswith("o")
+        if is_inner or (
+            start != end and end != "before" and (start, end) != ("before", "after or beside")
+        ):
+            panel.add_edge(start, end, style="solid" if is_inner else "dotted")
+
+
+def picture(contents: Contents) -> bytes:
+    import pygraphviz
+
+    with _drawing:
+        canvas = pygraphviz.AGraph(
+            directed=True, strict=False, fontname="Helvetica", ranksep="0.3", color="#999999"
+        )
+        canvas.node_attr.update(shape="box", style="filled", fontname="Helvetica", fontsize="11")
+        _draw_result(canvas, contents)
+        if contents.original is not contents.graph:
+            _draw_original(canvas, contents)
+        return bytes(canvas.draw(format="svg", prog="dot"))

@@ -1,0 +1,51 @@
+"""The few lines that end a run in the terminal."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from relayreduce.report.markdown import printable
+from relayreduce.report.result import Result
+
+_MOST_PROGRAM_LINES = 14
+_STOPPED = {
+    "out-of-time": " (--max-time ran out; run it again to go on)",
+    "interrupted": " (interrupted)",
+}
+
+
+def _parting(where: Mapping[str, Any]) -> str:
+    def named(operator: Mapping[str, Any]) -> str:
+        return str(operator["op"]) + (f" ({operator['place']})" if operator["place"] else "")
+
+    amplified = f", amplified by {named(where['amplifier'])}" if where["amplifier"] else ""
+    return named(where["origin"]) + amplified if where["origin"] else ""
+
+
+def summary(result: Result) -> str:
+    report, symptom = result.report, result.report["symptom"]
+    lines = [
+        line for line in result.program.splitlines() if line.strip() and not line.startswith("#")
+    ]
+    if len(lines) > _MOST_PROGRAM_LINES:
+        lines[_MOST_PROGRAM_LINES - 1 :] = ["..."]
+    cures = [f"{cure['action']} {' and '.join(cure['passes'])}" for cure in report["cures"]]
+    is_verified = all(cure["heals_original"] for cure in report["cures"])
+    size = f"{report['ops_before']} -> {report['ops_after']} operators, {report['elements_after']} elements"
+    others = len(report.get("others", ()))
+    rows = {
+        "symptom": f"{symptom['kind']}{' on both sides' * symptom['on_both_sides']}: {symptom['message'][:200]}",
+        "sides": f"good '{report['good']}', bad '{report['bad']}'" * bool(report["good"]),
+        "rate": f"{report['rate']:.0%} of runs" * (report["rate"] < 1),
+        "culprit": ", ".join(report["culprit_passes"]),
+        "cure": ", or ".join(cures) + " (the original holds more bugs)" * (not is_verified),
+        "verdict": report["verdict"] or "",
+        "origin": _parting(report["original"] if report["original"]["amplifier"] else report),
+        "size": f"{size}; {report['checks']} checks, {report['seconds']:g} s{_STOPPED.get(result.status, '')}"
+        * bool(result.program),
+        "files": f"{result.folder}: issue.md, repro.py{f', {others} other bugs in others/' * bool(others)}"
+        * bool(result.folder),
+    }
+    table = [f"{name:8} {text}" for name, text in rows.items() if text]
+    return printable("\n".join([*(line[:200] for line in lines), *table]))

@@ -1,0 +1,1 @@
+"""The search for a smaller program. It knows nothing of TVM, processes or the terminal."""

@@ -1,0 +1,141 @@
+"""Runs passes to a fixed point. All the search logic is here, and none of it in the passes."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from relayreduce.graph import Edit, Graph, size_of
+from relayreduce.search.passes import Pass
+from relayreduce.search.problem import Facts, Problem, State, Trial
+from relayreduce.search.rescue import other_tensors
+
+_FEWEST_TO_BATCH = 12
+Attempt = Callable[[], list[Trial]]
+
+
+class Search:
+    def __init__(
+        self,
+        problem: Problem,
+        start: State,
+        jobs: int = 1,
+        on_step: Callable[[State], None] = lambda state: None,
+    ) -> None:
+        self.state = start
+        self._problem, self._jobs, self._on_step = problem, jobs, on_step
+        self._facts = Facts(problem, start)
+
+    def run(self, passes: Sequence[Pass]) -> State:
+        """Stops once every pass in a row has failed on the same program."""
+        idle = 0
+        for chosen in itertools.cycle(passes):
+            if idle == len(passes):
+                break
+            before = self.state
+            if chosen.enlarges:
+                self._wander(chosen, [other for other in passes if other.follows_excursions])
+            else:
+                self._sweep(chosen)
+            idle = idle + 1 if self.state is before else 0
+        return self.state
+
+    def _accept(self, state: State) -> None:
+        assert state.size < self.state.size
+        self.state, self._facts = state, Facts(self._problem, state)
+        self._on_step(state)
+
+    def _sweep(self, chosen: Pass) -> None:
+        count = sum(1 for _ in chosen.propose(self._facts)) if chosen.is_batched else 0
+        group_size = count // 2 if count >= _FEWEST_TO_BATCH else 1
+        while group_size >= 3:
+            self._sweep_in_groups(chosen, group_size)
+            group_size //= 2
+        self._sweep_in_groups(chosen, 1)
+
+    def _sweep_in_groups(self, chosen: Pass, group_size: int) -> None:
+        """After a success it carries on where it was, and leaves what failed to the next round."""
+        tried: set[Hashable] = set()
+        while True:
+            edits = (edit for edit in chosen.propose(self._facts) if edit.key not in tried)
+            for keys, state in self._in_order(self._attempts(chosen, edits, group_size)):
+                if state is not None:
+                    self._accept(state)
+                    break
+                tried.update(keys)
+            else:
+                return
+
+    def _attempts(
+        self, chosen: Pass, edits: Iterator[Edit], group_size: int
+    ) -> Iterator[tuple[list[Hashable], Attempt]]:
+        current, facts = self.state, self._facts
+        while group := list(itertools.islice(edits, group_size)):
+            candidate = Edit.merged(group).apply(current.graph)
+            if size_of(candidate) < current.size and self._is_sound(candidate, facts):
+                yield [edit.key for edit in group], self._attempt(chosen, candidate, current)
+
+    def _is_sound(self, candidate: Graph, facts: Facts) -> bool:
+        """Well-typed, and with no new empty tensor, which would be a bug of its own."""
+
+        def has_empty(graph_facts: Facts) -> bool:
+            kinds = map(graph_facts.tensor_type, graph_facts.types)
+            return any(kind.elements == 0 for kind in kinds if kind is not None)
+
+        proposed = Facts(self._problem, State(candidate))
+        return bool(proposed.types) and (not has_empty(proposed) or has_empty(facts))
+
+    def _attempt(self, chosen: Pass, candidate: Graph, current: State) -> Attempt:
+        def attempt() -> list[Trial]:
+            trials = [self._problem.test(candidate, current, chosen.is_faithful)]
+            if chosen.rescue is None or trials[0].state or trials[0].is_hopeless:
+                return trials
+            for variant in other_tensors(Facts(self._problem, State(candidate)), chosen.rescue):
+                if size_of(variant) < current.size:
+                    trials.append(self._problem.test(variant, current, False))
+                    if trials[-1].state is not None:
+                        break
+            return trials
+
+        return attempt
+
+    def _in_order(
+        self, attempts: Iterable[tuple[list[Hashable], Attempt]]
+    ) -> Iterator[tuple[list[Hashable], State | None]]:
+        """Runs attempts ahead of need, but reports them in order, so threads change no result."""
+        if self._jobs == 1:
+            for keys, attempt in attempts:
+                yield keys, self._settle(attempt())
+            return
+        pool = ThreadPoolExecutor(self._jobs, "relayreduce")
+        running: deque[tuple[list[Hashable], Future[list[Trial]]]] = deque()
+        try:
+            for keys, attempt in attempts:
+                running.append((keys, pool.submit(attempt)))
+                if len(running) == self._jobs:
+                    keys, oldest = running.popleft()
+                    yield keys, self._settle(oldest.result())
+            for keys, future in running:
+                yield keys, self._settle(future.result())
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _settle(self, trials: list[Trial]) -> State | None:
+        for trial in trials:
+            self._problem.count(trial)
+        return trials[-1].state
+
+    def _wander(self, chosen: Pass, passes: Sequence[Pass]) -> None:
+        """An edit that enlarges is followed by `passes`, and kept only if they end smaller."""
+        for edit in chosen.propose(self._facts):
+            candidate = edit.apply(self.state.graph)
+            if self._is_sound(candidate, self._facts):
+                start = self._settle(self._attempt(chosen, candidate, self.state)())
+                if start is not None and not start.size < self.state.size:
+                    start = Search(self._problem, start, self._jobs).run(passes)
+                if start is not None and start.size < self.state.size:
+                    self._accept(start)
+                    return self._wander(chosen, passes)
+        return None

@@ -1,0 +1,91 @@
+"""The passes. Each is a pure function from facts to a lazy stream of edits, best first.
+
+A pass need not check its edits: the driver drops those that are ill-typed or no smaller.
+To add one, write its file and give it a line in `PASSES`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from relayreduce.graph import Edit
+from relayreduce.search.passes import (
+    attributes,
+    bindings,
+    bypass,
+    control,
+    cut,
+    dtypes,
+    names,
+    outputs,
+    ranks,
+    rewire,
+    shapes,
+    swap,
+    values,
+    windows,
+)
+from relayreduce.search.problem import Facts
+from relayreduce.search.rescue import Rescue
+
+
+@dataclass(frozen=True)
+class Pass:
+    name: str
+    summary: str
+    propose: Callable[[Facts], Iterator[Edit]]
+    is_structural: bool = False  # belongs to the first stage, which leaves tensors as they are
+    is_faithful: bool = False  # what remains computes the values that it did
+    is_batched: bool = False  # its edits can be merged, and make no new ids
+    enlarges: bool = False  # its edits may grow the program, as the start of an excursion
+    rescue: Rescue | None = None  # how hard to look for tensors that bring a lost failure back
+
+    @property
+    def follows_excursions(self) -> bool:
+        return self.is_structural and not self.enlarges
+
+
+def _lost_edits(facts: Facts) -> Iterator[Edit]:
+    yield from outputs.propose(facts)
+    yield from bypass.propose(facts)
+
+
+_SOME, _HARD = Rescue(8, 1), Rescue(40, 3)
+
+# fmt: off
+PASSES = (
+    Pass("unused", "drop unused parameters, functions and let bindings",
+         control.unpin, is_structural=True, is_faithful=True),
+    Pass("windows", "keep a slice a few operators deep, fed with recorded values",
+         windows.propose, is_structural=True, is_faithful=True),
+    Pass("outputs", "drop outputs, and make inner values the output",
+         outputs.propose, is_structural=True, is_faithful=True),
+    Pass("cut", "replace an operator by its recorded value",
+         cut.propose, is_structural=True, is_faithful=True, is_batched=True),
+    Pass("branches", "take one branch of a conditional",
+         control.take_branch, is_structural=True),
+    Pass("bypass", "replace an operator by one of its operands",
+         bypass.propose, is_structural=True, is_batched=True),
+    Pass("bodies", "make the body of a function or a loop the whole program",
+         control.enter_body, is_structural=True, rescue=_SOME),
+    Pass("inline", "inline a call",
+         control.inline, is_structural=True, is_faithful=True, enlarges=True),
+    Pass("operands", "drop optional operands and fields of tuples", rewire.drop_operands),
+    Pass("recut", "cut with a constant where an input lost the failure, and the reverse",
+         cut.propose_other_kind, is_faithful=True),
+    Pass("expand", "write an operator as its parts", swap.expand, enlarges=True, rescue=_SOME),
+    Pass("unbind", "turn constants into inputs, or into literals", bindings.propose),
+    Pass("static", "fix dynamic sizes to those observed", shapes.make_static),
+    Pass("shapes", "shrink dimensions that move together", shapes.propose, rescue=_SOME),
+    Pass("rescue", "retry the removal of operators with other tensors", _lost_edits, rescue=_HARD),
+    Pass("rewire", "merge parameters, and use an earlier value for a later one",
+         rewire.propose, rescue=_SOME),
+    Pass("ranks", "drop axes of size 1", ranks.propose),
+    Pass("attributes", "reset attributes, and shrink their numbers", attributes.propose),
+    Pass("dtypes", "use float32 and int32", dtypes.propose),
+    Pass("swap", "use a simpler operator", swap.propose),
+    Pass("values", "move values toward 0, 1 and few digits", values.propose),
+    Pass("names", "give parameters fixed names and a fixed order", names.propose, is_faithful=True),
+)
+# fmt: on

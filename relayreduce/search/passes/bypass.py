@@ -1,0 +1,40 @@
+"""Replace a value by one of those that it is computed from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from relayreduce.graph import Edit, Graph, Kind, Node
+from relayreduce.search.problem import Facts
+from relayreduce.search.retype import operands_of
+
+
+def _sources(graph: Graph, node: Node) -> list[int]:
+    if node.kind is Kind.ITEM:
+        whole = graph[node.inputs[0]]
+        if whole.kind is Kind.TUPLE:
+            return [whole.inputs[node.attrs["index"]]]
+        return operands_of(graph, whole)
+    return (
+        []
+        if node.kind is Kind.TUPLE
+        else list(dict.fromkeys([*node.inputs, *operands_of(graph, node)]))
+    )
+
+
+def propose(facts: Facts) -> Iterator[Edit]:
+    """Edits that keep the type come first, since those still fit when merged."""
+    graph, retyping = facts.graph, []
+    for node in reversed(list(graph)):
+        sources = _sources(graph, node)
+        # A leaf in place of an operator with other, computed operands would lose their work too.
+        computed = [source for source in sources if not graph[source].is_leaf]
+        for source in computed + [source for source in sources[:1] if source not in computed]:
+            edit = Edit((node.id, source), redirect={node.id: source})
+            if node.id == graph.main.result:
+                continue  # the same as making `source` the output
+            if facts.types.get(source) == facts.types.get(node.id):
+                yield edit
+            elif facts.tensor_type(source) is not None and facts.tensor_type(node.id) is not None:
+                retyping.append(edit)
+    yield from retyping

@@ -1,0 +1,40 @@
+"""Drop outputs, and make inner values the output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from relayreduce.graph import Edit, Kind
+from relayreduce.search.problem import Facts
+from relayreduce.search.retype import operands_of
+
+_MANY = 16
+
+
+def propose(facts: Facts) -> Iterator[Edit]:
+    graph, outputs = facts.graph, facts.graph.outputs
+    if facts.focus is not None and facts.focus[0] < len(outputs):
+        yield Edit(("only", outputs[facts.focus[0]]), outputs=[outputs[facts.focus[0]]])
+    if len(outputs) > 3:
+        half = len(outputs) // 2
+        yield Edit(("half", outputs[:half]), outputs=outputs[:half])
+        yield Edit(("half", outputs[half:]), outputs=outputs[half:])
+    if len(outputs) <= 3:
+        yield from (Edit(("only", output), outputs=[output]) for output in outputs)
+    for dropped in outputs if len(outputs) > 2 else ():
+        yield Edit(("drop", dropped), outputs=[output for output in outputs if output != dropped])
+
+    # Early values first: their programs are the cheapest to check, and the best to end with.
+    inner = [node_id for node_id in facts.computed if node_id not in graph.constant_ids]
+    eighths = inner[:: len(inner) // 8] if len(inner) > _MANY else []
+    for node_id in dict.fromkeys([*eighths, *inner, *facts.computed]):
+        yield Edit(("only", node_id), outputs=[node_id])
+
+    for output in outputs:
+        source = (
+            graph[graph[output].inputs[0]] if graph[output].kind is Kind.ITEM else graph[output]
+        )
+        operands = [i for i in operands_of(graph, source) if not graph[i].is_leaf]
+        if len(operands) > 1:
+            peeled = [new for old in outputs for new in (operands if old == output else [old])]
+            yield Edit(("peel", output), outputs=list(dict.fromkeys(peeled)))

@@ -1,0 +1,48 @@
+"""Use one value where there were two."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from relayreduce.graph import Edit, Kind
+from relayreduce.graph.scopes import main_level
+from relayreduce.search.problem import Facts
+
+_TRIES_FOR_EACH = 2
+
+
+def propose(facts: Facts) -> Iterator[Edit]:
+    graph = facts.graph
+    tensors = [node for node in main_level(graph) if facts.tensor_type(node.id) is not None]
+    for position, node in reversed(list(enumerate(tensors))):
+        if node.id == graph.main.result:
+            continue
+        alike = [
+            earlier
+            for earlier in reversed(tensors[:position])
+            if facts.types[earlier.id] == facts.types[node.id]
+            and earlier.id not in node.inputs  # that is a bypass
+            and (earlier.kind is node.kind if node.is_leaf else not earlier.is_leaf)
+        ]
+        for earlier in alike[:_TRIES_FOR_EACH]:
+            yield Edit((node.id, earlier.id), redirect={node.id: earlier.id})
+
+
+def drop_operands(facts: Facts) -> Iterator[Edit]:
+    graph = facts.graph
+    for node in graph:
+        if node.kind is Kind.TUPLE and node.id != graph.main.result and len(node.inputs) > 1:
+            positions = list(range(len(node.inputs)))
+        else:
+            positions = list(facts.rules.optional_operands(node)) if node.kind is Kind.OP else []
+        for position in reversed(positions):
+            fewer = replace(node, inputs=node.inputs[:position] + node.inputs[position + 1 :])
+            later_items = [
+                replace(user, attrs={"index": user.attrs["index"] - 1})
+                for user in graph.users[node.id]
+                if node.kind is Kind.TUPLE
+                and user.kind is Kind.ITEM
+                and user.attrs["index"] > position
+            ]
+            yield Edit((node.id, node.inputs[position]), [fewer, *later_items])

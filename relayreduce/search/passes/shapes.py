@@ -1,0 +1,69 @@
+"""Shrink dimensions, slicing the tensors and mending the attributes that depend on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from relayreduce.graph import Edit, Node, Tensor, TensorType
+from relayreduce.graph.types import map_tensors, tensors_in
+from relayreduce.search.dimensions import Dimensions
+from relayreduce.search.problem import Facts
+
+
+def _smaller_sizes(size: int) -> list[int]:
+    """Least first. Powers of two matter because layouts block channels by them."""
+    powers = [1 << exponent for exponent in range(size.bit_length())]
+    return sorted({n for n in (*powers, 3, size // 2, size * 3 // 4, size - 1) if 0 < n < size})
+
+
+def propose(facts: Facts) -> Iterator[Edit]:
+    is_static = all(
+        tensor.is_static for kind in facts.types.values() for tensor in tensors_in(kind)
+    )
+    if not (facts.graph.is_dataflow and is_static):
+        yield from _by_equal_sizes(facts)
+        return
+    dimensions = Dimensions(facts)
+    largest_first = sorted(dimensions.sizes.items(), key=lambda item: -item[1])
+    plans = [{root: cap for root, size in largest_first if size > cap} for cap in (1, 2, 4, 8, 16)]
+    plans = [plan for plan in plans if len(plan) > 1]
+    plans += [{root: new} for root, size in largest_first for new in _smaller_sizes(size)]
+    for plan in plans:
+        if (nodes := dimensions.resized(plan)) is not None:
+            yield Edit(frozenset(plan.items()), nodes)
+            # The elements that matter to a sum may lie anywhere along it.
+            if len(plan) == 1 and (last := dimensions.resized(plan, from_end=True)) is not None:
+                if (
+                    facts.focus is not None
+                    and max(plan.values()) * 2 >= dimensions.sizes[next(iter(plan))]
+                ):
+                    yield Edit((frozenset(plan.items()), "from the end"), last)
+
+
+def _by_equal_sizes(facts: Facts) -> Iterator[Edit]:
+    """Across regions and unknown sizes no operator can be probed alone, so inference decides."""
+    arrays = [node.value.array for node in facts.graph.leaves if node.value is not None]
+    for size in sorted({size for array in arrays for size in array.shape}, reverse=True):
+        for new in _smaller_sizes(size):
+            yield Edit((size, new), [_resized(node, size, new) for node in facts.graph])
+
+
+def _resized(node: Node, old: int, new: int) -> Node:
+    def shrunk(kind: TensorType) -> TensorType:
+        return replace(kind, shape=tuple(new if size == old else size for size in kind.shape))
+
+    if node.value is not None:
+        window = tuple(slice(new if size == old else size) for size in node.value.array.shape)
+        node = replace(node, value=Tensor(node.value.array[window]))
+    return node if node.type is None else replace(node, type=map_tensors(node.type, shrunk))
+
+
+def make_static(facts: Facts) -> Iterator[Edit]:
+    fixed = [
+        replace(node, type=node.value.type)
+        for node in facts.graph.leaves
+        if node.value is not None and node.type not in (None, node.value.type)
+    ]
+    yield Edit("all", fixed)
+    yield from (Edit(node.id, [node]) for node in fixed)

@@ -1,0 +1,163 @@
+"""Long-lived workers, shared by threads and by jobs."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from collections import OrderedDict, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from relayreduce.errors import SetupError
+from relayreduce.graph import Tensor
+from relayreduce.workers.process import Parent, Reply, Worker
+from relayreduce.workers.remote import wire
+
+_REQUESTS_PER_WORKER = 4000  # compiled code is never unloaded, so a worker must not live for ever
+_REMEMBERED_HINTS = 256
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A module of `remote/` under one interpreter."""
+
+    backend: str
+    python: str = sys.executable
+
+
+class Cancelled(Exception):
+    """The request was in flight when `Workers.cancel` was called."""
+
+
+class Workers:
+    def __init__(self) -> None:
+        try:
+            self._scratch = Path(tempfile.mkdtemp(prefix="relayreduce-"))
+        except OSError as error:
+            raise SetupError(f"cannot make a temporary folder: {error}") from None
+        self._lock = threading.Lock()
+        self._starting: dict[Runtime, threading.Lock] = defaultdict(threading.Lock)
+        self._parents: dict[Runtime, Parent] = {}
+        self._idle: dict[Hashable, list[Worker]] = defaultdict(list)
+        self._busy: set[Worker] = set()
+        self._last_used: OrderedDict[Hashable, Worker] = OrderedDict()
+        self._shared: set[Path] = set()
+        self._epoch = 0
+
+    def __enter__(self) -> Workers:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def greeting(self, runtime: Runtime) -> Reply:
+        """What the runtime says of itself, or why it does not start."""
+        return self._parent(runtime).greeting
+
+    def call(
+        self,
+        runtime: Runtime,
+        function: str,
+        arguments: Mapping[str, Any],
+        seconds: float,
+        lane: str | None = "",
+        hints: Sequence[Hashable] = (),
+    ) -> Reply:
+        """Runs `function` in a worker of `lane`, or with None in a new process.
+
+        Workers cache what they compile, so one that last saw one of `hints` is preferred.
+        """
+        request = wire.frame({"call": function, "arguments": arguments}, self._encode)
+        epoch = self._epoch
+        for is_retry in (False, True):
+            worker = self._take(runtime, None if is_retry else lane, hints)
+            try:
+                reply = worker.call(request, seconds)
+            finally:
+                self._give_back(runtime, lane, worker)
+            if epoch != self._epoch:
+                raise Cancelled
+            # An earlier candidate may have corrupted the process, or someone may have killed it.
+            is_suspect = worker.served > 1 or reply.message == "SIGKILL"
+            if reply.status != "crash" or not is_suspect:
+                break
+        return reply
+
+    def cancel(self) -> None:
+        """Ends the requests in flight. Later ones are served as usual."""
+        with self._lock:
+            self._epoch += 1
+            busy = list(self._busy)
+        for worker in busy:
+            worker.kill()
+
+    def forget_tensors(self) -> None:
+        """Frees the files of large tensors. For the time between two jobs."""
+        with self._lock:
+            while self._shared:
+                self._shared.pop().unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self.cancel()
+        for workers in self._idle.values():
+            while workers:
+                workers.pop().close()
+        for parent in self._parents.values():
+            parent.close()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _parent(self, runtime: Runtime) -> Parent:
+        with self._lock:
+            starting = self._starting[runtime]
+        with starting:
+            if runtime not in self._parents:
+                cap = psutil.virtual_memory().total // 2
+                self._parents[runtime] = Parent(runtime.python, runtime.backend, self._scratch, cap)
+            return self._parents[runtime]
+
+    def _take(self, runtime: Runtime, lane: str | None, hints: Sequence[Hashable]) -> Worker:
+        with self._lock:
+            idle = self._idle[runtime, lane] if lane is not None else []
+            liked = [self._last_used.get(hint) for hint in hints]
+            worker = next((w for w in [*liked, *idle] if w is not None and w in idle), None)
+            if worker is not None:
+                idle.remove(worker)
+        worker = worker or self._parent(runtime).new_worker()
+        with self._lock:
+            self._busy.add(worker)
+            for hint in hints:
+                self._last_used[hint] = worker
+                self._last_used.move_to_end(hint)
+            while len(self._last_used) > _REMEMBERED_HINTS:
+                self._last_used.popitem(last=False)
+        return worker
+
+    def _give_back(self, runtime: Runtime, lane: str | None, worker: Worker) -> None:
+        with self._lock:
+            self._busy.discard(worker)
+            is_fit = worker.exit_code is None and worker.served < _REQUESTS_PER_WORKER
+            if lane is not None and is_fit:
+                self._idle[runtime, lane].append(worker)
+                return
+        worker.close()
+
+    def _encode(self, tensor: Tensor) -> dict[str, str]:
+        """Large tensors are written once and mapped by every worker that needs them."""
+        if tensor.array.nbytes <= wire.INLINE_BYTES:
+            return wire.inline(tensor.array)
+        path = self._scratch / f"{tensor.digest}.npy"
+        with self._lock:
+            if path not in self._shared:
+                try:
+                    os.replace(wire.handed_over(tensor.array, str(self._scratch))["$once"], path)
+                except OSError as error:
+                    raise SetupError(f"cannot write to {self._scratch}: {error}") from None
+                self._shared.add(path)
+        return {"$shared": str(path)}

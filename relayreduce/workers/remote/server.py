@@ -1,0 +1,131 @@
+"""Serves requests. Importing a runtime takes seconds, so one process imports it and forks workers."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import os
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+from typing import IO, Any
+
+from . import wire
+
+_LOG_TAIL = 1 << 16
+_to_host: list[IO[bytes]] = []
+
+
+def note(**facts: Any) -> None:
+    """Tells the host how far the request has come, which it still knows after a crash."""
+    wire.send(_to_host[0], wire.frame({"note": facts}))
+
+
+def logged() -> str:
+    """What the runtime has printed during this request."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    end = os.lseek(2, 0, os.SEEK_END)
+    os.lseek(2, max(0, end - _LOG_TAIL), os.SEEK_SET)
+    return os.read(2, _LOG_TAIL).decode(errors="replace")
+
+
+def _log_to(path: str) -> None:
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    os.close(descriptor)
+
+
+def _answer(request: dict[str, Any]) -> dict[str, Any]:
+    module, function = request["call"].split(".")
+    try:
+        handler = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+        return {"result": handler(**request["arguments"])}
+    except Exception as error:
+        message = "".join(traceback.format_exception_only(type(error), error))
+        frames = traceback.extract_tb(error.__traceback__)
+        where = [frame.name for frame in frames if frame.filename.endswith(".py")]
+        return {"error": message, "log": logged(), "where": where[-1]}
+
+
+def _serve(reader: IO[bytes], writer: IO[bytes], scratch: str) -> None:
+    _to_host[:] = [writer]
+    with contextlib.suppress(EOFError, ConnectionError):
+        while True:
+            request = wire.receive(reader)
+            os.ftruncate(2, 0)
+            answer = _answer(request)
+            try:
+                data = wire.frame(answer, lambda array: wire.handed_over(array, scratch))
+            except OSError as error:
+                data = wire.frame({"broken": f"cannot write to {scratch}: {error.strerror}"})
+            wire.send(writer, data)
+
+
+def _limit(memory_bytes: int) -> None:
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(ValueError, OSError):  # a lower limit is already in force
+        resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
+    if sys.platform == "linux":
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+
+
+def _end(pid: int) -> int:
+    os.kill(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _fork_workers(host: socket.socket, scratch: str, memory_bytes: int) -> None:
+    """One byte asks for a worker or for the end of one. When the host dies, they all end."""
+    children: set[int] = set()
+    stream = host.makefile("rwb", buffering=0)
+    gc.freeze()  # or each worker's first collection would copy every page
+    try:
+        while True:
+            command, descriptors, _, _ = socket.recv_fds(host, 1, 1)
+            argument = wire.receive(stream)  # type: ignore[arg-type]
+            if command == b"e":
+                children.remove(argument)
+                host.sendall(wire.frame(_end(argument)))
+                continue
+            pid = os.fork()
+            if pid == 0:
+                try:
+                    stream.close()
+                    host.close()
+                    _log_to(argument)
+                    _limit(memory_bytes)
+                    channel = socket.socket(fileno=descriptors[0])
+                    _serve(channel.makefile("rb"), channel.makefile("wb"), scratch)
+                finally:
+                    os._exit(0)
+            os.close(descriptors[0])
+            children.add(pid)
+            host.sendall(wire.frame(pid))
+    except (EOFError, ConnectionError):
+        for pid in children:
+            _end(pid)
+
+
+def main(mode: str, backend: str, scratch: str, log: str, memory_bytes: str, host_pid: str) -> None:
+    reader, writer = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    _log_to(log)
+    tempfile.tempdir = scratch
+    with contextlib.suppress(ConnectionError):
+        wire.send(writer, wire.frame(_answer({"call": f"{backend}.start", "arguments": {}})))
+        if mode == "fork":
+            _fork_workers(socket.socket(fileno=os.dup(0)), scratch, int(memory_bytes))
+        else:
+            _serve(reader, writer, scratch)
+    if mode == "fork" and os.getppid() != int(host_pid):  # it was killed, and cannot tidy up
+        shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)  # tearing a runtime down is slow, and can crash

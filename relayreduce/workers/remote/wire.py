@@ -1,0 +1,67 @@
+"""Messages between host and worker: JSON frames, with arrays as .npy. Never pickle."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import os
+import struct
+import tempfile
+from collections.abc import Callable
+from typing import IO, Any
+
+import numpy as np
+
+INLINE_BYTES = 1 << 14  # larger arrays travel as files
+_HEADER = struct.Struct("<Q")
+
+
+def inline(array: Any) -> dict[str, str]:
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return {"$npy": base64.b64encode(buffer.getvalue()).decode()}
+
+
+def handed_over(array: Any, folder: str) -> dict[str, str]:
+    """`array` for one reader, who deletes its file."""
+    if array.nbytes <= INLINE_BYTES:
+        return inline(array)
+    descriptor, path = tempfile.mkstemp(".npy", dir=folder)
+    with os.fdopen(descriptor, "wb") as file:
+        np.save(file, array, allow_pickle=False)
+    return {"$once": path}
+
+
+def _revive(item: dict[str, Any]) -> Any:
+    if "$npy" in item:
+        return np.load(io.BytesIO(base64.b64decode(item["$npy"])))
+    if "$shared" in item:
+        return np.asarray(np.load(item["$shared"], mmap_mode="c"))
+    if "$once" in item:
+        array = np.load(item["$once"])
+        os.unlink(item["$once"])
+        return array
+    return item
+
+
+def frame(message: Any, encode: Callable[[Any], Any] | None = None) -> bytes:
+    body = json.dumps(message, default=encode).encode()
+    return _HEADER.pack(len(body)) + body
+
+
+def send(stream: IO[bytes], data: bytes) -> None:
+    stream.write(data)
+    stream.flush()
+
+
+def receive(stream: IO[bytes]) -> Any:
+    """The next message. Raises EOFError once the other end is gone."""
+    header = stream.read(_HEADER.size)
+    if len(header) < _HEADER.size:
+        raise EOFError
+    (length,) = _HEADER.unpack(header)
+    body = stream.read(length)
+    if len(body) < length:
+        raise EOFError
+    return json.loads(body, object_hook=_revive)
