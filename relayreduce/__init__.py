@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from relayreduce.errors import InputError, NoFailureError, RelayReduceError, SetupError
 
 if TYPE_CHECKING:
-    from relayreduce.api import Listener, Result, check, shrink
+    from relayreduce.api import Listener, Result, check, shrink, triage
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "SetupError",
     "check",
     "shrink",
+    "triage",
 ]
 
 

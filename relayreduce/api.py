@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import atexit
-import contextlib
 import os
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
 from typing_extensions import Unpack
 
-from relayreduce.errors import InputError, NoFailureError
+from relayreduce.errors import NoFailureError
 from relayreduce.formats.source import Source
 from relayreduce.job.check import check as run_check
 from relayreduce.job.setup import Setup
@@ -21,9 +18,10 @@ from relayreduce.job.tensors import Tensors
 from relayreduce.options import Listener, Options
 from relayreduce.report.findings import SCHEMA
 from relayreduce.report.result import Result
-from relayreduce.workers import Workers
+from relayreduce.triage.run import Triage
+from relayreduce.workers.lending import borrowed_workers
 
-__all__ = ["Listener", "Result", "check", "shrink"]
+__all__ = ["Listener", "Result", "check", "shrink", "triage"]
 PathLike = str | os.PathLike[str]
 
 
@@ -68,7 +66,7 @@ def shrink(
     `inputs` and `params` are paths, or arrays by name. Without `output` nothing is written, and the
     files are in `Result.files`. Raises `NoFailureError` if the program does not fail.
     """
-    with _workers() as workers:
+    with borrowed_workers() as workers:
         setup = Setup(
             _source(program), inputs, params, Options(**options), workers, listener or Listener()
         )
@@ -85,7 +83,7 @@ def check(
     **options: Unpack[OptionArguments],
 ) -> Result:
     """Says whether `program` fails (`Result.fails`) and how; with `explain`, also why."""
-    with _workers() as workers:
+    with borrowed_workers() as workers:
         setup = Setup(
             _source(program), inputs, params, Options(**options), workers, listener or Listener()
         )
@@ -102,6 +100,23 @@ def check(
             return Result(report | {"ops_before": count, "ops_after": count})
 
 
+def triage(
+    folder: PathLike,
+    output: PathLike | None = None,
+    *,
+    scheduler: str | None = None,
+    listener: Listener | None = None,
+    **options: Unpack[OptionArguments],
+) -> dict[str, Any]:
+    """Shrinks the findings in `folder` and groups them by bug. Returns the content of triage.json.
+
+    `output` is `<folder>.triaged` by default, and a second run into it does only the new cases.
+    `scheduler` is the address of a Dask scheduler. Limits such as `max_time` are for each case.
+    """
+    written = Path(output or f"{Path(folder).resolve().name}.triaged")
+    return Triage(Path(folder), written, options, listener or Listener()).run(scheduler)
+
+
 def _source(program: Any) -> Source:
     if isinstance(program, bytes):
         return Source("the program", program)
@@ -112,41 +127,3 @@ def _source(program: Any) -> Source:
     if isinstance(program, (str, os.PathLike)):
         return Source.read(Path(program))
     return Source.of_object(program)
-
-
-_idle_workers: list[tuple[int, Workers]] = []
-_idle_lock = threading.Lock()
-
-
-@contextlib.contextmanager
-def _workers() -> Iterator[Workers]:
-    """Workers outlive a call, so a fuzzer's loop pays for starting TVM once. Each call has its own."""
-    with _idle_lock:
-        own = [entry for entry in _idle_workers if entry[0] == os.getpid()]  # not a parent's
-        if own:
-            _idle_workers.remove(own[0])
-    workers = own[0][1] if own else Workers()
-    try:
-        yield workers
-    except (InputError, NoFailureError):
-        _release(workers)
-        raise
-    except BaseException:
-        workers.close()
-        raise
-    _release(workers)
-
-
-def _release(workers: Workers) -> None:
-    workers.cancel()
-    workers.forget_tensors()
-    with _idle_lock:
-        _idle_workers.append((os.getpid(), workers))
-
-
-@atexit.register
-def _close_workers() -> None:
-    while _idle_workers:
-        pid, workers = _idle_workers.pop()
-        if pid == os.getpid():
-            workers.close()

@@ -174,6 +174,47 @@ def check(
 
 
 @app.command()
+def triage(
+    folder: Annotated[Path, typer.Argument(help="A fuzzer's findings.", readable=False)],
+    scheduler: Annotated[
+        str | None, typer.Option(help="Run the cases on this Dask scheduler.", metavar="ADDRESS")
+    ] = None,
+    good: o.Good = None,
+    bad: o.Bad = None,
+    rtol: o.FuzzersTolerance = None,
+    atol: o.FuzzersTolerance = None,
+    target: o.Target = "llvm",
+    python: o.Python = None,
+    tvm: o.Tvm = None,
+    test: o.Test = None,
+    jobs: o.Jobs = None,
+    seed: o.Seed = 0,
+    timeout: o.Timeout = None,
+    max_time: o.MaxTime = None,
+    repeat: o.Repeat = 1,
+    stock: o.Stock = False,
+    skip: o.Skip = None,
+    trust: o.Trust = False,
+    output: o.Output = None,
+    force: o.Force = False,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Shrink a folder of findings and group them by bug, into NAME.triaged/."""
+    from relayreduce.report.summary import triage_summary
+
+    given = dict(locals())
+    written = output or Path(f"{folder.resolve().name}.triaged")
+    with _running(given, counts_cases=True) as listener:
+        found = relayreduce.triage(
+            folder, written, scheduler=scheduler, listener=listener, **_api_options(given)
+        )
+    print(json.dumps(found, indent=1) if as_json else triage_summary(found, written))
+    raise typer.Exit(0 if found["groups"] or found["rounding"] else 3 if found["errors"] else 1)
+
+
+@app.command()
 def passes() -> None:
     """List the search's passes, which --skip switches off."""
     from relayreduce.search.passes import PASSES

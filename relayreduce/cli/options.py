@@ -29,6 +29,9 @@ Bad = Annotated[
 ]
 Rtol = Annotated[float, Option(help="Relative tolerance.", rich_help_panel=_SIDES)]
 Atol = Annotated[float, Option(help="Absolute tolerance.", rich_help_panel=_SIDES)]
+FuzzersTolerance = Annotated[
+    float | None, Option(help="By default the fuzzer's own, or else 0.001.", rich_help_panel=_SIDES)
+]
 Target = Annotated[str, Option(help="A CPU target.", rich_help_panel=_SIDES)]
 Python = Annotated[
     str | None,
@@ -62,7 +65,10 @@ Timeout = Annotated[
         help="Seconds for one check; by default scaled from the first.", rich_help_panel=_SEARCH
     ),
 ]
-MaxTime = Annotated[float | None, Option(help="Seconds for the job.", rich_help_panel=_SEARCH)]
+MaxTime = Annotated[
+    float | None,
+    Option(help="Seconds for the job; in triage, for each case.", rich_help_panel=_SEARCH),
+]
 Repeat = Annotated[
     int,
     Option(

@@ -23,6 +23,7 @@ from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC
 ROUNDING, MISCOMPILE, IMPORTER, UNDECIDED = "rounding", "miscompile", "importer", "undecided"
 Record = Callable[[Graph], Values]
 _NARROW_FLOATS = {"float32": "float64", "float16": "float64"}
+_APPROXIMATING_PASSES = ("FastMath",)
 _NUDGES = 6
 _MOST_NUDGED_VALUES = 8
 _SAME_ORDER = 20  # noise explains an error that is at most this many times larger
@@ -45,18 +46,18 @@ def _widened(form: Format, graph: Graph) -> Graph | None:
     return wide if dtypes & _NARROW_FLOATS.keys() and form.types(wide) else None
 
 
-def _in_float64(form: Format, bug: Bug, graph: Graph) -> tuple[Graph, Outputs, bool] | None:
-    """The widened program, its result on the good side, and whether the sides still differ."""
+def _in_float64(form: Format, bug: Bug, graph: Graph) -> tuple[Outputs, bool] | None:
+    """The widened program's result on the good side, and whether the sides still differ."""
     if (wide := _widened(form, graph)) is None:
         return None
     good, bad = bug.bench.map(lambda side: outputs_of(bug, wide, side), [bug.good, bug.bad])
     if good is None or bad is None:
         return None
-    return wide, good, compare(good, bad, bug.bench.tolerance).margin > 1
+    return good, compare(good, bad, bug.bench.tolerance).margin > 1
 
 
 def persists_in_float64(form: Format, bug: Bug, graph: Graph) -> bool:
-    return (run := _in_float64(form, bug, graph)) is not None and run[2]
+    return (run := _in_float64(form, bug, graph)) is not None and run[1]
 
 
 def blames_importer(form: Format, bug: Bug, graph: Graph) -> bool:
@@ -106,7 +107,7 @@ def weigh(form: Format, bug: Bug, graph: Graph, cures: Sequence[Cure], record: R
             fault, (*evidence, "The results differ in shape or type, which rounding never causes.")
         )
     wide_run = _in_float64(form, bug, graph)
-    if wide_run is not None and wide_run[2]:
+    if wide_run is not None and wide_run[1]:
         return Verdict(
             fault, (*evidence, "The sides still differ when the program runs in float64.")
         )
@@ -120,7 +121,7 @@ def weigh(form: Format, bug: Bug, graph: Graph, cures: Sequence[Cure], record: R
         evidence.append("There is no float64 form of the program that both sides run.")
         is_noise = noise * _SAME_ORDER >= difference.margin
         return Verdict(UNDECIDED if is_noise and fault != IMPORTER else fault, tuple(evidence))
-    wide, exact, _ = wide_run
+    exact, _ = wide_run
     errors = [
         compare(
             exact, [x.astype(e.dtype) for x, e in zip(side, exact, strict=False)], tolerance
@@ -136,12 +137,13 @@ def weigh(form: Format, bug: Bug, graph: Graph, cures: Sequence[Cure], record: R
         f"In float64 the sides agree. {nearer} is nearer to that result: the good side is off by "
         f"{errors[0]:.3g} times the tolerance, the bad side by {errors[1]:.3g}."
     )
-    active = {run.name for run in bug.bench.trail(wide, bug.bad) if run.changed}
-    if idle := [
-        name for name in culprits_of(c for c in cures if not c.enables) if name not in active
-    ]:
-        evidence.append(f"But {idle[0]} leaves a float64 program alone, so that proves nothing.")
+    if approximating := [name for name in culprits_of(cures) if name in _APPROXIMATING_PASSES]:
+        evidence.append(
+            f"But {approximating[0]} only approximates float32, so that proves nothing."
+        )
         return Verdict(fault, tuple(evidence))
-    if max(noise, errors[0]) * _SAME_ORDER >= difference.margin:
+    explained = max(noise, errors[0])
+    if explained * _SAME_ORDER >= difference.margin:
         return Verdict(ROUNDING, tuple(evidence))
-    return Verdict(UNDECIDED if fault == MISCOMPILE else fault, tuple(evidence))
+    is_clear = fault == IMPORTER or explained * _SAME_ORDER**2 < difference.margin
+    return Verdict(fault if is_clear else UNDECIDED, tuple(evidence))

@@ -10,7 +10,8 @@ from typing import Any
 
 from relayreduce.errors import InputError
 from relayreduce.formats.source import Source
-from relayreduce.graph import Graph, Rules, Types
+from relayreduce.formats.tensor_files import npz_bytes
+from relayreduce.graph import Graph, Kind, Rules, Types
 from relayreduce.graph.type_cache import TypeCache
 from relayreduce.options import Options
 from relayreduce.oracle.bug import Bug
@@ -52,12 +53,20 @@ class Script:
     attachments: tuple[str, ...] = ()  # files that it reads
 
 
+@dataclass(frozen=True)
+class Lowered:
+    source: Source
+    inputs: Mapping[str, Any]
+    params: Mapping[str, Any]
+
+
 class Format(ABC):
     name: str
     suffix: str
     language: str = ""  # of its text, for Markdown
     rules: Rules
     plumbing: frozenset[str] = frozenset()
+    hands_over_pass_bugs = False  # a pass's bug is shrunk in the lowered program alone
     has_own_constants = False  # a model says itself which tensors are constants
 
     def __init__(self, host: Host) -> None:
@@ -113,6 +122,14 @@ class Format(ABC):
     def file(self, graph: Graph) -> bytes:
         return self.text(graph).encode()
 
+    def case_files(self, graph: Graph, stem: str) -> dict[str, bytes]:
+        """The program and its tensors."""
+        files = {f"{stem}{self.suffix}": self.file(graph)}
+        for name, kind in (("inputs.npz", Kind.INPUT), ("params.npz", Kind.CONSTANT)):
+            if (tensors := graph.tensors(kind)) or kind is Kind.INPUT:
+                files[name] = npz_bytes({key: tensor.array for key, tensor in tensors.items()})
+        return files
+
     def recording_side(self, good: Side) -> Side:
         """Where the values of inner nodes are taken from."""
         return good
@@ -125,7 +142,7 @@ class Format(ABC):
         """What an independent implementation says of the two sides."""
         return []
 
-    def lowered(self, graph: Graph, side: Side) -> tuple[Format, Graph] | None:
+    def lowered(self, graph: Graph, side: Side) -> Lowered | None:
         """For a model: what the importer makes of it."""
         return None
 

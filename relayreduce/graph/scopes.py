@@ -42,7 +42,7 @@ def reached_by_main(graph: Graph) -> set[int]:
 def members_by_region(graph: Graph) -> Mapping[RegionKey, list[Node]]:
     """The nodes that each region defines, operands first."""
     free = free_variables(graph)
-    paths: dict[int, Path] = {member: (MAIN,) for member in graph.main.members}
+    paths: dict[int, Path] = dict.fromkeys(graph.main.members, (MAIN,))
     paths.update(dict.fromkeys(graph.functions.values(), ()))
     pinned = set(graph.main.effects)
     members: dict[RegionKey, list[Node]] = defaultdict(list)

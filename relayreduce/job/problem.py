@@ -10,7 +10,7 @@ from relayreduce.graph import Graph, Types, Values
 from relayreduce.job.recording import Recorder
 from relayreduce.oracle.bench import Finding
 from relayreduce.oracle.bug import Bug
-from relayreduce.oracle.symptom import COMPILE_ERROR, TIMEOUT, Symptom
+from relayreduce.oracle.symptom import COMPILE_ERROR, MISMATCH, TEST, TIMEOUT, Symptom
 from relayreduce.search.problem import State, Trial
 
 Guard = Callable[[Graph], bool]
@@ -54,10 +54,11 @@ class BugProblem:
             if bug.is_as_frequent_in(graph) and all(guard(graph) for guard in self._guards):
                 return Trial(graph, state_of(graph, finding), evidence=finding)
             return Trial(graph, is_hopeless=True, evidence=finding)
-        needs_values = bug.symptom.kind == "mismatch" or bug.symptom.signature == "run"
+        needs_values = bug.symptom.kind in (MISMATCH, TEST) or bug.symptom.signature == "run"
         ran = finding.good_failure is None and finding.symptom in (None, bug.symptom)
         is_costly = bug.rate < 1 or bug.symptom.kind in (COMPILE_ERROR, TIMEOUT)
-        return Trial(graph, is_hopeless=is_costly or not (needs_values and ran), evidence=finding)
+        is_near = finding.difference is not None and finding.difference.margin > 0
+        return Trial(graph, None, is_costly or not (needs_values and ran), finding, is_near)
 
     def count(self, trial: Trial) -> None:
         self._tally.checked.add(trial.graph.digest)

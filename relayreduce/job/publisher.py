@@ -5,20 +5,21 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from relayreduce.diagnosis.explain import Diagnosis
 from relayreduce.graph import Graph
+from relayreduce.job.kinship import Kinship
 from relayreduce.job.setup import Setup
 from relayreduce.oracle.bug import Bug
-from relayreduce.oracle.symptom import Symptom
+from relayreduce.oracle.symptom import MISMATCH, Symptom
 from relayreduce.report import contents as reports
 from relayreduce.report.folder import OutputFolder
 from relayreduce.report.result import Result
 from relayreduce.search.problem import State
 
-_SECONDS_BETWEEN = 10
+_SECONDS_BETWEEN = 20
 _SECONDS_PER_OPERATOR = 0.5  # a large program is costly to confirm, and so is confirmed less often
 _MOST_OTHERS = 5
 
@@ -31,6 +32,7 @@ class Publisher:
         self._published_at = time.monotonic()
         self._history: list[dict[str, float]] = []
         self._journal_name = f".journal-{setup.toolchain[:16]}"
+        self._job, self._attached, self._prefix = setup.identity, dict[str, bytes](), ""
         self.confirmed: State | None = None
 
     def __enter__(self) -> Publisher:
@@ -47,6 +49,15 @@ class Publisher:
     def __exit__(self, *_: object) -> None:
         self._setup.journal.append_to(None)
         self._stack.close()
+
+    def attach(self, folder: str, files: Mapping[str, bytes]) -> None:
+        self._attached = {f"{folder}/{name}": data for name, data in files.items()}
+
+    def hand_over(self, lowered: Setup) -> None:
+        """From now on results are those of `lowered`, and lie in `ir/`."""
+        lowered.journal.update(self._setup.journal)
+        lowered.notes[:0], lowered.started = self._setup.notes, self._setup.started
+        self._setup, self._prefix = lowered, "ir/"
 
     def note_size(self, state: State) -> None:
         seconds = round(time.monotonic() - self._setup.started, 2)
@@ -80,14 +91,26 @@ class Publisher:
         files: dict[str, bytes] = {}
         kept = self._others(bug, others, files) if self._folder is not None else []
         report = reports.report_of(contents, status, setup.started, checks, setup.notes)
-        report |= {"job": setup.identity, "others": kept, "steps": self._history}
+        verdict = diagnosis.verdict.name if bug.symptom.kind == MISMATCH else None
+        kinship = Kinship.of(bug.symptom, list(diagnosis.cures), verdict, state.graph)
+        report |= {
+            "kinship": asdict(kinship),
+            "job": self._job,
+            "others": kept,
+            "steps": self._history,
+        }
         files |= reports.files_of(contents, report)
+        files = {self._prefix + name: data for name, data in files.items()} | self._attached
+        files["report.json"] = files[f"{self._prefix}report.json"]
         if self._folder is not None:
             setup.journal.append_to(None)
             self._folder.publish(files | {self._journal_name: setup.journal.dump()})
             setup.journal.append_to(self._folder.path / self._journal_name)
         return Result(
-            report, setup.form.text(state.graph), self._folder and self._folder.path, files
+            report,
+            setup.form.text(state.graph),
+            self._folder and self._folder.path / self._prefix,
+            files,
         )
 
     def _others(

@@ -9,6 +9,7 @@ from relayreduce.errors import NoFailureError
 from relayreduce.formats.base import Host
 from relayreduce.formats.registry import format_of
 from relayreduce.formats.source import Source
+from relayreduce.graph import Edit
 from relayreduce.graph.model import digest_of
 from relayreduce.job.find import Failure, Finder
 from relayreduce.job.journal import Journal
@@ -16,6 +17,7 @@ from relayreduce.job.tensors import Tensors, supply
 from relayreduce.options import Listener, Options
 from relayreduce.oracle.bench import Bench, OutOfTime
 from relayreduce.oracle.compare import Tolerance
+from relayreduce.oracle.symptom import TEST
 from relayreduce.workers import Workers
 
 _SHAPING_OPTIONS = ("rtol", "atol", "seed", "timeout", "stock", "skip", "repeat")
@@ -79,4 +81,10 @@ class Setup:
                 f"it shows in {bug.rate:.0%} of runs, so each check is run up to {bug.trials} times"
             )
         self.bench.scale_timeout()
+        if bug.symptom.kind == TEST and (leaves := failure.graph.leaves):
+            trivial = Edit(outputs=[leaves[0].id], unpin=frozenset(failure.graph.main.effects))
+            if bug.shows_in(trivial.apply(failure.graph)):
+                self.say(
+                    "warning: the test also sees the bug in a program that only returns its input"
+                )
         return failure

@@ -1,12 +1,13 @@
 """Shrinks a failure in two stages, and keeps it the same bug.
 
 Guards such as "the same passes cure it" cost several checks each. So a stage first runs without
-them and only its result is put to them; if one objects, the stage is replayed with it in force,
-which the journal makes cheap.
+them and only its result is put to them; if one objects, the stage goes back to the last step that it
+accepts, and on from there with that guard in force.
 """
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import math
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ from relayreduce.diagnosis.explain import Diagnosis, explain
 from relayreduce.errors import InputError, NoFailureError
 from relayreduce.graph import Graph
 from relayreduce.job.find import Failure
+from relayreduce.job.kinship import Kinship
+from relayreduce.job.lowering import lowered_setup
 from relayreduce.job.problem import BugProblem, Guard, Tally, state_of
 from relayreduce.job.publisher import Publisher
 from relayreduce.job.recording import Recorder
@@ -29,6 +32,7 @@ from relayreduce.oracle.cures import (
     find_cures,
     isolating_side,
     sufficient_passes,
+    with_fewest_steps,
 )
 from relayreduce.oracle.runner import Mode
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC
@@ -46,7 +50,10 @@ def chosen_passes(skipped: Sequence[str]) -> list[Pass]:
 
 
 class Shrink:
-    def __init__(self, setup: Setup, publisher: Publisher) -> None:
+    def __init__(
+        self, setup: Setup, publisher: Publisher, failure: Failure, known: Sequence[Kinship]
+    ) -> None:
+        self._known = known
         self._setup, self._form, self._publisher = setup, setup.form, publisher
         self._passes = chosen_passes(setup.options.skip)
         self._tally = Tally(self._show_progress)
@@ -54,7 +61,8 @@ class Shrink:
         self._remarks: list[str] = []
         self._sufficient: tuple[str, ...] | None = None
         self._cures: list[Cure] = []
-        self._adopt(setup.find(setup.options.stock))
+        self._verdicts: dict[object, str | None] = {}
+        self._adopt(failure)
 
     def _adopt(self, failure: Failure) -> None:
         self._bug, self._original = failure.bug, state_of(failure.graph, failure.finding)
@@ -64,6 +72,11 @@ class Shrink:
     def run(self) -> Result:
         try:
             core = self._same_bug_core(self._confirmed_core())
+            if any(map(self._kinship(core.graph).is_like, self._known)):
+                verdict_name = self._verdict(core.graph)
+                return self._final(
+                    "duplicate", Diagnosis(self._cures, verdict=verdict.Verdict(verdict_name))
+                )
             self._publish("partial")
             self._use_fast_check_if_it_sees(core.graph)
             result = self._stage(
@@ -103,15 +116,28 @@ class Shrink:
         guards: list[Guard],
         in_force: Sequence[Guard] = (),
     ) -> State:
-        self._best = start
+        self._best, steps = start, [start]
         self._enter(phase)
+
+        def on_step(state: State) -> None:
+            steps.append(state)
+            self._on_step(state)
+
         problem = BugProblem(self._form, self._bug, self._recorder, self._tally, in_force)
-        result = Search(problem, start, self._setup.options.job_count, self._on_step).run(passes)
+        result = Search(problem, start, self._setup.options.job_count, on_step).run(passes)
         broken = [guard for guard in guards if guard not in in_force and not guard(result.graph)]
         if not broken or result is start:
             return result
         self._setup.listener.detail("that is no longer the same bug; going back")
-        return self._stage(phase, start, passes, guards, [*in_force, *broken])
+        objectors = [*in_force, *broken]
+        slip = bisect.bisect(
+            steps,
+            False,
+            1,
+            len(steps) - 1,
+            key=lambda step: not all(guard(step.graph) for guard in objectors),
+        )
+        return self._stage(phase, steps[slip - 1], passes, guards, objectors)
 
     def _remove_operators(self, in_force: Sequence[Guard] = ()) -> State:
         passes = [chosen for chosen in self._passes if chosen.is_structural]
@@ -195,7 +221,15 @@ class Shrink:
     def _verdict(self, graph: Graph) -> str | None:
         if self._bug.symptom.kind != MISMATCH:
             return None
-        return verdict.weigh(self._form, self._bug, graph, self._cures, self._recorder.values).name
+        key = graph.digest, *self._cures
+        if key not in self._verdicts:
+            self._verdicts[key] = verdict.weigh(
+                self._form, self._bug, graph, self._cures, self._recorder.values
+            ).name
+        return self._verdicts[key]
+
+    def _kinship(self, graph: Graph) -> Kinship:
+        return Kinship.of(self._bug.symptom, self._cures, self._verdict(graph), graph)
 
     def _cure_guards(self) -> list[Guard]:
         return [lambda graph, cure=cure: cure.heals(self._bug, graph) for cure in self._cures]  # type: ignore[misc]
@@ -217,6 +251,7 @@ class Shrink:
     def _finish(self, result: State) -> Result:
         self._best = result
         self._enter("diagnosing")
+        self._bug = with_fewest_steps(self._bug, result.graph, self._cures)
         diagnosis = explain(
             self._form,
             self._bug,
@@ -227,6 +262,9 @@ class Shrink:
             self._recorder.values,
         )
         diagnosis = replace(diagnosis, remarks=tuple(self._remarks), is_verified=not self._remarks)
+        if self._cures and (lowered := lowered_setup(self._setup, self._bug, result.graph)):
+            with contextlib.suppress(NoFailureError, InputError):
+                self._publisher.attach("ir", shrink(lowered, None).files)
         return self._final("reduced", diagnosis)
 
     def _publish(self, status: str, diagnosis: Diagnosis | None = None) -> Result | None:
@@ -260,7 +298,19 @@ class Shrink:
         return self._final(status)
 
 
-def shrink(setup: Setup, folder: Path | None) -> Result:
+def shrink(setup: Setup, folder: Path | None, known: Sequence[Kinship] = ()) -> Result:
+    """A bug that is among those `known` is shrunk only until that is clear."""
     chosen_passes(setup.options.skip)
     with Publisher(setup, folder) as publisher:
-        return Shrink(setup, publisher).run()
+        failure = setup.find(setup.options.stock)
+        bug, form = failure.bug, setup.form
+        if (
+            form.hands_over_pass_bugs
+            and not bug.symptom.on_both_sides
+            and not verdict.blames_importer(form, bug, failure.graph)
+        ):
+            if (lowered := lowered_setup(setup, bug, failure.graph)) is not None:
+                setup.say("the importer is not at fault, so the search carries on in Relay")
+                publisher.hand_over(lowered)
+                setup, failure = lowered, lowered.find(setup.options.stock)
+        return Shrink(setup, publisher, failure, known).run()

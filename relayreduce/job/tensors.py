@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from relayreduce.errors import InputError
 from relayreduce.formats.base import Format
 from relayreduce.formats.tensor_files import read_tensors
-from relayreduce.graph import Edit, Graph, Kind, Node, Tensor, TensorType
+from relayreduce.graph import Edit, Graph, Node, Tensor, TensorType
 from relayreduce.graph.tensor import Array
 from relayreduce.limits import MAX_OPERATORS, MAX_TENSOR_BYTES, require_within
 

@@ -171,7 +171,7 @@ class Bench:
             return replace(seen, good_failure=drift.symptom)
         difference = compare(good.runs[0], bad.runs[0], self.tolerance)
         if difference.margin <= 1:
-            return seen
+            return replace(seen, difference=difference)
         symptom = Symptom(MISMATCH, message=difference.description)
         return replace(seen, symptom=symptom, difference=difference)
 

@@ -9,7 +9,7 @@ from relayreduce.graph import Graph
 from relayreduce.oracle.bench import Bench, Finding
 from relayreduce.oracle.runner import Mode
 from relayreduce.oracle.sides import Side
-from relayreduce.oracle.symptom import CRASH, MISMATCH, NONDETERMINISTIC, Symptom
+from relayreduce.oracle.symptom import CRASH, MISMATCH, NONDETERMINISTIC, TEST, Symptom
 
 CLEAR_MARGIN = 4.0  # a mismatch may not fade below this many tolerances, or below where it stands
 _CLEARLY_UNSTEADY = 4  # distinct results in the runs of one check
@@ -70,7 +70,7 @@ class Bug:
 
     @property
     def may_be_flaky(self) -> bool:
-        return self.rate < 1 or self.symptom.kind in (CRASH, NONDETERMINISTIC)
+        return self.rate < 1 or self.symptom.kind in (CRASH, NONDETERMINISTIC, TEST)
 
     def is_as_frequent_in(self, graph: Graph) -> bool:
         """Within one standard error, for a measured rate is itself a draw."""

@@ -104,3 +104,13 @@ def sufficient_passes(bug: Bug, graph: Graph, cures: Sequence[Cure]) -> tuple[st
         n for n in _names(r for r in trail if r.changed) if n not in bug.bench.runner.plumbing
     ]
     return least(active, is_enough) if is_enough(tuple(active)) else None
+
+
+def with_fewest_steps(bug: Bug, graph: Graph, cures: Sequence[Cure]) -> Bug:
+    """`bug` without those of the bad side's listed passes that it does not need."""
+    for name in reversed(bug.bad.required_names):
+        if name not in culprits_of(cures):
+            shorter = replace(bug, bad=bug.bad.not_requiring(name))
+            if shorter.confirmed(graph) and all(cure.heals(shorter, graph) for cure in cures):
+                bug = shorter
+    return bug

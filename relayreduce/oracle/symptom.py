@@ -11,6 +11,7 @@ COMPILE_ERROR = "compile-error"
 RUNTIME_ERROR = "runtime-error"
 CRASH = "crash"
 TIMEOUT = "timeout"
+TEST = "test"  # whatever the user's own test sees
 WRONG_RESULTS = (MISMATCH, NONDETERMINISTIC)
 
 _MESSAGE_LIMIT = 600

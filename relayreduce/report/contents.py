@@ -13,8 +13,7 @@ from typing import Any
 
 from relayreduce import __version__
 from relayreduce.diagnosis.origin import Parting
-from relayreduce.formats.tensor_files import npz_bytes
-from relayreduce.graph import Graph, Kind, size_of
+from relayreduce.graph import Graph, size_of
 from relayreduce.oracle.cures import culprits_of
 from relayreduce.report.findings import SCHEMA, Contents
 from relayreduce.report.issue import issue_text
@@ -87,15 +86,8 @@ def report_of(
 
 def case_files(contents: Contents, stem: str = "bug") -> dict[str, bytes]:
     """The program, its tensors and a script that runs it."""
-    form, graph = contents.form, contents.graph
-    files = {
-        f"{stem}{form.suffix}": form.file(graph),
-        "repro.py": repro_script(contents, stem)[0].encode(),
-    }
-    for name, kind in (("inputs.npz", Kind.INPUT), ("params.npz", Kind.CONSTANT)):
-        if (tensors := graph.tensors(kind)) or kind is Kind.INPUT:
-            files[name] = npz_bytes({key: tensor.array for key, tensor in tensors.items()})
-    return files
+    script = repro_script(contents, stem)[0].encode()
+    return contents.form.case_files(contents.graph, stem) | {"repro.py": script}
 
 
 def files_of(contents: Contents, report: dict[str, Any]) -> dict[str, bytes]:
@@ -104,7 +96,7 @@ def files_of(contents: Contents, report: dict[str, Any]) -> dict[str, bytes]:
     if needed:
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
-            for name in ("repro.py", *needed):
+            for name in dict.fromkeys(["repro.py", *needed]):
                 archive.writestr(zipfile.ZipInfo(name), files[name], zipfile.ZIP_DEFLATED, 1)
         files["attachments.zip"] = buffer.getvalue()
     files["issue.md"] = issue_text(contents, script, bool(needed)).encode(errors="replace")

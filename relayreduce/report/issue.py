@@ -185,7 +185,10 @@ def issue_text(contents: Contents, script: str, has_attachments: bool) -> str:
         if "PROGRAM = '''" in script
         else [block(contents.form.text(contents.graph)[:8000], contents.form.language)]
     )
-    listing, findings = block(script, "python"), _findings(contents)
+    listing, findings = (
+        block(anonymous(script) if contents.symptom.kind == "test" else script, "python"),
+        _findings(contents),
+    )
     choices = [
         with_details([*findings, *_mermaid(contents), *program], listing),
         with_details(findings[:2], listing),

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from relayreduce.graph import Graph, Kind, Node
@@ -108,6 +111,19 @@ def _draw_original(canvas: Any, contents: Contents) -> None:
             panel.add_edge(start, end, style="solid" if is_inner else "dotted")
 
 
+@contextlib.contextmanager
+def _without_stderr() -> Iterator[None]:
+    """The Fontconfig inside Graphviz's wheel complains of newer systems' font settings."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
 def picture(contents: Contents) -> bytes:
     import pygraphviz
 
@@ -119,4 +135,5 @@ def picture(contents: Contents) -> bytes:
         _draw_result(canvas, contents)
         if contents.original is not contents.graph:
             _draw_original(canvas, contents)
-        return bytes(canvas.draw(format="svg", prog="dot"))
+        with _without_stderr():
+            return bytes(canvas.draw(format="svg", prog="dot"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from relayreduce.report.markdown import printable
@@ -49,3 +50,20 @@ def summary(result: Result) -> str:
     }
     table = [f"{name:8} {text}" for name, text in rows.items() if text]
     return printable("\n".join([*(line[:200] for line in lines), *table]))
+
+
+def triage_summary(found: Mapping[str, Any], folder: Path) -> str:
+    lines = [
+        f"{group['count']:5} {group['symptom']['kind']:16} {', '.join(group['culprit_passes']) or '-'}: "
+        f"{', '.join(dict.fromkeys(group['operators']))}{' (new)' * group['is_new']}"
+        for group in found["groups"]
+    ]
+    apart = {"rounding": sum(group["count"] for group in found["rounding"])}
+    apart |= {
+        name.replace("_", " "): len(found[name]) for name in ("no_failure", "unreadable", "errors")
+    }
+    counts = "".join(f", {name}: {count}" for name, count in apart.items() if count)
+    lines.append(
+        f"{len(found['groups'])} bugs in {found['done']} cases{counts}. See {folder / 'triage.md'}"
+    )
+    return printable("\n".join(lines))

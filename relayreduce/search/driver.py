@@ -13,6 +13,7 @@ from relayreduce.search.problem import Facts, Problem, State, Trial
 from relayreduce.search.rescue import other_tensors
 
 _FEWEST_TO_BATCH = 12
+_BLIND_TRIES = 5
 Attempt = Callable[[], list[Trial]]
 
 
@@ -30,9 +31,9 @@ class Search:
 
     def run(self, passes: Sequence[Pass]) -> State:
         """Stops once every pass in a row has failed on the same program."""
-        idle = 0
-        for chosen in itertools.cycle(passes):
-            if idle == len(passes):
+        idle, repeated = 0, [chosen for chosen in passes if not chosen.is_cosmetic]
+        for chosen in itertools.cycle(repeated):
+            if idle == len(repeated):
                 break
             before = self.state
             if chosen.enlarges:
@@ -40,6 +41,8 @@ class Search:
             else:
                 self._sweep(chosen)
             idle = idle + 1 if self.state is before else 0
+        for chosen in (chosen for chosen in passes if chosen.is_cosmetic):
+            self._sweep(chosen)
         return self.state
 
     def _accept(self, state: State) -> None:
@@ -95,7 +98,8 @@ class Search:
             for variant in other_tensors(Facts(self._problem, State(candidate)), chosen.rescue):
                 if size_of(variant) < current.size:
                     trials.append(self._problem.test(variant, current, False))
-                    if trials[-1].state is not None:
+                    is_vain = len(trials) > _BLIND_TRIES and not any(t.is_near for t in trials)
+                    if trials[-1].state is not None or is_vain:
                         break
             return trials
 

@@ -29,6 +29,7 @@ class Trial:
     state: State | None = None  # if the failure shows
     is_hopeless: bool = False  # no other tensors would bring the failure back
     evidence: Any = None
+    is_near: bool = False  # the failure shows faintly, so other tensors may well bring it back
 
 
 class Problem(Protocol):

@@ -50,6 +50,7 @@ class Workers:
         self._last_used: OrderedDict[Hashable, Worker] = OrderedDict()
         self._shared: set[Path] = set()
         self._epoch = 0
+        self.is_closed = False
 
     def __enter__(self) -> Workers:
         return self
@@ -105,6 +106,7 @@ class Workers:
                 self._shared.pop().unlink(missing_ok=True)
 
     def close(self) -> None:
+        self.is_closed = True
         self.cancel()
         for workers in self._idle.values():
             while workers:
@@ -117,6 +119,8 @@ class Workers:
         with self._lock:
             starting = self._starting[runtime]
         with starting:
+            if self.is_closed:
+                raise Cancelled
             if runtime not in self._parents:
                 cap = psutil.virtual_memory().total // 2
                 self._parents[runtime] = Parent(runtime.python, runtime.backend, self._scratch, cap)

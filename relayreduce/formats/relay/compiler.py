@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-import difflib
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from relayreduce.errors import InputError, SetupError
-from relayreduce.formats.base import (
-    READING_SECONDS,
-    Host,
-    Pair,
-    outcome_of,
-    passes_of,
-    refuse_words,
-)
-from relayreduce.oracle.runner import Effort, Mode, Outcome, PassRun
+from relayreduce.errors import InputError
+from relayreduce.formats.base import Pair, refuse_words
+from relayreduce.formats.compiler import Compiler, Program, require_known
+from relayreduce.oracle.runner import PassRun
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import gist
-from relayreduce.workers import Reply, Runtime
 
 FUSION, FUSION_DEPTH = "FuseOps", "relay.FuseOps.max_depth"
 REWRITES_AT_LEVEL_0 = ("SimplifyExpr", "SimplifyExprPostAlterOp")
@@ -38,7 +29,7 @@ def flatten(value):
     return [array for item in getattr(value, "fields", value) for array in flatten(item)]
 
 
-def compile_relay(module, inputs, executor="graph", target="llvm", optimize_first=False, **options):
+def compile_module(module, inputs, executor="graph", target="llvm", optimize_first=False, **options):
     names = [param.name_hint for param in module["main"].params]
     with tvm.transform.PassContext(**options):
         if optimize_first:
@@ -53,42 +44,48 @@ def compile_relay(module, inputs, executor="graph", target="llvm", optimize_firs
 """
 
 
-class RelayCompiler:
-    """Calls `<module>.run`, `.run_fast` and `.trail` in workers, with a program that they take."""
+class RelayCompiler(Compiler):
+    ir, plumbing, build_function = "Relay", PLUMBING, BUILD_FUNCTION
+    imports = "import tvm\nfrom tvm import relay"
 
-    plumbing = PLUMBING
+    def why_unusable(self, python: str, cause: str) -> str | None:
+        if "relay" in cause:
+            return f"the TVM of {python} has no Relay, which 0.20 removed. Use --tvm 0.19"
+        return None
 
-    def __init__(self, host: Host, backend: str = "relay_backend") -> None:
-        self._host, self._backend = host, backend
+    def settings(self, side: Side) -> dict[str, Any]:
+        return {
+            "opt_level": side.level,
+            "executor": side.executor,
+            "target": side.target,
+            "optimize_first": side.optimize_first,
+            "required_pass": list(side.required),
+            "disabled_pass": list(side.disabled),
+            "config": dict(side.options),
+            "layout": side.layout,
+        }
 
-    def runtime(self, side: Side | None = None) -> Runtime:
-        runtime = Runtime(self._backend, self._host.python_for(side))
-        greeting = self._host.workers.greeting(runtime)
-        if greeting.status != "ok":
-            raise SetupError(_why_no_relay(runtime.python, greeting))
-        return runtime
+    def unoptimised(self, side: Side) -> Side:
+        level = 1 if side.executor == "vm" else 0  # the VM does not build at level 0
+        return replace(
+            side, level=level, required=(), disabled=(), optimize_first=False, options=()
+        )
 
-    def environment(self, side: Side) -> dict[str, str]:
-        return dict(self._host.workers.greeting(self.runtime(side)).result)
-
-    def ask(self, function: str, side: Side | None = None, /, **arguments: Any) -> Reply:
-        return self._host.workers.call(self.runtime(side), function, arguments, READING_SECONDS)
-
-    def complete(self, side: Side, needs_vm: bool) -> Side:
+    def complete(self, side: Side, needs_vm: bool = False) -> Side:
         refuse_words(side, "Relay", pipelines=side.pipeline, model_runtime=side.framework)
         if any("=" in step for step in side.required):
             raise InputError(f"side '{side}': Relay's passes take no arguments")
         level = 3 if side.level is None else side.level
         executor = side.executor or (("vm" if level else "debug") if needs_vm else "graph")
         side = replace(
-            side, level=level, executor=executor, target=side.target or self._host.options.target
+            side, level=level, executor=executor, target=side.target or self.host.options.target
         )
         if FUSION in side.disabled:  # nothing builds without the pass, but it can be kept idle
             side = self.switch(
                 replace(side, disabled=tuple(set(side.disabled) - {FUSION})), FUSION, False
             )
         if side.options or side.target != "llvm":
-            reply = self.ask("relay_backend.check_side", side, side=settings(side))
+            reply = self.ask("relay_backend.check_side", side, side=self.settings(side))
             if reply.status != "ok":
                 raise InputError(f"side '{side}': {gist(reply.message, reply.log)[:200]}")
             if not reply.result:
@@ -120,78 +117,16 @@ class RelayCompiler:
             return side.with_option(FUSION_DEPTH, 1)
         return side.not_requiring(name).disabling(name)
 
-    def run(
-        self, functions: tuple[str, str], program: Mapping[str, Any], side: Side, effort: Effort
-    ) -> Outcome:
-        """`functions` names the worker's incremental check, if one may apply, and its stock one."""
-        call, (fast, stock) = self._host.workers.call, functions
-        arguments = {"program": program, "side": settings(side)}
-        hints = [(program["key"], side), side]
-        if effort.mode is Mode.FAST and fast:
-            traced = arguments | {"traced": effort.traced}
-            reply = call(self.runtime(side), fast, traced, effort.seconds, "", hints)
-            if reply.status != "ok" or reply.result is not None:
-                return outcome_of(reply, is_incremental=True)
-        lane = None if effort.mode is Mode.FRESH else "stock"
-        repeated = arguments | {"repeats": effort.repeats}
-        return outcome_of(call(self.runtime(side), stock, repeated, effort.seconds, lane, hints))
-
     def trail(
         self,
         function: str,
-        program: Mapping[str, Any],
+        program: Program,
         side: Side,
         seconds: float,
         shown: Sequence[str],
         whole: bool,
     ) -> list[PassRun]:
-        arguments = {
-            "program": program,
-            "side": settings(side),
-            "shown": list(shown),
-            "whole": whole,
-        }
-        reply = self._host.workers.call(
-            self.runtime(side), function, arguments, seconds, "", [side]
-        )
+        """FuseOps wraps every operator in a function, but only counts as active where it may fuse."""
         is_fusing = side.level != 0 and dict(side.options).get(FUSION_DEPTH) != 1
-        return [
-            replace(run, changed=is_fusing) if run.name == FUSION else run
-            for run in passes_of(reply)
-        ]
-
-
-def require_known(names: set[str], known: Sequence[str], side: Side) -> None:
-    for name in sorted(names - set(known)):
-        close = difflib.get_close_matches(name, known, 1)
-        hint = f" Did you mean {close[0]}?" if close else ""
-        raise InputError(f"side '{side}': this TVM's build has no pass {name}.{hint}")
-
-
-def settings(side: Side) -> dict[str, Any]:
-    return {
-        "opt_level": side.level,
-        "executor": side.executor,
-        "target": side.target,
-        "optimize_first": side.optimize_first,
-        "required_pass": list(side.required),
-        "disabled_pass": list(side.disabled),
-        "config": dict(side.options),
-    }
-
-
-def script_arguments(side: Side) -> dict[str, Any]:
-    usual: list[object] = ["graph", "llvm", [], {}]
-    given = settings(side).items()
-    return {name: value for name, value in given if value is not False and value not in usual}
-
-
-def _why_no_relay(python: str, greeting: Reply) -> str:
-    cause = gist(greeting.message, greeting.log)
-    if "'tvm'" in cause and "relay" not in cause:
-        if sys.platform == "win32" and python == sys.executable:
-            return "there is no TVM wheel with Relay for Windows. Use WSL, or --python with your own TVM"
-        return f"{python} has no TVM. Use --tvm 0.19, or --python with an interpreter that has it"
-    if "relay" in cause:
-        return f"the TVM of {python} has no Relay, which 0.20 removed. Use --tvm 0.19"
-    return f"TVM does not start under {python}: {cause}"
+        runs = super().trail(function, program, side, seconds, shown, whole)
+        return [replace(run, changed=is_fusing) if run.name == FUSION else run for run in runs]

@@ -31,7 +31,7 @@ def build(**side):
     module = relay.parse(PROGRAM)
     if PARAMS:
         module["main"] = relay.build_module.bind_params_by_name(module["main"], PARAMS)
-    return compile_relay(module, INPUTS, **side)
+    return compile_module(module, INPUTS, **side)
 """
 _LONGEST_INLINE_TEXT = 20_000
 
@@ -43,7 +43,7 @@ class RelayFormat(Format):
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        self.rules, self._compiler = RelayRules(), compiler.RelayCompiler(host)
+        self.rules, self._compiler = RelayRules(), compiler.RelayCompiler(host, "relay_backend")
 
     def read(self, source: Source) -> Graph:
         whole = pasted.decode(source.data)
@@ -53,7 +53,7 @@ class RelayFormat(Format):
                 raise InputError(
                     f"{source.name}: TVM cannot load it: {gist(reply.message, reply.log)}"
                 )
-            return self.adopt(reply.result)
+            return self._adopt(reply.result)
         programs = [
             p for text in pasted.passages(whole, extract.MARKER) for p in extract.programs_in(text)
         ]
@@ -82,13 +82,13 @@ class RelayFormat(Format):
             self.host.say(f"repaired {name}: {'; '.join(passage.repairs)}")
         self.spellings = repaired.spellings
         _add_places(reply.result["nodes"], passage)
-        graph = self.adopt(reply.result)
+        graph = self._adopt(reply.result)
         lost = [
             n for n in graph.leaves if repaired.lost_constants and n.value and n.value.array.ndim
         ]
         return Edit(put=[replace(node, value=None) for node in lost]).apply(graph)
 
-    def adopt(self, exported: Mapping[str, Any]) -> Graph:
+    def _adopt(self, exported: Mapping[str, Any]) -> Graph:
         """The graph of a module that a worker has described."""
         self.rules.defaults.update(exported["defaults"])
         graph, _ = decode_graph(exported)
@@ -180,9 +180,7 @@ class RelayFormat(Format):
         attachments = (file_name,) if len(text) > _LONGEST_INLINE_TEXT else ()
         program = f"(HERE / {file_name!r}).read_text()" if attachments else string_literal(text)
         body = f"PROGRAM = {program}\n\n{compiler.BUILD_FUNCTION}{_BUILD}"
-        return Script(
-            "import tvm\nfrom tvm import relay", body, compiler.script_arguments, attachments
-        )
+        return Script(self._compiler.imports, body, self._compiler.script_arguments, attachments)
 
 
 def _is_saved_module(text: str) -> bool:

@@ -39,6 +39,7 @@ class Pass:
     is_faithful: bool = False  # what remains computes the values that it did
     is_batched: bool = False  # its edits can be merged, and make no new ids
     enlarges: bool = False  # its edits may grow the program, as the start of an excursion
+    is_cosmetic: bool = False  # opens no way for other passes, so runs once, at the end
     rescue: Rescue | None = None  # how hard to look for tensors that bring a lost failure back
 
     @property
@@ -51,7 +52,7 @@ def _lost_edits(facts: Facts) -> Iterator[Edit]:
     yield from bypass.propose(facts)
 
 
-_SOME, _HARD = Rescue(8, 1), Rescue(40, 3)
+_SOME, _HARD = Rescue(4, 1), Rescue(40, 3)
 
 # fmt: off
 PASSES = (
@@ -74,18 +75,22 @@ PASSES = (
     Pass("operands", "drop optional operands and fields of tuples", rewire.drop_operands),
     Pass("recut", "cut with a constant where an input lost the failure, and the reverse",
          cut.propose_other_kind, is_faithful=True),
-    Pass("expand", "write an operator as its parts", swap.expand, enlarges=True, rescue=_SOME),
-    Pass("unbind", "turn constants into inputs, or into literals", bindings.propose),
     Pass("static", "fix dynamic sizes to those observed", shapes.make_static),
+    Pass("unbind", "turn constants into inputs, or into literals", bindings.propose),
+    # Each change of an attribute makes new kernels, so the shapes are tried after the first.
+    Pass("defaults", "reset attributes to their defaults", attributes.reset),
+    Pass("expand", "write an operator as its parts", swap.expand, enlarges=True, rescue=_SOME),
     Pass("shapes", "shrink dimensions that move together", shapes.propose, rescue=_SOME),
-    Pass("rescue", "retry the removal of operators with other tensors", _lost_edits, rescue=_HARD),
+    Pass("ranks", "drop axes of size 1", ranks.propose),
+    Pass("attributes", "shrink the numbers in attributes", attributes.propose),
     Pass("rewire", "merge parameters, and use an earlier value for a later one",
          rewire.propose, rescue=_SOME),
-    Pass("ranks", "drop axes of size 1", ranks.propose),
-    Pass("attributes", "reset attributes, and shrink their numbers", attributes.propose),
+    Pass("rescue", "retry the removal of operators with other tensors", _lost_edits, rescue=_HARD),
     Pass("dtypes", "use float32 and int32", dtypes.propose),
     Pass("swap", "use a simpler operator", swap.propose),
     Pass("values", "move values toward 0, 1 and few digits", values.propose),
-    Pass("names", "give parameters fixed names and a fixed order", names.propose, is_faithful=True),
+    Pass("order", "put the operands of commutative operators in a fixed order", names.commute),
+    Pass("names", "give parameters fixed names and a fixed order",
+         names.propose, is_faithful=True, is_cosmetic=True),
 )
 # fmt: on

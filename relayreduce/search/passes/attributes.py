@@ -38,14 +38,17 @@ def _simpler(value: Any) -> Iterator[Any]:
                 yield (*value[:position], simpler, *value[position + 1 :])
 
 
-def propose(facts: Facts) -> Iterator[Edit]:
+def reset(facts: Facts) -> Iterator[Edit]:
     nodes = [node for node in facts.graph if node.kind is Kind.OP and node.attrs]
     optional = {node.id: list(facts.rules.optional_attributes(node)) for node in nodes}
     yield Edit("all", [_without(node, optional[node.id]) for node in nodes])
     for node in nodes:
         yield Edit(node.id, [_without(node, optional[node.id])])
         yield from (Edit((node.id, name), [_without(node, [name])]) for name in optional[node.id])
-    for node in nodes:
+
+
+def propose(facts: Facts) -> Iterator[Edit]:
+    for node in facts.graph.operators:
         for name, value in node.attrs.items():
             for simpler in _simpler(value):
                 changed = replace(node, attrs={**node.attrs, name: simpler})

@@ -12,11 +12,15 @@ from relayreduce.search.problem import Facts
 _MOST_OPERATORS = 12
 
 
-def propose(facts: Facts) -> Iterator[Edit]:
+def commute(facts: Facts) -> Iterator[Edit]:
     graph = facts.graph
     for node in graph.operators if len(graph.operators) <= _MOST_OPERATORS else ():
         if facts.rules.is_commutative(node):
             yield Edit(node.id, [replace(node, inputs=node.inputs[::-1])])
+
+
+def propose(facts: Facts) -> Iterator[Edit]:
+    graph = facts.graph
     names = canonical_names(graph)
     new_ids = {
         old: graph.next_id + position for position, old in enumerate(names)

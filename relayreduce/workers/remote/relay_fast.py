@@ -19,7 +19,8 @@ from . import relay_backend, tvm_common
 from .server import note
 
 Json = dict[str, Any]
-_KEPT_PLANS = 8
+_KEPT_PLANS = 1024
+_KEPT_BYTES = 1 << 28  # of the constants in plans
 _POISON = 0x5B  # in fresh buffers, so that an element that no kernel writes is wrong every time
 _BUILD_FOLDED = "relay.backend.build"
 # Checks of arguments are half of a small kernel's code. `_compile` makes them once instead.
@@ -38,6 +39,7 @@ class Kernel(NamedTuple):
 class Plan(NamedTuple):
     steps: list[tuple[str, Any, list[int]]]  # what to do, with what, on which earlier steps
     last_use: dict[int, int]
+    constant_bytes: int
 
 
 _kernels: dict[tuple[int, str], Kernel] = {}
@@ -53,7 +55,9 @@ def _plain_repr() -> Iterator[None]:
     most of the time that optimising a convolution takes. TVM has no switch for it, but it uses the
     plain printer for whatever is not in the script printer's table, a std::vector.
     """
-    table = getattr(tvm._ffi.base._LIB, "_ZN3tvm16TVMScriptPrinter6vtableEv", None)
+    symbols = (f"_ZN3tvm16TVMScriptPrinter6vtable{abi}Ev" for abi in ("B5cxx11", ""))
+    library = tvm._ffi.base._LIB
+    table = next((getattr(library, name) for name in symbols if hasattr(library, name)), None)
     if table is None:
         yield
         return
@@ -171,7 +175,10 @@ def _plan(module: Any, side: Json) -> Plan:
         numbers[expression.handle.value] = len(steps) - 1
     if missing:
         _compile(missing, side)
-    return Plan(steps, {used: at for at, step in enumerate(steps) for used in step[2]})
+    held = sum(
+        4 * int(np.prod(detail.shape)) for action, detail, _ in steps if action == "constant"
+    )
+    return Plan(steps, {used: at for at, step in enumerate(steps) for used in step[2]}, held)
 
 
 def _step(expression: Any) -> tuple[str, Any]:
@@ -224,7 +231,10 @@ def run_module(
 ) -> Any:
     note(phase="compile")
     if key not in _plans:
-        if len(_plans) >= _KEPT_PLANS:
+        while (
+            len(_plans) >= _KEPT_PLANS
+            or sum(p.constant_bytes for p in _plans.values()) > _KEPT_BYTES
+        ):
             del _plans[next(iter(_plans))]
         try:
             _plans[key] = _plan(make_module(), side)

@@ -10,6 +10,7 @@ from tvm import relay
 
 Json = dict[str, Any]
 _REQUIRED = {"required": True}
+_flags: dict[str, set[str]] = {}  # by type of attributes: the fields that are true or false
 
 
 def plain(value: Any) -> Any:
@@ -42,6 +43,10 @@ def attributes_of(call: Any, defaults: Json) -> Json:
     fields = {str(name): attrs[name] for name in attrs.keys()}  # noqa: SIM118
     registered_key = str(call.op.attrs_type_key)
     key = registered_key or _type_key(attrs)
+    if key not in _flags:
+        _flags[key] = {
+            str(i.name) for i in attrs.list_field_info() if str(i.type_info).startswith("bool")
+        }
     for name in fields.keys() - defaults.keys():
         others = {other: value for other, value in fields.items() if other != name}
         try:
@@ -55,7 +60,7 @@ def attributes_of(call: Any, defaults: Json) -> Json:
             positions = [at for at, operand in enumerate(call.args) if operand.same_as(value)]
             item = {"operand": positions[0]} if positions else item
         if repr(item) != repr(defaults[name]):
-            exported[name] = item
+            exported[name] = bool(item) if name in _flags[key] else item
     if not registered_key:
         exported["attrs_type_key"], defaults["attrs_type_key"] = key, _REQUIRED
     return exported

@@ -57,7 +57,7 @@ def _digest_of_files(paths: Any) -> str:
     digest = hashlib.sha1()
     for path in sorted(paths):
         with open(path, "rb") as file:
-            for block in iter(lambda: file.read(1 << 20), b""):  # noqa: B023
+            for block in iter(lambda: file.read(1 << 20), b""):
                 digest.update(block)
     return digest.hexdigest()[:16]
 

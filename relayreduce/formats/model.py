@@ -1,0 +1,103 @@
+"""What models have in common: a runtime of their own as a side, and an importer into TVM."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from relayreduce.errors import InputError
+from relayreduce.formats.base import Format, Lowered, Pair
+from relayreduce.formats.compiler import Compiler, Program
+from relayreduce.formats.source import Source
+from relayreduce.graph import Graph
+from relayreduce.oracle.runner import Effort, Outcome, PassRun
+from relayreduce.oracle.sides import Side
+
+
+class ModelFormat(Format):
+    has_own_constants = True
+    framework: str
+    backend: str  # the worker module that imports it into TVM
+
+    @abstractmethod
+    def compiler(self, side: Side | None) -> Compiler: ...
+
+    @abstractmethod
+    def program(self, graph: Graph, side: Side) -> Program: ...
+
+    @abstractmethod
+    def run_framework(self, graph: Graph, side: Side, effort: Effort) -> Outcome: ...
+
+    def needs_vm(self, graph: Graph) -> bool:
+        return not graph.is_dataflow
+
+    def complete(self, side: Side, graph: Graph) -> Side:
+        if side.framework not in (None, self.framework):
+            raise InputError(f"side '{side}': a {self.name} model runs on {self.framework}")
+        if side.framework:
+            return side
+        self.plumbing = self.plumbing | self.compiler(side).plumbing
+        return self.compiler(side).complete(side, self.needs_vm(graph))
+
+    def pairs(self, graph: Graph, good: Side | None, bad: Side | None) -> list[Pair]:
+        """The importer is tried first, so that a pass is not blamed for it."""
+        own = Side(self.framework)
+        if bad is not None:
+            return [(own, bad)] + ([] if bad.framework else self.compiler(bad).pairs(None, bad))
+        if good is not None and not good.framework:
+            return self.compiler(good).pairs(good, None)
+        within_tvm = self.compiler(None).pairs(None, None)
+        plain = within_tvm[0][0]
+        if good is not None:
+            return [(good, plain), *((good, side) for _, side in within_tvm)]
+        return [(own, plain), *within_tvm]
+
+    def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
+        if side.framework:
+            return self.run_framework(graph, side, effort)
+        compiler = self.compiler(side)
+        fast = f"{self.backend}.run_fast" * (graph.is_dataflow and compiler.ir == "Relay")
+        return compiler.run((fast, f"{self.backend}.run"), self.program(graph, side), side, effort)
+
+    def trail(
+        self,
+        graph: Graph,
+        side: Side,
+        seconds: float,
+        shown: Sequence[str] = (),
+        whole: bool = False,
+    ) -> list[PassRun]:
+        if side.framework:
+            return []
+        program = self.program(graph, side)
+        return self.compiler(side).trail(
+            f"{self.backend}.trail", program, side, seconds, shown, whole
+        )
+
+    def switch(self, side: Side, name: str, on: bool) -> Side:
+        return self.compiler(side).switch(side, name, on)
+
+    def unoptimised(self, bad: Side) -> Side | None:
+        return None if bad.framework else self.compiler(bad).unoptimised(bad)
+
+    def lowered(self, graph: Graph, side: Side) -> Lowered | None:
+        compiler = self.compiler(side)
+        arguments = {"program": self.program(graph, side), "side": compiler.settings(side)}
+        reply = compiler.ask(f"{self.backend}.lowered", side, **arguments)
+        if reply.status != "ok":
+            return None
+        source = Source("the imported model", reply.result["source"].encode())
+        return Lowered(source, reply.result["inputs"], reply.result["params"])
+
+    def script_arguments(self, side: Side) -> Mapping[str, Any]:
+        if side.framework:
+            return {"runtime": side.framework}
+        return self.compiler(side).script_arguments(side)
+
+    def tvm_side(self, sides: Pair) -> Side:
+        return next(
+            (side for side in reversed(sides) if not side.framework),
+            replace(sides[1], framework=None),
+        )

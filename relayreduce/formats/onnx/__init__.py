@@ -1,0 +1,1 @@
+"""ONNX models, shrunk as ONNX so that an importer's bug survives."""

@@ -1,0 +1,146 @@
+"""What ONNX's operators and attributes mean to the search."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from relayreduce.formats import refit
+from relayreduce.formats.onnx.reader import DOMAIN, Reader
+from relayreduce.formats.onnx.writer import noted
+from relayreduce.graph import Attrs, Domain, Edit, Graph, Kind, Node, Rules, TensorType, Values
+
+_POSITIVE_OPERANDS = {
+    "BatchNormalization": (1, 4),
+    "Sqrt": (0,),
+    "Log": (0,),
+    "Pow": (0,),
+    "Div": (1,),
+}
+_INDEXED = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
+_UNARY = {"Sin", "Cos", "Tanh", "Sigmoid", "Neg", "Erf", "Relu"}
+
+
+def _schema(node: Node) -> onnx.defs.OpSchema | None:
+    return (
+        onnx.defs.get_schema(node.op)
+        if DOMAIN not in node.attrs and onnx.defs.has(node.op)
+        else None
+    )
+
+
+class OnnxRules(Rules):
+    leaf_kinds = (Kind.INPUT, Kind.LITERAL)
+
+    def optional_attributes(self, node: Node) -> Sequence[str]:
+        """The checker rejects the loss of those that are not."""
+        return [name for name in node.attrs if not name.startswith("#") or name[1:].isdigit()]
+
+    def is_valid(self, node: Node) -> bool:
+        scales = [
+            value
+            for name, value in node.attrs.items()
+            if name in ("#1", "#2") and node.op in ("Resize", "Upsample")
+        ]
+        return (
+            super().is_valid(node)
+            and node.attrs.get("group") != 0
+            and not any(s and 0 in s for s in scales)
+        )
+
+    def optional_operands(self, node: Node) -> Sequence[int]:
+        schema, count = _schema(node), len(node.inputs)
+        if schema is None or count < 2 or count <= schema.min_input or node.regions:
+            return ()
+        return range(count) if schema.max_input > 1000 else [count - 1]
+
+    def refit(
+        self, node: Node, before: Sequence[TensorType], after: Sequence[TensorType]
+    ) -> Iterator[Attrs]:
+        attrs, old, new = node.attrs, before[0].known_shape, after[0].known_shape
+        if node.op in ("Conv", "ConvTranspose"):
+            weight = after[1].known_shape
+            group = max(new[1] // weight[1], 1) if node.op == "Conv" else attrs.get("group")
+            sizes = {"kernel_shape": weight[2:], "group": 1 if attrs.get("group") == 1 else group}
+            if "output_shape" in attrs:
+                strides = attrs.get("strides", (1,) * len(new[2:]))
+                change = zip(
+                    attrs["output_shape"],
+                    strides,
+                    old[2:],
+                    new[2:],
+                    before[1].known_shape[2:],
+                    weight[2:],
+                    strict=False,
+                )
+                sizes["output_shape"] = tuple(
+                    o - s * (a - b) - (k - m) for o, s, a, b, k, m in change
+                )
+            yield {name: sizes.get(name, value) for name, value in attrs.items()}
+        elif "kernel_shape" in attrs:
+            yield {**attrs, "kernel_shape": tuple(map(min, attrs["kernel_shape"], new[2:]))}
+        elif node.op == "Reshape" and attrs.get("#1"):
+            yield from ({**attrs, "#1": shape} for shape in refit.reshapes(attrs["#1"], old, new))
+        elif node.op == "Split" and (name := "#1" if attrs.get("#1") else "split") in attrs:
+            yield {**attrs, name: refit.split_sizes(attrs[name], new[attrs.get("axis", 0)])}
+        elif node.op == "Slice" and attrs.get("#1"):
+            axes = attrs.get("#3") or range(len(attrs["#1"]))
+            yield {
+                **attrs,
+                "#1": tuple(
+                    refit.slice_start(s, new[axis])
+                    for s, axis in zip(attrs["#1"], axes, strict=False)
+                ),
+            }
+
+    def without_axis(self, node: Node, axis: int, rank: int) -> Attrs:
+        per_axis = (
+            ("#2", "#3") if node.op == "Resize" else ("#1",) * (node.op in ("Tile", "Expand"))
+        )
+        return refit.without_axis(node.attrs, axis, rank, per_axis)
+
+    def with_dtypes(self, node: Node, dtypes: Mapping[str, str]) -> Attrs:
+        if node.op != "Cast":
+            return node.attrs
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(node.attrs["to"]).name
+        return {
+            **node.attrs,
+            "to": onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtypes.get(dtype, dtype))),
+        }
+
+    def domain(self, node: Node, position: int, operands: Sequence[TensorType]) -> Domain:
+        data, own = operands[0].known_shape, operands[position].known_shape
+        if position in _POSITIVE_OPERANDS.get(node.op, ()):
+            return Domain(positive=True)
+        if node.op in _INDEXED and position == 1 and data:
+            return Domain(
+                below=min(data[: max(own[-1:] or [1])] or [1])
+                if node.op.endswith("ND")
+                else data[node.attrs.get("axis", 0)]
+            )
+        if node.op in ("Conv", "Gemm", "MatMul") and position == 1 and data:
+            return Domain(fan_in=abs(math.prod(own[1:]) if node.op == "Conv" else data[-1]))
+        return Domain()
+
+    def is_commutative(self, node: Node) -> bool:
+        return node.op in ("Add", "Mul", "Max", "Min")
+
+    def simpler_operators(self, node: Node) -> Sequence[str]:
+        return ["Abs"] if node.op in _UNARY else ["Add"] if node.op in ("Sub", "Mul", "Div") else []
+
+    def expand(self, node: Node, graph: Graph, values: Callable[[], Values]) -> Iterator[Edit]:
+        """Inlines a local function."""
+        for function in map(onnx.FunctionProto.FromString, graph.extras["functions"]):
+            is_called = (function.domain, function.name) == (noted(node, DOMAIN, ""), node.op)
+            if is_called and len(function.input) == len(node.inputs):
+                reader = Reader(graph.nodes, graph.next_id, node.attrs)
+                result = reader.body(
+                    function.node,
+                    function.output,
+                    dict(zip(function.input, node.inputs, strict=True)),
+                )
+                added = [new for new in reader.nodes.values() if new.id >= graph.next_id]
+                yield Edit(node.id, added, {node.id: result})

@@ -1,0 +1,1 @@
+"""Relax, written as TVMScript."""

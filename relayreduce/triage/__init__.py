@@ -1,0 +1,1 @@
+"""Many findings in, a short list of bugs out."""

@@ -1,0 +1,37 @@
+"""Where cases run: on threads that each drive their own workers, or on a Dask cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from importlib import import_module
+
+from relayreduce.errors import SetupError
+from relayreduce.workers.lending import recall
+
+Capacity = Callable[[], int]  # how many cases can run at once
+
+
+@contextlib.contextmanager
+def local(jobs: int) -> Iterator[tuple[Executor, Capacity]]:
+    threads: set[int] = set()
+    pool = ThreadPoolExecutor(jobs, "triage", lambda: threads.add(threading.get_ident()))
+    try:
+        yield pool, lambda: jobs
+    finally:
+        recall(threads)
+        pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def cluster(address: str) -> Iterator[tuple[Executor, Capacity]]:
+    try:
+        client = import_module("distributed").Client(address, set_as_default=False, timeout=15)
+    except ImportError:
+        raise SetupError("--scheduler needs Dask: pip install 'relayreduce[cluster]'") from None
+    except (OSError, ValueError) as error:
+        raise SetupError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+    with client:
+        yield client.get_executor(pure=False), lambda: max(sum(client.nthreads().values()), 1)

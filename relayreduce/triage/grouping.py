@@ -1,0 +1,116 @@
+"""Groups the cases by bug, and writes the list for people."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote
+
+from relayreduce.job.kinship import Kinship
+from relayreduce.report.findings import SCHEMA
+from relayreduce.report.markdown import anonymous, cell, code
+from relayreduce.triage.task import BUG, ERROR, NO_FAILURE, UNREADABLE
+
+Json = dict[str, Any]
+_APART = {
+    NO_FAILURE: ("no_failure", "No longer failing"),
+    UNREADABLE: ("unreadable", "Unreadable"),
+    ERROR: ("errors", "Not finished"),
+}
+
+
+def output_name(case: str) -> str:
+    """Flat, since one case's folder may lie inside another's."""
+    return "cases/" + (
+        quote(case, safe="/ ", errors="surrogateescape").replace("+", "%2B").replace("/", "+")
+        if case != "."
+        else "%2E"
+    )
+
+
+def _groups(entries: Mapping[str, Json], earlier: set[str]) -> list[Json]:
+    """The best result of each bug comes first and so stands for it, whichever was done first."""
+
+    def rank(name: str) -> tuple[Any, ...]:
+        entry = entries[name]
+        return entry["status"] != "reduced", entry["ops_after"], entry["elements_after"], name
+
+    groups: dict[Kinship, list[str]] = {}
+    for name in sorted(
+        (name for name, entry in entries.items() if entry["outcome"] == BUG), key=rank
+    ):
+        kinship = Kinship.from_json(entries[name]["kinship"])
+        groups.setdefault(
+            next((known for known in groups if known.is_like(kinship)), kinship), []
+        ).append(name)
+    return [
+        {
+            **{name: entries[names[0]][name] for name in ("symptom", "culprit_passes", "verdict")},
+            "operators": list(kinship.operators),
+            "count": len(names),
+            "is_new": earlier.isdisjoint(names),
+            "smallest": names[0],
+            "folder": output_name(names[0]),
+            "issue": f"{output_name(names[0])}/issue.md",
+            "cases": sorted(names),
+        }
+        for kinship, names in sorted(
+            groups.items(), key=lambda group: (-len(group[1]), group[1][0])
+        )
+    ]
+
+
+def summarise(entries: Mapping[str, Json], earlier: set[str], total: int) -> Json:
+    """The content of `triage.json`. `earlier` names the cases that a previous run had done."""
+    groups = _groups(entries, earlier)
+    apart = {
+        key: [
+            {"case": name, "message": entry["message"]}
+            for name, entry in sorted(entries.items())
+            if entry["outcome"] == outcome
+        ]
+        for outcome, (key, _) in _APART.items()
+    }
+    return {
+        "schema": SCHEMA,
+        "cases": total,
+        "done": len(entries),
+        "groups": [group for group in groups if group["verdict"] != "rounding"],
+        "rounding": [group for group in groups if group["verdict"] == "rounding"],
+        **apart,
+    }
+
+
+def _table(groups: list[Json]) -> list[str]:
+    lines = ["| Cases | Symptom | Culprit | Operators | Smallest | |", "|--:|---|---|---|---|---|"]
+    for group in groups:
+        symptom = group["symptom"]
+        message = f" {cell(anonymous(symptom['message'])[:100])}" * symptom["kind"].endswith(
+            "error"
+        )
+        culprit = ", ".join(map(cell, group["culprit_passes"])) or group["verdict"] or ""
+        operators = ", ".join(map(cell, dict.fromkeys(group["operators"])))
+        report = f"{cell(group['smallest'])} ([issue]({quote(group['issue'])}))"
+        lines.append(
+            f"| {group['count']} | {symptom['kind']}{message} | {culprit} | {operators} | {report} | {'new' * group['is_new']} |"
+        )
+    return lines
+
+
+def markdown(summary: Json) -> str:
+    lines = [
+        f"# {len(summary['groups'])} bugs in {summary['done']} of {summary['cases']} cases",
+        "",
+    ]
+    lines += _table(summary["groups"]) if summary["groups"] else []
+    if summary["rounding"]:
+        lines += ["", "## Rounding", "", *_table(summary["rounding"])]
+    for key, title in _APART.values():
+        if summary[key]:
+            lines += ["", f"## {title}: {len(summary[key])}", ""]
+            for item in summary[key]:
+                lines.append(
+                    f"- {code(item['case'])}"
+                    + f": {code(anonymous(item['message'])[:200])}" * (key != "no_failure")
+                )
+    return "\n".join(lines) + "\n"

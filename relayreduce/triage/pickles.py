@@ -1,0 +1,64 @@
+"""Reads the arrays out of a pickle without running it, or trusting numpy with what it says."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from typing import Any
+
+import numpy as np
+
+from relayreduce.errors import InputError
+
+
+class _Dtype:
+    def __init__(self, code: str, *_: object) -> None:
+        self.dtype = np.dtype(str(code))
+        if self.dtype.kind not in "biuf":
+            raise pickle.UnpicklingError(f"an array of {self.dtype}")
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _Array:
+    def __init__(self, *_: object) -> None:
+        self.array: Any = None
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        shape, dtype, is_fortran, data = state[-4:]
+        self.array = _from_buffer(data, dtype, shape, "F" if is_fortran else "C")
+
+
+def _from_buffer(data: bytes, dtype: _Dtype, shape: tuple[int, ...] = (), order: Any = "C") -> Any:
+    return np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
+
+
+_ADMITTED: dict[str, Any] = {
+    "_reconstruct": _Array,
+    "ndarray": _Array,
+    "dtype": _Dtype,
+    "_frombuffer": _from_buffer,
+    "scalar": lambda dtype, data: _from_buffer(data, dtype),
+}
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.split(".")[0] == "numpy" and name in _ADMITTED:
+            return lambda *arguments: _ADMITTED[name](*arguments)  # a class could be altered
+        if (module, name) == ("collections", "OrderedDict"):
+            return dict
+        if (module, name) == ("_codecs", "encode"):  # how protocol 2 spells bytes
+            return lambda text, _: str(text).encode("latin1")
+        raise pickle.UnpicklingError(f"{module}.{name}")
+
+
+def pickled_inputs(data: bytes, name: str) -> dict[str, Any]:
+    try:
+        inputs = _Unpickler(io.BytesIO(data)).load()["input"]
+        return {str(key): np.array(getattr(value, "array", value)) for key, value in inputs.items()}
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise InputError(
+            f"{name}: holds more than arrays and plain containers, or is damaged ({error})"
+        ) from None

@@ -1,0 +1,43 @@
+"""The work on one case. It takes and returns plain values, so it can run on another machine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from relayreduce.errors import InputError, NoFailureError, SetupError
+from relayreduce.job.kinship import Kinship
+from relayreduce.job.setup import Setup
+from relayreduce.job.shrink import shrink
+from relayreduce.options import Listener, Options
+from relayreduce.triage.cases import Bundle
+from relayreduce.workers.lending import borrowed_workers
+
+BUG, NO_FAILURE, UNREADABLE, ERROR = "bug", "no-failure", "unreadable", "error"
+Done = tuple[dict[str, Any], Mapping[str, bytes]]
+_KEPT = ("status", "symptom", "culprit_passes", "verdict", "ops_after", "elements_after", "kinship")
+
+
+def shrink_case(bundle: Bundle, options: Mapping[str, Any], known: Sequence[Kinship]) -> Done:
+    """What became of the case, and the files of its output folder."""
+    try:
+        with borrowed_workers() as workers:
+            own = {} if options.get("test") else bundle.settings
+            if options.get("good") or options.get("bad"):
+                own = {name: value for name, value in own.items() if name not in ("good", "bad")}
+            settings = Options(**{**own, **options, "jobs": 1})
+            result = shrink(
+                Setup(bundle.source, bundle.inputs, bundle.params, settings, workers, Listener()),
+                None,
+                known,
+            )
+    except NoFailureError as error:
+        return {"outcome": NO_FAILURE, "message": str(error)}, {}
+    except InputError as error:
+        return {"outcome": UNREADABLE, "message": str(error)}, {}
+    except Exception as error:  # one bad case must not stop the run
+        message = (
+            str(error) if isinstance(error, SetupError) else f"{type(error).__name__}: {error}"
+        )
+        return {"outcome": ERROR, "message": message}, {}
+    return {"outcome": BUG, **{name: result.report[name] for name in _KEPT}}, result.files

@@ -1,0 +1,54 @@
+"""Workers outlive a job, so a loop over many programs starts TVM once and keeps its kernels."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+
+from relayreduce.errors import InputError, NoFailureError
+from relayreduce.workers.pool import Workers
+
+_idle: dict[int, list[Workers]] = defaultdict(
+    list
+)  # by process, as a fork must not use its parent's
+_lent: dict[int, Workers] = {}  # by thread
+_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def borrowed_workers() -> Iterator[Workers]:
+    """No two jobs share them at the same time."""
+    with _lock:
+        idle = _idle[os.getpid()]
+        workers = _lent[threading.get_ident()] = idle.pop() if idle else Workers()
+    is_reusable = False
+    try:
+        yield workers
+        is_reusable = True
+    except (InputError, NoFailureError):
+        is_reusable = True
+        raise
+    finally:
+        _lent.pop(threading.get_ident(), None)
+        if is_reusable and not workers.is_closed:
+            workers.cancel()
+            workers.forget_tensors()
+            idle.append(workers)
+        else:
+            workers.close()
+
+
+def recall(thread_ids: set[int]) -> None:
+    """Ends the jobs of these threads."""
+    for workers in [workers for thread, workers in list(_lent.items()) if thread in thread_ids]:
+        workers.close()
+
+
+@atexit.register
+def _close_idle() -> None:
+    while _idle[os.getpid()]:
+        _idle[os.getpid()].pop().close()
