@@ -169,7 +169,7 @@ def passes_of(reply: Reply) -> list[PassRun]:
     entered: list[tuple[str, str | None, int]] = []
     for note in reply.notes:
         if "enter" in note:
-            entered.append((*note["enter"], len(runs)))
+            entered.append((note["enter"][0], note["enter"][1], len(runs)))
         elif "leave" in note:
             (name, before, first_inner), (changed, after) = entered.pop(), note["leave"]
             if first_inner == len(runs):

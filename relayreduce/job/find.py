@@ -133,9 +133,9 @@ class Finder:
         """That is a failure too, though less likely the one that the user came for."""
         swapped = self._bench.observe(graph, bad, good, mode)
         if good.framework:
-            failure = self._bench.observe(graph, good, good, mode).symptom
+            cause = self._bench.observe(graph, good, good, mode).symptom
             raise InputError(
-                f"{good.framework} itself cannot run the model: {failure and failure.message}"
+                f"{good.framework} itself cannot run the model: {cause and cause.message}"
             )
         if swapped.symptom is not None:
             choice = f"'{good}' is the side that fails, so it is taken as the bad side"

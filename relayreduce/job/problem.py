@@ -27,7 +27,7 @@ class Tally:
 
 def state_of(graph: Graph, finding: Finding) -> State:
     difference = finding.difference
-    return State(graph, finding, difference and (difference.output, difference.index))
+    return State(graph, finding, (difference.output, difference.index) if difference else None)
 
 
 class BugProblem:

@@ -109,7 +109,7 @@ class Publisher:
         return Result(
             report,
             setup.form.text(state.graph),
-            self._folder and self._folder.path / self._prefix,
+            self._folder.path / self._prefix if self._folder else None,
             files,
         )
 

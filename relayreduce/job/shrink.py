@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -40,6 +41,8 @@ from relayreduce.report.result import Result
 from relayreduce.search.driver import Search
 from relayreduce.search.passes import PASSES, Pass
 from relayreduce.search.problem import State
+
+_MOST_OPERATORS_TO_CONFIRM = 150
 
 
 def chosen_passes(skipped: Sequence[str]) -> list[Pass]:
@@ -139,23 +142,42 @@ class Shrink:
         )
         return self._stage(phase, steps[slip - 1], passes, guards, objectors)
 
-    def _remove_operators(self, in_force: Sequence[Guard] = ()) -> State:
+    def _remove_operators(
+        self, in_force: Sequence[Guard] = (), start: State | None = None
+    ) -> State:
         passes = [chosen for chosen in self._passes if chosen.is_structural]
-        guards = [self._is_confirmed] if in_force or self._bug.mode is not Mode.FAST else []
-        return self._stage("removing operators", self._original, passes, guards, in_force)
+        guards: list[Guard] = (
+            [self._is_confirmed] if in_force or self._bug.mode is not Mode.FAST else []
+        )
+        return self._stage("removing operators", start or self._original, passes, guards, in_force)
 
     def _is_confirmed(self, graph: Graph) -> bool:
         return self._bug.confirmed(graph) is not None
 
+    def _confirmed_start(self) -> State | None:
+        """The original if stock builds show the bug in it, or for a large one a window that they do."""
+        original = self._original
+        if len(original.graph.operators) <= _MOST_OPERATORS_TO_CONFIRM:
+            return original if self._is_confirmed(original.graph) else None
+        windows = [chosen for chosen in self._passes if chosen.name == "windows"]
+        start = self._stage("removing operators", original, windows, [], [self._is_confirmed])
+        return None if start is original else start
+
     def _confirmed_core(self) -> State:
         core = self._remove_operators()
-        if not self._is_confirmed(core.graph) and self._bug.mode is Mode.FAST:
-            self._setup.say(
-                "stock builds see something else than the incremental check, so they take over"
-            )
-            self._adopt(self._setup.find(is_stock=True))
-            finding = self._bug.confirmed(core.graph)
-            core = self._remove_operators() if finding is None else state_of(core.graph, finding)
+        if self._bug.mode is Mode.FAST and not self._is_confirmed(core.graph):
+            self._setup.listener.detail("stock builds see something else in that; going back")
+            if (start := self._confirmed_start()) is not None:
+                core = self._remove_operators([self._is_confirmed], start)
+            else:
+                self._setup.say(
+                    "the incremental check misjudges this failure, so stock builds take over"
+                )
+                self._adopt(self._setup.find(is_stock=True))
+                finding = self._bug.confirmed(core.graph)
+                core = (
+                    self._remove_operators() if finding is None else state_of(core.graph, finding)
+                )
         self._best = core
         self._publish("partial")
         return core
@@ -198,11 +220,10 @@ class Shrink:
             return True
         if not self._cures:
             return self._is_importer_bug(core) and self._is_importer_bug(original)
-        tests = [lambda cure=cure: cure.heals(bug, original) for cure in self._cures]
+        tests = self._cure_guards()
         if self._sufficient is not None:
-            isolated = replace(bug, bad=isolating_side(bug, core, self._sufficient))
-            tests.append(lambda: isolated.shows_in(original))  # type: ignore[misc]
-        return all(bug.bench.map(lambda test: test(), tests))
+            tests.append(replace(bug, bad=isolating_side(bug, core, self._sufficient)).shows_in)
+        return all(bug.bench.map(lambda test: test(original), tests))
 
     def _is_importer_bug(self, graph: Graph) -> bool:
         return verdict.blames_importer(self._form, self._bug, graph)
@@ -232,10 +253,10 @@ class Shrink:
         return Kinship.of(self._bug.symptom, self._cures, self._verdict(graph), graph)
 
     def _cure_guards(self) -> list[Guard]:
-        return [lambda graph, cure=cure: cure.heals(self._bug, graph) for cure in self._cures]  # type: ignore[misc]
+        return [functools.partial(cure.heals, self._bug) for cure in self._cures]
 
     def _guards(self, core: Graph) -> list[Guard]:
-        guards = [self._is_confirmed, *self._cure_guards()]
+        guards: list[Guard] = [self._is_confirmed, *self._cure_guards()]
         if (nature := self._verdict(core)) not in (None, verdict.UNDECIDED):
             guards.append(lambda graph: self._verdict(graph) == nature)
         return guards

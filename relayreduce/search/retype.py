@@ -54,7 +54,7 @@ def type_alone(facts: Facts, node: Node, types: Types) -> Type | None:
             nodes[operand] = source  # a scalar constant, or an operand that is left out
         else:
             stand_in(operand, types[operand])
-    inferred = facts.infer(Graph.of(nodes, Region(node.id)))
+    inferred = facts.infer(Graph.of(nodes, Region(node.id), extras=graph.extras))
     return None if inferred is None else inferred.get(node.id)
 
 

@@ -91,9 +91,15 @@ def _table(groups: list[Json]) -> list[str]:
         culprit = ", ".join(map(cell, group["culprit_passes"])) or group["verdict"] or ""
         operators = ", ".join(map(cell, dict.fromkeys(group["operators"])))
         report = f"{cell(group['smallest'])} ([issue]({quote(group['issue'])}))"
-        lines.append(
-            f"| {group['count']} | {symptom['kind']}{message} | {culprit} | {operators} | {report} | {'new' * group['is_new']} |"
-        )
+        cells = [
+            group["count"],
+            symptom["kind"] + message,
+            culprit,
+            operators,
+            report,
+            "new" * group["is_new"],
+        ]
+        lines.append(f"| {' | '.join(map(str, cells))} |")
     return lines
 
 

@@ -172,14 +172,9 @@ class OnnxFormat(ModelFormat):
             if node.kind is Kind.TUPLE:
                 kind = TupleType(tuple(types.get(field, OpaqueType("")) for field in node.inputs))
             elif node.kind is Kind.OP and node.id not in writer.names:
-                items = {
-                    user.attrs["index"]: writer.names[user.id] for user in graph.users[node.id]
-                }
-                fields = (
-                    named.get(items.get(index, "")) or OpaqueType("")
-                    for index in range(max(items) + 1)
+                kind = TupleType(
+                    tuple(named.get(name) or OpaqueType("") for name in writer.results[node.id])
                 )
-                kind = TupleType(tuple(fields))
             if kind is not None:
                 types[node.id] = kind
         if any(

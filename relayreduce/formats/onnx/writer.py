@@ -48,6 +48,7 @@ class Writer:
         self._members = members_by_region(graph)
         self._declared: list[onnx.ValueInfoProto] = []
         self.names = {node.id: node.name for node in graph.parameters}
+        self.results: dict[int, list[str]] = {}  # the outputs of each operator
         self._taken, self._count = set(self.names.values()), 0
 
     def _fresh(self, prefix: str) -> str:
@@ -90,14 +91,19 @@ class Writer:
             if node.kind is Kind.LITERAL:
                 self._literal(node, proto)
             elif node.kind is Kind.OP:
-                results[node.id] = self._operator(node, proto)
+                results[node.id] = self.results[node.id] = self._operator(node, proto)
                 for item in (user for user in graph.users[node.id] if user.kind is Kind.ITEM):
                     self.names[item.id] = results[node.id][item.attrs["index"]]
             elif node.kind is Kind.ITEM and graph[node.inputs[0]].kind is Kind.TUPLE:
                 self.names[node.id] = self.names[graph[node.inputs[0]].inputs[node.attrs["index"]]]
         produced = {name for names in results.values() for name in names}
         result = graph[region.result]
-        for output in result.inputs if result.kind is Kind.TUPLE else (result.id,):
+        outputs = result.inputs if result.kind is Kind.TUPLE else (result.id,)
+        if len(results.get(result.id, ())) > 1:
+            fields = getattr(self._types.get(result.id), "fields", [None] * len(results[result.id]))
+            proto.output.extend(map(_info, results[result.id], fields))
+            return proto
+        for output in outputs:
             name = self.names[output]
             if name not in produced:  # an output must be made here, and be no other output
                 proto.node.append(helper.make_node("Identity", [name], [name := self._fresh("v")]))

@@ -13,7 +13,13 @@ from relayreduce.formats import pasted, refit
 from relayreduce.formats.base import Format, Host, Pair, Script
 from relayreduce.formats.python_text import string_literal
 from relayreduce.formats.relax.compiler import RelaxCompiler
-from relayreduce.formats.relax.reader import AS_SHAPE, KEYWORDS, UnsupportedError, read_module
+from relayreduce.formats.relax.reader import (
+    AS_SHAPE,
+    KEYWORDS,
+    UnsupportedError,
+    read_module,
+    relax_functions,
+)
 from relayreduce.formats.relax.vet import dotted, rename_shadows, vet
 from relayreduce.formats.relax.writer import Writer
 from relayreduce.formats.source import Source
@@ -115,11 +121,7 @@ class RelaxFormat(Format):
             vet(module, source.name, passage.first_line)
         if passage.repairs:
             self.host.say(f"repaired {source.name}: {'; '.join(passage.repairs)}")
-        names = [
-            f.name
-            for f in module.body
-            if isinstance(f, ast.FunctionDef) and "R.function" in ast.unparse(f).split("def ")[0]
-        ]
+        names = list(relax_functions(module))
         if "main" not in names and len(names) != 1:
             raise InputError(
                 f"{source.name}: no Relax function is named main (there are: {', '.join(names) or 'none'})"

@@ -91,17 +91,22 @@ def type_from(node: ast.expr) -> Type:
     return OpaqueType(ast.unparse(node))
 
 
+def relax_functions(module: ast.ClassDef) -> dict[str, ast.FunctionDef]:
+    functions = (item for item in module.body if isinstance(item, ast.FunctionDef))
+    return {
+        f.name: f
+        for f in functions
+        if any(ast.unparse(d).startswith("R.function") for d in f.decorator_list)
+    }
+
+
 class _Reader:
     def __init__(
         self, module: ast.ClassDef, constants: Mapping[str, Sequence[Any]], first_line: int
     ) -> None:
         self.nodes: dict[int, Node] = {}
         self.symbols: set[str] = set()
-        self.relax_functions = {
-            f.name: f
-            for f in module.body
-            if isinstance(f, ast.FunctionDef) and "R.function" in ast.unparse(f.decorator_list)
-        }  # type: ignore[arg-type]
+        self.relax_functions = relax_functions(module)
         self._modules, self._constants, self._first_line = {module.name}, constants, first_line
         self._depth, self._is_dataflow = 0, False
         self._preamble: list[str] = []

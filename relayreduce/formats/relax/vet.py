@@ -79,7 +79,7 @@ def _objection(node: ast.AST, functions: set[str], bound: set[str]) -> str | Non
             )
         return None if is_fine and isinstance(node.ctx, ast.Load) else ast.unparse(node)
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        is_fine = _HARMLESS_STRING.fullmatch(node.value) and not re.search(
+        is_fine = bool(_HARMLESS_STRING.fullmatch(node.value)) and not re.search(
             "__|import_(c|llvm)", node.value
         )
         return None if is_fine else f"the string {node.value!r}"

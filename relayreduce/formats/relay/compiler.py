@@ -91,7 +91,9 @@ class RelayCompiler(Compiler):
             if not reply.result:
                 raise InputError(f"side '{side}': not a CPU target. For other devices, use --test")
         if named := {*side.required, *side.disabled} - set(REWRITES_AT_LEVEL_0):
-            require_known(named, self.ask("relay_backend.pass_names", side).result or named, side)
+            require_known(
+                named, self.ask("relay_backend.pass_names", side).result or list(named), side
+            )
         return side
 
     def pairs(self, good: Side | None, bad: Side | None) -> list[Pair]:

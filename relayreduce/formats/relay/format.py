@@ -13,7 +13,7 @@ from relayreduce.formats import pasted
 from relayreduce.formats.base import Format, Host, Pair, Script, refuse_words
 from relayreduce.formats.python_text import string_literal
 from relayreduce.formats.relay import compiler, extract, repair
-from relayreduce.formats.relay.printer import print_module
+from relayreduce.formats.relay.printer import HEADER, print_module
 from relayreduce.formats.relay.rules import RelayRules
 from relayreduce.formats.source import Source
 from relayreduce.graph import Edit, Graph, Kind, Node, TupleType, Type, Types
@@ -200,11 +200,7 @@ def _parse_error(reply: Reply, name: str, passage: pasted.Passage) -> str:
     place = re.search(r"from_string:(\d+):", reply.log)
     if place is None:
         return f"{name}: {cause[:400]}"
-    line = (
-        " ".join(passage.text.split("\n")[int(place[1]) - 1 :][:1])
-        .removeprefix(repair.HEADER)
-        .strip()
-    )
+    line = " ".join(passage.text.split("\n")[int(place[1]) - 1 :][:1]).removeprefix(HEADER).strip()
     return f"{name}:{passage.first_line + int(place[1]) - 1}: {cause[:400]}\n    {line[:160]}"
 
 

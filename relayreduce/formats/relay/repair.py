@@ -5,6 +5,7 @@ Every repair keeps each line where it was, so that errors point into the user's 
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -136,7 +137,7 @@ def _with_semicolons(text: str) -> str:
     words = [(at, token) for at, token in enumerate(tokens) if token[0] != "\n"]
     open_at: list[int] = []  # the depth of each binding that has not ended
     depth, ends = 0, []
-    for (at, token), (next_at, following) in zip(words, words[1:], strict=False):
+    for (at, token), (next_at, following) in itertools.pairwise(words):
         word, after = token[0], following[0]
         if word in ("let", "free_var") or (re.fullmatch(r"%\d+", word) and after == "="):
             open_at.append(depth)

@@ -68,7 +68,7 @@ def constants(saved: str) -> Json:
     """The tensors of a printed module's metadata."""
 
     def array(item: Any) -> Any:
-        data = getattr(item, "value", None) if not hasattr(item, "data") else item.data
+        data: Any = getattr(item, "value", None) if not hasattr(item, "data") else item.data
         return data.numpy() if hasattr(data, "numpy") else None
 
     return {str(key): list(map(array, items)) for key, items in tvm.ir.load_json(saved).items()}

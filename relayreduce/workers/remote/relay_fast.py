@@ -136,8 +136,9 @@ def _operands(expression: Any) -> list[Any]:
     raise OutOfReachError
 
 
-def _plan(module: Any, side: Json) -> Plan:
+def _plan(make_module: Callable[[], Any], side: Json) -> Plan:
     with shortcuts():
+        module = make_module()
 
         def optimize(config: Json) -> Any:
             with relay_backend.context(side, config):
@@ -237,7 +238,7 @@ def run_module(
         ):
             del _plans[next(iter(_plans))]
         try:
-            _plans[key] = _plan(make_module(), side)
+            _plans[key] = _plan(make_module, side)
         except OutOfReachError:
             return None
     note(phase="run")

@@ -1,0 +1,1 @@
+"""Keras 2 models, shrunk layer by layer."""

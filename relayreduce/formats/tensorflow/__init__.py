@@ -1,0 +1,1 @@
+"""Frozen TensorFlow graphs and SavedModels."""

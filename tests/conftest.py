@@ -1,0 +1,13 @@
+import pytest
+from hypothesis import settings
+
+from relayreduce.workers import Workers
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def workers():
+    with Workers() as pool:
+        yield pool

@@ -1,0 +1,78 @@
+"""What the tests share."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from relayreduce.formats.base import Host
+from relayreduce.formats.registry import format_of
+from relayreduce.formats.source import Source
+from relayreduce.job.tensors import supply
+from relayreduce.options import Options
+
+ROOT = Path(__file__).resolve().parent.parent
+CORPORA = ROOT / "corpora"
+sys.path.insert(0, str(ROOT / "benchmarks"))
+
+from cases import arguments_for, key_of, program_of  # noqa: E402
+
+__all__ = ["arguments_for", "key_of", "program_of"]
+COMMAND = [sys.executable, "-m", "relayreduce"]
+HEADER = '#[version = "0.0.5"]\n'
+TIMES_ZERO = (
+    HEADER
+    + """def @main(%x: Tensor[(3), float32]) {
+  %0 = negative(%x);
+  %1 = multiply(%0, 0f);
+  abs(%1)
+}
+"""
+)
+WITH_NAN = {"x": np.float32([1, np.nan, 2])}
+
+
+def cli(*arguments, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options
+    )
+
+
+def shrink_case(case, output, **options):
+    import relayreduce
+
+    program, _, inputs, _, good, _, bad = arguments_for(case)
+    return relayreduce.shrink(
+        program, inputs, output=output, good=good, bad=bad, **{"jobs": 1, **options}
+    )
+
+
+def judged(case, output, python=sys.executable):
+    """The verdict of a judge that shares no code with the package."""
+    judge = "judge.py" if program_of(case).suffix == ".relay" else "judge_model.py"
+    done = subprocess.run(
+        [python, ROOT / "benchmarks/tools" / judge, case, output], capture_output=True, text=True
+    )
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def run_script(path, *arguments, python=sys.executable):
+    """From another folder, and with relayreduce out of reach."""
+    starter = (
+        "import runpy, sys; sys.modules['relayreduce'] = None; del sys.argv[0]; "
+        "runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    return subprocess.run(
+        [python, "-c", starter, path, *arguments], capture_output=True, text=True, cwd="/"
+    )
+
+
+def read(workers, data, inputs=None, params=None, path=None, **options):
+    """The format, the graph with its tensors, and the notes."""
+    notes = []
+    source = Source("bug", data.encode() if isinstance(data, str) else data, path)
+    form = format_of(source, Host(workers, Options(**options), notes.append))
+    return form, supply(form.read(source), form, inputs, params, notes.append).graph, notes

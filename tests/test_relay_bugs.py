@@ -1,0 +1,173 @@
+"""Real bugs on real TVM, judged by tools that share no code with the package."""
+
+import json
+import re
+import xml.etree.ElementTree as ElementTree
+
+import numpy as np
+import pytest
+from support import (
+    CORPORA,
+    HEADER,
+    ROOT,
+    TIMES_ZERO,
+    WITH_NAN,
+    arguments_for,
+    cli,
+    judged,
+    key_of,
+    read,
+    run_script,
+    shrink_case,
+)
+
+import relayreduce
+from relayreduce.oracle.runner import Effort, Mode
+from relayreduce.oracle.sides import Side
+
+BASELINE = json.loads((ROOT / "benchmarks/check-counts.json").read_text())
+
+
+@pytest.mark.parametrize("name", BASELINE)
+def test_a_case_ends_as_its_core_with_its_cause(name, tmp_path):
+    case, key = CORPORA / name, key_of(CORPORA / name)
+    result = shrink_case(case, tmp_path / "out")
+    verdict = judged(case, tmp_path / "out")
+    assert verdict["problem"] is None
+    assert verdict["ops"] == result.ops_after <= key["best_ops"]
+    assert verdict["elements"] <= 16
+    assert result.kind == key["kind"]
+    assert set(result.culprit_passes) == set(key["culprit"])
+    assert (result.verdict == "rounding") == key["rounding"]
+    assert result.report["checks"] <= 1.25 * BASELINE[name]
+
+
+def test_the_command_finds_the_sides_and_its_report_stands_alone(tmp_path):
+    case = CORPORA / "cores/scale-through-relu"
+    done = cli("shrink", case / "core.relay", "--inputs", case / "inputs.npz", "-j2", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "culprit  BackwardFoldScaleAxis" in done.stdout
+    assert "good side 'O0 graph', bad side 'O3 graph'" in done.stderr
+
+    out = tmp_path / "core.reduced"
+    issue = (out / "issue.md").read_text()
+    headings = [
+        "Expected behavior",
+        "Actual behavior",
+        "Environment",
+        "Steps to reproduce",
+        "Triage",
+    ]
+    assert re.findall("(?m)^### (.*)", issue) == headings
+    assert "--- before BackwardFoldScaleAxis" in issue
+    assert str(tmp_path) not in issue
+    (tmp_path / "pasted.py").write_text(re.search("(?s)```python\n(.*?)```", issue)[1])
+    assert "AssertionError" in run_script(tmp_path / "pasted.py").stderr
+    assert run_script(out / "repro.py", "--workaround").returncode == 0
+
+    again = relayreduce.shrink(out / "reduced.relay", out / "inputs.npz", jobs=1)
+    assert again.files["reduced.relay"] == (out / "reduced.relay").read_bytes()
+    assert again.files["inputs.npz"] == (out / "inputs.npz").read_bytes()
+
+
+def test_a_bug_of_the_executor_falls_back_to_stock_builds():
+    case = CORPORA / "cores/graph-nested-tuple"
+    result = relayreduce.shrink(
+        case / "core.relay", case / "inputs.npz", good="O1 vm", bad="O1 graph"
+    )
+    assert (result.kind, result.ops_after) == ("mismatch", 0)
+
+
+def test_a_crash_is_an_observation_and_explain_names_its_pass():
+    result = relayreduce.check(
+        CORPORA / "cores/combine-dense-cycle/core.relay", good="O0", bad="O4", explain=True, jobs=1
+    )
+    assert (result.kind, result.culprit_passes) == ("crash", ["CombineParallelDense"])
+
+
+def test_a_hang_is_an_observation():
+    endless = "def @f(%i: int32) -> int32 { if (less(%i, 1)) { @f(%i) } else { %i } }\ndef @main(%i: int32) { @f(%i) }"
+    result = relayreduce.check(endless, {"i": 0}, {}, good="O1 vm", bad="O1 vm", timeout=4)
+    assert result.kind == "timeout"
+
+
+def test_rounding_is_told_with_its_amplifier():
+    case = CORPORA / "cores/scale-rounding"
+    report = relayreduce.check(case / "core.relay", case / "inputs.npz", explain=True).report
+    assert (report["verdict"], report["origin"]["op"]) == ("rounding", "multiply")
+
+
+def test_the_debug_record_fault_of_this_tvm_build_is_not_the_users_bug():
+    text = "def @main(%x: Tensor[(1, 1, 3, 3), float32]) { image.resize2d(%x, size=[5, 5], roi=[0f, 0f, 0f, 0f]) }"
+    assert not relayreduce.check(text, params={}, good="O0", bad="O3").fails
+
+
+def test_a_users_test_replaces_the_sides(tmp_path):
+    (tmp_path / "sees.sh").write_text('test -f "$2" && grep -q multiply "$1"\n')
+    result = relayreduce.shrink(TIMES_ZERO, WITH_NAN, test=f"sh {tmp_path / 'sees.sh'}", jobs=1)
+    assert (result.kind, result.ops_after, "multiply" in result.program) == ("test", 1, True)
+    lax = relayreduce.shrink(TIMES_ZERO, WITH_NAN, test=lambda path: True, jobs=1)
+    assert any(note.startswith("warning") for note in lax.report["notes"])
+
+
+def test_a_flaky_bug_is_measured_and_kept():
+    rng = np.random.default_rng(0)
+
+    def sometimes(path):
+        return "multiply" in path.read_text() and rng.random() < 0.5
+
+    result = relayreduce.shrink(TIMES_ZERO, WITH_NAN, test=sometimes, repeat=8, jobs=1)
+    assert (result.ops_after, "multiply" in result.program) == (1, True)
+    assert 0.2 <= result.report["rate"] <= 0.8
+
+
+def test_markup_in_a_name_stays_text(tmp_path):
+    from relayreduce.formats.python_text import string_literal
+    from relayreduce.report import markdown, picture
+
+    nasty = "'''\"\\N```\n<b>&amp;</b> | \x07\n"
+    assert eval(string_literal(nasty)) == nasty
+    assert markdown.block(nasty).startswith("````\n")
+    assert re.fullmatch(r"[\w #;]*", markdown.mermaid_label(nasty))
+    canvas = pytest.importorskip("pygraphviz").AGraph()
+    canvas.add_node("n", label=picture._text('<b>&amp;\\N"</b>'))
+    assert '<b>&amp;\\N"</b>' in "".join(
+        ElementTree.fromstring(canvas.draw(format="svg", prog="dot")).itertext()
+    )
+
+
+@pytest.mark.parametrize("case", sorted(CORPORA.glob("cores/*")), ids=lambda case: case.name)
+def test_the_incremental_check_is_bit_equal_with_stock_builds(workers, case):
+    program, _, inputs, _, good, _, bad = arguments_for(case)
+    form, graph, _ = read(workers, program.read_bytes(), inputs)
+    falls_back = key_of(case)["kind"] == "nondeterministic" or not graph.operators
+    for side in [good] if falls_back else [good, bad]:
+        side = form.complete(Side.parse(side), graph)
+        fast, stock = (form.run(graph, side, Effort(mode, 120)) for mode in (Mode.FAST, Mode.STOCK))
+        assert fast.is_incremental
+        assert fast.failure == stock.failure
+        assert [x.tobytes() for run in fast.runs for x in run] == [
+            x.tobytes() for run in stock.runs for x in run
+        ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["missing.relay"], 2, "No such file"),
+        (["ok.relay", "--bad", "O3 -FoldConstants"], 2, "Did you mean FoldConstant?"),
+        (["ok.relay", "--bad", "target=cuda"], 2, "cuda"),
+        (["ok.relay", "--skip", "nothing"], 2, "no such pass"),
+        (["ok.relay", "--python", "/no/python"], 3, "cannot run"),
+        (["ok.relay", "--good", "O0", "--bad", "O1"], 1, "the sides agree"),
+    ],
+)
+def test_errors_are_short_and_have_their_exit_code(tmp_path, arguments, code, message):
+    (tmp_path / "ok.relay").write_text(HEADER + "def @main(%x: float32) { abs(%x) }")
+    done = cli("shrink", *arguments, cwd=tmp_path)
+    assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (
+        code,
+        True,
+        False,
+    )
+    assert [path.name for path in tmp_path.iterdir()] == ["ok.relay"]

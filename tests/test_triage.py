@@ -1,0 +1,149 @@
+import json
+import os
+import pickle
+import re
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import psutil
+import pytest
+from support import HEADER, ROOT, TIMES_ZERO, WITH_NAN
+
+import relayreduce
+from relayreduce.triage.cases import find_cases
+from relayreduce.triage.pickles import pickled_inputs
+
+SIDES = {"good": "O0", "bad": "O4"}
+FAST_EXP = HEADER + "def @main(%x: Tensor[(2), float32]) { exp(abs(%x)) }"
+
+
+def add(folder, name, text, **inputs):
+    (folder / name).mkdir(parents=True)
+    (folder / name / "bug.relay").write_text(text)
+    np.savez(folder / name / "inputs.npz", **inputs)
+
+
+@pytest.fixture
+def findings(tmp_path):
+    folder = tmp_path / "findings"
+    add(folder, "a", TIMES_ZERO, **WITH_NAN)
+    add(folder, "b", FAST_EXP, x=np.float32([1, 88.5]))
+    add(folder, "c|`x`", TIMES_ZERO.replace("abs", "sin"), **WITH_NAN)
+    add(folder, "healthy", FAST_EXP, x=np.float32([1, 2]))
+    (folder / "broken.relay").write_text("def @main(")
+    return folder
+
+
+def members(found):
+    return [group["cases"] for group in found["groups"]]
+
+
+def test_cases_are_grouped_by_bug_and_a_second_run_does_only_the_new(findings, tmp_path):
+    out = tmp_path / "out"
+    found = relayreduce.triage(findings, out, jobs=1, **SIDES)
+    assert members(found) == [["a", "c|`x`"], ["b"]]
+    assert [[item["case"] for item in found[key]] for key in ("no_failure", "unreadable")] == [
+        ["healthy"],
+        ["broken.relay"],
+    ]
+    assert found == json.loads((out / "triage.json").read_text())
+    assert "# 2 bugs in 5 of 5 cases" in (out / "triage.md").read_text()
+
+    issue = out / found["groups"][0]["issue"]
+    written = issue.stat().st_mtime_ns
+    add(findings, "d", FAST_EXP.replace("abs", "negative"), x=np.float32([1, -88.6]))
+    again = relayreduce.triage(findings, out, jobs=1, **SIDES)
+    assert members(again) == [["a", "c|`x`"], ["b", "d"]]
+    assert not any(group["is_new"] for group in again["groups"])
+    assert issue.stat().st_mtime_ns == written
+
+
+def test_a_cluster_that_loses_a_worker_finds_the_same_groups(findings, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    address = f"tcp://127.0.0.1:{port}"
+
+    def dask(*arguments):
+        command = [
+            sys.executable,
+            "-m",
+            "dask",
+            *arguments,
+            "--host",
+            "127.0.0.1",
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+        ]
+        return subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL)
+
+    processes = [dask("scheduler", "--port", str(port))]
+    processes += [dask("worker", address, "--nthreads", "1", "--no-nanny") for _ in range(2)]
+
+    class Killer(relayreduce.Listener):
+        def case_done(self, done, total, bugs):
+            busy = [
+                p for p in processes[1:] if p.poll() is None and psutil.Process(p.pid).children()
+            ]
+            if busy and all(p.poll() is None for p in processes):
+                time.sleep(0.2)
+                busy[-1].kill()
+                busy[-1].wait()
+
+    try:
+        found = relayreduce.triage(
+            findings, tmp_path / "out", scheduler=address, listener=Killer(), **SIDES
+        )
+        assert sum(process.poll() is not None for process in processes) == 1
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    assert members(found) == [["a", "c|`x`"], ["b"]]
+
+
+def test_fuzzers_folders_bring_their_settings(tmp_path):
+    gencog, nnsmith = (
+        tmp_path / "run/7",
+        tmp_path / "bug-Symptom.INCONSISTENCY-Stage.VERIFICATION-0",
+    )
+    for folder, names in (
+        (gencog, ["code.txt", "COMPUTE"]),
+        (nnsmith, ["model.onnx", "meta.json"]),
+    ):
+        folder.mkdir(parents=True)
+        for name in names:
+            (folder / name).touch()
+    (gencog / "error.txt").write_text("opt_level=2\n")
+    (nnsmith / "oracle.pkl").write_bytes(
+        pickle.dumps({"input": {"v": np.float32([[1, 2]]).T}, "output": None})
+    )
+    second, first = find_cases(tmp_path, tmp_path / "out")
+    assert (first.name, first.settings["bad"], first.settings["atol"]) == (
+        "run/7",
+        "O2 -AlterOpLayout -CombineParallelDense",
+        1e-2,
+    )
+    assert (second.settings["rtol"], second.load().inputs["v"].tolist()) == (1e-2, [[1], [2]])
+
+
+def test_a_pickle_cannot_run_code(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    with pytest.raises(relayreduce.InputError, match="mkdir"):
+        pickled_inputs(pickle.dumps({"input": {"x": Payload()}}), "oracle.pkl")
+    assert not (tmp_path / "made").exists()
+
+
+def test_the_examples_in_the_docs_run(tmp_path):
+    examples = re.findall("(?s)```python\n(.*?)```", (ROOT / "docs/api.md").read_text())
+    done = subprocess.run(
+        [sys.executable, "-c", "\n".join(examples)], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (len(examples), done.returncode, done.stdout, done.stderr) == (4, 0, "", "")
