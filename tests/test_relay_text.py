@@ -89,7 +89,7 @@ def test_one_of_several_programs_is_picked(workers):
         ("hello", "found no program"),
         (
             HEADER + "def @main(%x: float32) {\n  abs(%y)\n}",
-            r"bug:3: .*not been previously declared",
+            "bug:3: nothing declares %y",
         ),
         (HEADER + "def @main(%x: float32) {\n  add(%x, 1)\n}", "float32"),
         ("def @f(%x: float32) { %x }\ndef @g(%x: float32) { %x }", "could be any of @f, @g"),
@@ -128,6 +128,7 @@ def test_the_corpus_prints_and_parses_back(workers, path):
         "%0 = split(%x, indices_or_sections=[1, 3]); concatenate(%0)",
         "%0 = (let %y = abs(%x); add(%y, %y)); sin(%0)",
         "%0 = fn (%y: Tensor[(4), float32], Primitive=1) { abs(%y) }; %0(%x)",
+        "let %r = ref(%x); let %w = ref_write(%r, abs(%x)); ref_read(%r)",
         "reshape(%x, newshape=[2i64, -1i64])",
         "(%x, (), (-0f, inff, True, 3i64))",
     ],

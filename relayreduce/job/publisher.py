@@ -92,7 +92,7 @@ class Publisher:
         kept = self._others(bug, others, files) if self._folder is not None else []
         report = reports.report_of(contents, status, setup.started, checks, setup.notes)
         verdict = diagnosis.verdict.name if bug.symptom.kind == MISMATCH else None
-        kinship = Kinship.of(bug.symptom, list(diagnosis.cures), verdict, state.graph)
+        kinship = Kinship.of(contents.symptom, list(diagnosis.cures), verdict, state.graph)
         report |= {
             "kinship": asdict(kinship),
             "job": self._job,
@@ -118,7 +118,7 @@ class Publisher:
     ) -> list[dict[str, str]]:
         kept: list[dict[str, str]] = []
         for symptom, graph in list(met.items())[:_MOST_OTHERS]:
-            other = replace(bug, symptom=symptom, rate=1.0)
+            other = replace(bug, symptom=symptom, rate=1.0, on_stock=())
             if (finding := other.confirmed(graph)) is not None:
                 folder = f"others/{len(kept) + 1}-{symptom.kind}"
                 contents = reports.Contents(

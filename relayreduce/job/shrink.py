@@ -36,7 +36,7 @@ from relayreduce.oracle.cures import (
     with_fewest_steps,
 )
 from relayreduce.oracle.runner import Mode
-from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC
+from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
 from relayreduce.report.result import Result
 from relayreduce.search.driver import Search
 from relayreduce.search.passes import PASSES, Pass
@@ -163,8 +163,24 @@ class Shrink:
         start = self._stage("removing operators", original, windows, [], [self._is_confirmed])
         return None if start is original else start
 
+    def _allow_for_garbage(self, core: Graph) -> None:
+        """A mismatch that is unsteady on stock builds must stay so, if the original is.
+
+        A large original is too costly to ask, so for it either will do.
+        """
+        original, unsteady = self._original.graph, Symptom(NONDETERMINISTIC)
+        garbage = replace(self._bug, on_stock=(unsteady,))
+        if garbage.confirmed(core) is None:
+            return
+        if len(original.operators) > _MOST_OPERATORS_TO_CONFIRM:
+            self._bug = replace(self._bug, on_stock=(self._bug.symptom, unsteady))
+        elif garbage.confirmed(original) is not None:
+            self._bug = garbage
+
     def _confirmed_core(self) -> State:
         core = self._remove_operators()
+        if self._bug.mode is Mode.FAST and self._bug.symptom.kind == MISMATCH:
+            self._allow_for_garbage(core.graph)
         if self._bug.mode is Mode.FAST and not self._is_confirmed(core.graph):
             self._setup.listener.detail("stock builds see something else in that; going back")
             if (start := self._confirmed_start()) is not None:
@@ -240,7 +256,7 @@ class Shrink:
         self._cures = found_small
 
     def _verdict(self, graph: Graph) -> str | None:
-        if self._bug.symptom.kind != MISMATCH:
+        if self._bug.symptom.kind != MISMATCH or self._bug.on_stock:
             return None
         key = graph.digest, *self._cures
         if key not in self._verdicts:
@@ -250,7 +266,9 @@ class Shrink:
         return self._verdicts[key]
 
     def _kinship(self, graph: Graph) -> Kinship:
-        return Kinship.of(self._bug.symptom, self._cures, self._verdict(graph), graph)
+        return Kinship.of(
+            (self._bug.on_stock or [self._bug.symptom])[0], self._cures, self._verdict(graph), graph
+        )
 
     def _cure_guards(self) -> list[Guard]:
         return [functools.partial(cure.heals, self._bug) for cure in self._cures]
@@ -272,6 +290,9 @@ class Shrink:
     def _finish(self, result: State) -> Result:
         self._best = result
         self._enter("diagnosing")
+        finding = self._bug.confirmed(result.graph)
+        if finding is not None and finding.symptom not in (None, self._bug.symptom):
+            self._bug = replace(self._bug, symptom=Symptom(NONDETERMINISTIC), mode=Mode.STOCK)
         self._bug = with_fewest_steps(self._bug, result.graph, self._cures)
         diagnosis = explain(
             self._form,

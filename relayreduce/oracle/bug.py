@@ -26,6 +26,8 @@ class Bug:
     symptom: Symptom
     mode: Mode
     rate: float = 1.0  # the share of runs that show it
+    on_stock: tuple[Symptom, ...] = ()
+    """What confirms it, if not `symptom`: garbage is a plain mismatch to the incremental check."""
 
     @property
     def trials(self) -> int:
@@ -51,7 +53,10 @@ class Bug:
     def confirmed(self, graph: Graph) -> Finding | None:
         """What stock builds in new processes see, if that is this bug."""
         finding = replace(self, mode=Mode.FRESH).look(graph)
-        return finding if finding.symptom == self.symptom else None
+        if finding.symptom not in (self.on_stock or (self.symptom,)):
+            return None
+        is_faint = finding.symptom == Symptom(NONDETERMINISTIC) and finding.distinct_runs < 3
+        return None if is_faint and self.on_stock else finding
 
     def is_gone_on(self, graph: Graph, bad: Side) -> bool:
         good = bad if self.symptom.on_both_sides else self.good

@@ -56,15 +56,25 @@ def find_cures(bug: Bug, graph: Graph) -> list[Cure]:
     singles = [Cure((name,)) for name in suspects] + [Cure((name,), True) for name in missing]
     if cures := healing(singles) or _joint_cure(bug, graph, suspects, missing):
         return cures
+    if bug.good.framework and bug.symptom.is_wrong_result:
+        return []  # next to an importer, a low-level pass is too unlikely to be worth a build each
     whole = _names(run for run in bench.trail(graph, bug.bad, whole=True) if run.changed)
     rest = [Cure((name,)) for name in whole if name not in suspects]
     return healing(rest, replace(bug, mode=Mode.STOCK) if bug.mode is Mode.FAST else bug)
 
 
+def _is_optional(bug: Bug, graph: Graph, name: str) -> bool:
+    """False for a pass without which the build fails in a new way, as the VM's does without folding."""
+    symptom = replace(bug, bad=Cure((name,)).applied(bug)).look(graph).symptom
+    return symptom is None or symptom == bug.symptom or symptom.is_wrong_result
+
+
 def _joint_cure(bug: Bug, graph: Graph, suspects: list[str], missing: list[str]) -> list[Cure]:
     """With one pass off, another may take over its work, so the suspects grow until none does."""
     off: list[str] = []
-    while fresh := [name for name in suspects if name not in off]:
+    while fresh := [
+        name for name in suspects if name not in off and _is_optional(bug, graph, name)
+    ]:
         off += fresh
         if Cure(tuple(off)).heals(bug, graph):
             return [Cure(least(off, lambda names: Cure(names).heals(bug, graph)))]

@@ -14,7 +14,7 @@ _LOOSE = r"\bfree_var\s+%"
 MARKER = re.compile(f"{_HEADER}|{_ITEM}|{_LOOSE}")
 _HEADER_HERE, _ITEM_HERE = re.compile(_HEADER), re.compile(_ITEM)
 _GAP = re.compile(r"(?:\s|//[^\n]*|/\*[^*]*\*+(?:[^/*][^*]*\*+)*/|extern type [^\n]*)*")
-_BRACKET = re.compile(r'[(){}]|"[^"\n]*"|//[^\n]*')
+_BRACKET = re.compile(r'[(){}]|"[^"\n]*"|(?<![\w/%.:-])//[^\n]*')
 _STATEMENT = re.compile(r"\s*(free_var\b|let\b|%[^\s=]+\s*=)")
 _NAME = re.compile(r"def\s+@(\S+?)[(\[]")
 

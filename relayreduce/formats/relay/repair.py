@@ -20,11 +20,12 @@ from relayreduce.graph import Tensor
 from relayreduce.limits import MAX_NESTING, MAX_TENSOR_BYTES, require_within
 
 REBUILT = "Rebuilt"  # the metadata key of constants that a repair supplies
-_COMMENT = r"/\*[^*]*\*+(?:[^/*][^*]*\*+)*/|//[^\n]*"
-_STRING_OR_COMMENT = re.compile(rf'"[^"]*"|(?<![\w/]){_COMMENT}')
+_COMMENT = r"/\*[^*]*\*+(?:[^/*][^*]*\*+)*/|(?<![\w/%.:-])//[^\n]*"
+_STRING_OR_COMMENT = re.compile(rf'"[^"]*"|{_COMMENT}')
 _TOKEN = re.compile(r'"[^"]*"|[%@]?[\w./]+|\n|==|=>|\S')
 _META = re.compile(r"meta\[([\w.]+)\]\[(\d{1,9})\](?:\s*/\* ty=([^*]*?)(?: span=[^*]*)?\s*\*/)?")
 _TENSOR_TYPE = re.compile(r"Tensor\[\(([\d, i]*)\), (\w+)\]|(\w+)")
+_DTYPE = re.compile(r"u?int(1|4|8|16|32|64)|float(16|32|64)")
 _UNSPELLED = re.compile(r"(?<![\w%.\"])(?:-?nanf(16|64)?|-9223372036854775808i64)\b")
 _OMITTED_BY_OLDER_RELEASES = {"nn.dense": "units", "nn.matmul": "units", "strided_slice": "axes"}
 
@@ -201,6 +202,17 @@ def _without_devices(text: str) -> str:
     return _rewrite_groups(text, r"(?m)^attributes \{", _blank)
 
 
+def _check_names(code: Passage, name: str) -> None:
+    """TVM's parser takes junk for a dtype, and trips over a variable that nothing declares."""
+    declared = set(re.findall(r"%(\w+)\s*[:=]", code.text))
+    binders = re.findall(r"(?:fn|def)\b[^{]*|[^{};\n]*=>", code.text)
+    declared |= {found for binder in binders for found in re.findall(r"%(\w+)", binder)}
+    for match in re.finditer(r"%(\w+)|\), ((?:u?int|float)\d+)\]", code.text):
+        if match[1] not in declared and not (match[2] and _DTYPE.fullmatch(match[2])):
+            cause = f"nothing declares %{match[1]}" if match[1] else f"{match[2]} is no dtype"
+            raise InputError(f"{name}:{code.part(*match.span()).first_line}: {cause}")
+
+
 def _repair(program: Passage, name: str) -> Repaired:
     text, has_metadata, metadata = program.text.partition("#[metadata]")
     header = re.match(r"#\[version[^\]]*\]|v0\.0\.\d", text)
@@ -221,6 +233,7 @@ def _repair(program: Passage, name: str) -> Repaired:
     code = code.repaired(
         _with_newer_attributes(code.text), "added attributes that older releases left out"
     )
+    _check_names(code, name)
     result.passage = replace(code, text=f"{HEADER} {code.text}\n{has_metadata}{metadata}")
     return result
 
@@ -228,5 +241,5 @@ def _repair(program: Passage, name: str) -> Repaired:
 def readings(program: Passage, name: str) -> Iterator[Callable[[], Repaired]]:
     """The ways to read `program`, the plainest first: a mailer may have broken lines anywhere."""
     yield lambda: _repair(program, name)
-    joined = re.sub(r"(?<![\w/\"])//[^\n]*|\n", "", program.text)
+    joined = re.sub(r"(?<![\w/%.:\"-])//[^\n]*|\n", "", program.text)
     yield lambda: _repair(program.repaired(joined, "joined its hard-wrapped lines"), name)

@@ -89,7 +89,9 @@ def _vet(data: bytes, is_trusted: bool) -> None:
 def _settings(layer: Any) -> Json:
     parameters = inspect.signature(type(layer).__init__).parameters
     attrs = {}
-    for name, value in json.loads(json.dumps(layer.get_config(), default=list)).items():
+    for name, value in json.loads(
+        json.dumps(layer.get_config(), default=lambda x: np.asarray(x).tolist())
+    ).items():
         default = (
             parameters[name].default
             if name in parameters

@@ -21,7 +21,8 @@ _STORES = re.compile(r"^(Save|Restore|MergeV2Checkpoints)")  # every SavedModel 
 _HAS_SETTINGS = re.compile(
     r"Reshape|Transpose|.*Slice|Pad.*|MirrorPad|Tile|ExpandDims|Split.*|ConcatV2|Mean|Sum|Max|Min|Prod|Arg...|Resize.*|TopKV2|BroadcastTo|Fill"
 )
-_UNKNOWN_TO_TVM = ("grad_a", "grad_b", "grad_x", "grad_y")
+# TVM rejects the hints for gradients; the others name shapes and nodes that shrinking changes.
+_DROPPED_ATTRIBUTES = ("grad_a", "grad_b", "grad_x", "grad_y", "_output_shapes", "_class")
 _FRAME = "Frame"  # stands for all of a graph's old-style control flow, whose cycles no graph here can hold
 
 
@@ -89,9 +90,7 @@ def load(data: Any, folder: str | None, outputs: list[str], is_trusted: bool) ->
         *graph.node,
         *(inner for function in graph.library.function for inner in function.node_def),
     ]:
-        for name in [
-            name for name in node.attr if name in _UNKNOWN_TO_TVM or name == "_output_shapes"
-        ]:
+        for name in [name for name in node.attr if name in _DROPPED_ATTRIBUTES]:
             del node.attr[name]
     protos, readers = {node.name: node for node in graph.node}, defaultdict(list)
     sources = {name: [_source(operand) for operand in node.input] for name, node in protos.items()}
@@ -140,11 +139,7 @@ def load(data: Any, folder: str | None, outputs: list[str], is_trusted: bool) ->
                 [full(name)],
             )
         else:
-            attrs = {
-                key: _attribute(value)
-                for key, value in sorted(proto.attr.items())
-                if key != "_class"
-            }
+            attrs = {key: _attribute(value) for key, value in sorted(proto.attr.items())}
             operands = []
             for position, operand in enumerate(x for x in proto.input if x[0] != "^"):
                 given = protos[_source(operand)]
