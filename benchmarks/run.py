@@ -38,7 +38,7 @@ def measured(command, log, **options):
                 sizes = re.findall(r"(?m)^(?:check|call) \d+: (\d+) op", log.read_text())
                 if sizes and (not timeline or timeline[-1][1] != int(sizes[-1])):
                     timeline.append((round(cpu, 1), int(sizes[-1])))
-            time.sleep(0.25)
+            time.sleep(min(0.2 + (time.monotonic() - started) / 100, 2))
     process.returncode = os.waitstatus_to_exitcode(ended[1])
     return {
         "exit": process.returncode,

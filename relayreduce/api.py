@@ -9,6 +9,7 @@ from typing import Any, TypedDict
 
 from typing_extensions import Unpack
 
+from relayreduce.campaign.run import Triage
 from relayreduce.errors import NoFailureError
 from relayreduce.formats.source import Source
 from relayreduce.job.check import check as run_check
@@ -18,7 +19,6 @@ from relayreduce.job.tensors import Tensors
 from relayreduce.options import Listener, Options
 from relayreduce.report.findings import SCHEMA
 from relayreduce.report.result import Result
-from relayreduce.triage.run import Triage
 from relayreduce.workers.lending import borrowed_workers
 
 __all__ = ["Listener", "Result", "check", "shrink", "triage"]

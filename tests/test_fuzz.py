@@ -10,10 +10,10 @@ import pytest
 from support import CORPORA, read
 
 from relayreduce import InputError
+from relayreduce.campaign.pickles import pickled_inputs
 from relayreduce.formats.relax.reader import UnsupportedError, read_module
 from relayreduce.formats.tensor_files import read_tensors
 from relayreduce.oracle.sides import Side
-from relayreduce.triage.pickles import pickled_inputs
 
 SPLINTERS = [
     b"(",

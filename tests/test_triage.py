@@ -13,8 +13,8 @@ import pytest
 from support import HEADER, ROOT, TIMES_ZERO, WITH_NAN
 
 import relayreduce
-from relayreduce.triage.cases import find_cases
-from relayreduce.triage.pickles import pickled_inputs
+from relayreduce.campaign.cases import find_cases
+from relayreduce.campaign.pickles import pickled_inputs
 
 SIDES = {"good": "O0", "bad": "O4"}
 FAST_EXP = HEADER + "def @main(%x: Tensor[(2), float32]) { exp(abs(%x)) }"

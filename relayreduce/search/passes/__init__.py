@@ -72,6 +72,7 @@ PASSES = (
          control.enter_body, is_structural=True, rescue=_SOME),
     Pass("inline", "inline a call",
          control.inline, is_structural=True, is_faithful=True, enlarges=True),
+    Pass("cap", "shrink all dimensions at once", shapes.cap, rescue=_SOME),
     Pass("operands", "drop optional operands and fields of tuples", rewire.drop_operands),
     Pass("recut", "cut with a constant where an input lost the failure, and the reverse",
          cut.propose_other_kind, is_faithful=True),

@@ -8,7 +8,7 @@ from relayreduce.graph import Edit, Kind
 from relayreduce.search.problem import Facts
 from relayreduce.search.retype import operands_of
 
-_MANY = 16
+_FEW, _MANY = 6, 16
 
 
 def propose(facts: Facts) -> Iterator[Edit]:
@@ -24,12 +24,24 @@ def propose(facts: Facts) -> Iterator[Edit]:
     for dropped in outputs if len(outputs) > 2 else ():
         yield Edit(("drop", dropped), outputs=[output for output in outputs if output != dropped])
 
-    # Early values first: their programs are the cheapest to check, and the best to end with.
+    # While a failure needs several outputs, one inner value seldom shows it.
+    if len(outputs) == 1 or len(graph.operators) <= _FEW:
+        yield from _inner_values(facts)
+    yield from _peeled(facts)
+
+
+def _inner_values(facts: Facts) -> Iterator[Edit]:
+    """Early ones first: their programs are the cheapest to check, and the best to end with."""
+    graph = facts.graph
     inner = [node_id for node_id in facts.computed if node_id not in graph.constant_ids]
     eighths = inner[:: len(inner) // 8] if len(inner) > _MANY else []
     for node_id in dict.fromkeys([*eighths, *inner, *facts.computed]):
         yield Edit(("only", node_id), outputs=[node_id])
 
+
+def _peeled(facts: Facts) -> Iterator[Edit]:
+    """An output gives way to all of its operands."""
+    graph, outputs = facts.graph, facts.graph.outputs
     for output in outputs:
         source = (
             graph[graph[output].inputs[0]] if graph[output].kind is Kind.ITEM else graph[output]

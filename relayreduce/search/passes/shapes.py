@@ -17,28 +17,33 @@ def _smaller_sizes(size: int) -> list[int]:
     return sorted({n for n in (*powers, 3, size // 2, size * 3 // 4, size - 1) if 0 < n < size})
 
 
+def _can_be_probed(facts: Facts) -> bool:
+    tensors = (tensor for kind in facts.types.values() for tensor in tensors_in(kind))
+    return facts.graph.is_dataflow and all(tensor.is_static for tensor in tensors)
+
+
+def cap(facts: Facts) -> Iterator[Edit]:
+    if not _can_be_probed(facts):
+        return
+    dimensions = Dimensions(facts)
+    for limit in (1, 2, 4, 8, 16):
+        plan = {root: limit for root, size in dimensions.sizes.items() if size > limit}
+        if len(plan) > 1 and (nodes := dimensions.resized(plan)) is not None:
+            yield Edit(limit, nodes)
+
+
 def propose(facts: Facts) -> Iterator[Edit]:
-    is_static = all(
-        tensor.is_static for kind in facts.types.values() for tensor in tensors_in(kind)
-    )
-    if not (facts.graph.is_dataflow and is_static):
+    if not _can_be_probed(facts):
         yield from _by_equal_sizes(facts)
         return
     dimensions = Dimensions(facts)
-    largest_first = sorted(dimensions.sizes.items(), key=lambda item: -item[1])
-    plans = [{root: cap for root, size in largest_first if size > cap} for cap in (1, 2, 4, 8, 16)]
-    plans = [plan for plan in plans if len(plan) > 1]
-    plans += [{root: new} for root, size in largest_first for new in _smaller_sizes(size)]
-    for plan in plans:
-        if (nodes := dimensions.resized(plan)) is not None:
-            yield Edit(frozenset(plan.items()), nodes)
-            # The elements that matter to a sum may lie anywhere along it.
-            if len(plan) == 1 and (last := dimensions.resized(plan, from_end=True)) is not None:
-                if (
-                    facts.focus is not None
-                    and max(plan.values()) * 2 >= dimensions.sizes[next(iter(plan))]
-                ):
-                    yield Edit((frozenset(plan.items()), "from the end"), last)
+    for root, size in sorted(dimensions.sizes.items(), key=lambda item: -item[1]):
+        for new in _smaller_sizes(size):
+            # The elements that matter to a sum may lie in either half.
+            is_half = facts.focus is not None and new == size // 2
+            for from_end in (False, True)[: 1 + is_half]:
+                if (nodes := dimensions.resized({root: new}, from_end)) is not None:
+                    yield Edit((root, new, from_end), nodes)
 
 
 def _by_equal_sizes(facts: Facts) -> Iterator[Edit]:

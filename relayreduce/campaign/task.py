@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from relayreduce.campaign.cases import Bundle
 from relayreduce.errors import InputError, NoFailureError, SetupError
 from relayreduce.job.kinship import Kinship
 from relayreduce.job.setup import Setup
 from relayreduce.job.shrink import shrink
 from relayreduce.options import Listener, Options
-from relayreduce.triage.cases import Bundle
 from relayreduce.workers.lending import borrowed_workers
 
 BUG, NO_FAILURE, UNREADABLE, ERROR = "bug", "no-failure", "unreadable", "error"

@@ -11,6 +11,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 from typing import Any
 
+from relayreduce.campaign import executors, grouping
+from relayreduce.campaign.cases import Case, find_cases
+from relayreduce.campaign.task import BUG, ERROR, UNREADABLE, Done, shrink_case
 from relayreduce.errors import InputError, SetupError
 from relayreduce.graph.model import digest_of
 from relayreduce.job.journal import Journal
@@ -19,9 +22,6 @@ from relayreduce.job.shrink import chosen_passes
 from relayreduce.options import Listener, Options
 from relayreduce.oracle.sides import Side
 from relayreduce.report.folder import OutputFolder, exclusive
-from relayreduce.triage import executors, grouping
-from relayreduce.triage.cases import Case, find_cases
-from relayreduce.triage.task import BUG, ERROR, UNREADABLE, Done, shrink_case
 
 _JOURNAL = ".journal"
 _SECONDS_BETWEEN_SUMMARIES = 5

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
+from relayreduce.campaign.task import BUG, ERROR, NO_FAILURE, UNREADABLE
 from relayreduce.job.kinship import Kinship
 from relayreduce.report.findings import SCHEMA
 from relayreduce.report.markdown import anonymous, cell, code
-from relayreduce.triage.task import BUG, ERROR, NO_FAILURE, UNREADABLE
 
 Json = dict[str, Any]
 _APART = {

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from relayreduce.campaign.pickles import pickled_inputs
 from relayreduce.formats.source import Source, read_file
 from relayreduce.formats.tensor_files import read_tensors
 from relayreduce.graph import Tensor
 from relayreduce.graph.model import digest_of
-from relayreduce.triage.pickles import pickled_inputs
 
 _PROGRAM_SUFFIXES = (".relay", ".onnx", ".h5", ".keras", ".pb", ".pbtxt")
 _TEXT_SUFFIXES = (".txt", ".py", ".md", ".rly")  # these are cases only if they hold a program
