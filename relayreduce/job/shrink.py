@@ -1,13 +1,12 @@
 """Shrinks a failure in two stages, and keeps it the same bug.
 
 Guards such as "the same passes cure it" cost several checks each. So a stage first runs without
-them and only its result is put to them; if one objects, the stage goes back to the last step that it
+them and only its result is put to them; if one objects, the stage goes back to a step that it
 accepts, and on from there with that guard in force.
 """
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import functools
 import math
@@ -133,14 +132,10 @@ class Shrink:
             return result
         self._setup.listener.detail("that is no longer the same bug; going back")
         objectors = [*in_force, *broken]
-        slip = bisect.bisect(
-            steps,
-            False,
-            1,
-            len(steps) - 1,
-            key=lambda step: not all(guard(step.graph) for guard in objectors),
-        )
-        return self._stage(phase, steps[slip - 1], passes, guards, objectors)
+        # In growing strides from the end: a step may be sound although an earlier one was not.
+        earlier = (steps[-1 - (1 << n)] for n in range((len(steps) - 2).bit_length()))
+        sound = next((s for s in earlier if all(guard(s.graph) for guard in objectors)), start)
+        return self._stage(phase, sound, passes, guards, objectors)
 
     def _remove_operators(
         self, in_force: Sequence[Guard] = (), start: State | None = None
