@@ -61,6 +61,13 @@ def test_attributes_that_older_releases_left_out(workers):
     assert [node.attrs for node in graph if node.op == "nn.dense"] == [{"units": None}] * 2
 
 
+def test_each_operator_knows_its_place(workers):
+    places = {node.place: node.op for node in read(workers, "\n" + CLEAN)[1].operators}
+    dense = {"%1, line 5": "nn.dense", "%2, line 6": "nn.dense"}
+    rest = {"%3, line 7": "nn.relu", "%4, line 8": "add", "%5, line 9": "multiply"}
+    assert places == {"%0, line 4": "sin", **dense, **rest, "line 10": "negative"}
+
+
 def test_a_saved_module(workers):
     code = "import sys, tvm.relay as r, tvm; print(tvm.ir.save_json(r.parse(sys.stdin.read())))"
     saved = subprocess.run(

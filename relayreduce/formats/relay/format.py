@@ -33,6 +33,7 @@ def build(**side):
         module["main"] = relay.build_module.bind_params_by_name(module["main"], PARAMS)
     return compile_module(module, INPUTS, **side)
 """
+_SPAN_SLACK = 5  # columns that a name may reach past the start of its span
 _LONGEST_INLINE_TEXT = 20_000
 
 
@@ -205,20 +206,32 @@ def _parse_error(reply: Reply, name: str, passage: pasted.Passage) -> str:
 
 
 def _add_places(nodes: list[dict[str, Any]], passage: pasted.Passage) -> None:
-    """The parser leaves on a bound value the span of its last use, which names the binding."""
+    """The parser leaves on a bound value the span of its last use, near the name of its binding."""
     lines = passage.text.partition("#[metadata]")[0].split("\n")
     bindings = {
-        name: at for at, line in enumerate(lines) for name in re.findall(r"(%\d+)\s*=[^=]", line)
+        name: (at, callee)
+        for at, line in enumerate(lines)
+        for name, callee in re.findall(r"(%\d+)\s*=\s*([\w.]*)", line)
     }
     for node in nodes:
         at, column = node.get("span", (0, 0))
         if 0 < at <= len(lines):
-            start = max(column - 2, 0)
-            used = re.compile(r".?.?(%\d+)\b(?!\s*=)").match(lines[at - 1], start)
-            if used and used[1] in bindings:
-                node["place"] = f"{used[1]}, line {passage.first_line + bindings[used[1]]}"
-            else:
-                node["place"] = f"line {passage.first_line + at - 1}"
+            uses = re.finditer(r"%\d+\b(?!\s*=)", lines[at - 1][: column + _SPAN_SLACK])
+            names = [
+                use[0]
+                for use in uses
+                if use[0] in bindings and bindings[use[0]][1] == node.get("op", "")
+            ]
+            if names:
+                node["place"] = f"{names[-1]}, line {passage.first_line + bindings[names[-1]][0]}"
+            elif (
+                node["kind"] == "op"
+            ):  # a result or an inner call, whose span starts with its block
+                call = re.compile(rf"(?<![\w.])(?<!= ){re.escape(node['op'])}\(")
+                found = next(
+                    (i for i in range(at - 1, len(lines)) if call.search(lines[i])), at - 1
+                )
+                node["place"] = f"line {passage.first_line + found}"
 
 
 def _with_tensor_parameters(graph: Graph) -> Graph:

@@ -15,6 +15,9 @@ from relayreduce.search.problem import Facts
 
 FIRST_WIDTH = 6
 _FEWEST_OPERATORS = 12
+_SHALLOW = (
+    2  # what comes so directly from the inputs may be part of a deep pattern, and costs little
+)
 
 
 def depths_of(graph: Graph) -> dict[int, int]:
@@ -55,7 +58,7 @@ def _window(
     while stack:
         for child in set(graph[stack.pop()].children) - used:
             used.add(child)
-            if child in computed and 0 < depths[child] <= start and child in facts.values:
+            if child in computed and _SHALLOW < depths[child] <= start and child in facts.values:
                 cuts.append(recorded_leaf(facts, child))
             else:
                 stack.append(child)
