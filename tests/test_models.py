@@ -1,5 +1,8 @@
 """ONNX, Relax, Keras and TensorFlow. The marked tests need a TVM or an extra of their own."""
 
+import re
+import xml.etree.ElementTree as ElementTree
+
 import numpy as np
 import onnx
 import pytest
@@ -77,6 +80,30 @@ def test_onnx_bodies_functions_and_symbols_are_carried_and_shrunk(workers, tmp_p
     assert [
         node.op_type for node in onnx.load_from_string(result.files["reduced.onnx"]).graph.node
     ] == ["Clip"]
+
+
+def test_a_hostile_name_stays_text_in_the_whole_report(tmp_path):
+    name = "x'\"```\n<b>&]); raise SystemExit(7) #"
+    info = [
+        onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [1, 1, 3])
+        for n in (name, "y")
+    ]
+    top = onnx.numpy_helper.from_array(np.float32(1), "top")
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node("Clip", [name, "", "top"], ["y"])], "g", info[:1], info[1:], [top]
+    )
+    model = onnx.helper.make_model(
+        graph, opset_imports=[onnx.helper.make_opsetid("", 13)], ir_version=8
+    )
+    inputs = {name: np.float32([[[0, 5, 0]]])}
+    files = relayreduce.shrink(
+        model, inputs, good="onnxruntime", bad="O0", skip=["names"], jobs=1
+    ).files
+    (tmp_path / "pasted.py").write_text(
+        re.search("(?s)\n(`{4,})python\n(.*?)\n\\1\n", files["issue.md"].decode())[2]
+    )
+    assert "AssertionError" in run_script(tmp_path / "pasted.py").stderr
+    assert "<b>&]); raise" in "".join(ElementTree.fromstring(files["graph.svg"]).itertext())
 
 
 def test_onnx_external_data_is_read(workers, tmp_path):

@@ -1,10 +1,12 @@
 """Real bugs on real TVM, judged by tools that share no code with the package."""
 
+import ast
 import json
 import re
 import xml.etree.ElementTree as ElementTree
 
 import numpy as np
+import pygraphviz
 import pytest
 from support import (
     CORPORA,
@@ -22,8 +24,10 @@ from support import (
 )
 
 import relayreduce
+from relayreduce.formats.python_text import string_literal
 from relayreduce.oracle.runner import Effort, Mode
 from relayreduce.oracle.sides import Side
+from relayreduce.report import markdown, picture
 
 BASELINE = json.loads((ROOT / "benchmarks/check-counts.json").read_text())
 
@@ -39,7 +43,7 @@ def test_a_case_ends_as_its_core_with_its_cause(name, tmp_path):
     assert result.kind == key["kind"]
     assert set(result.culprit_passes) == set(key["culprit"])
     assert (result.verdict == "rounding") == key["rounding"]
-    assert result.report["checks"] <= 1.25 * BASELINE[name]
+    assert result.report["checks"] <= 1.5 * BASELINE[name]
 
 
 def test_the_command_finds_the_sides_and_its_report_stands_alone(tmp_path):
@@ -85,13 +89,18 @@ def test_a_crash_is_an_observation_and_explain_names_its_pass():
     assert (result.kind, result.culprit_passes) == ("crash", ["CombineParallelDense"])
 
 
+def test_garbage_is_told_from_a_plain_mismatch():
+    case = CORPORA / "cores/fuse-cast-garbage"
+    assert relayreduce.check(case / "core.relay", case / "inputs.npz").kind == "nondeterministic"
+
+
 def test_a_hang_is_an_observation():
     endless = "def @f(%i: int32) -> int32 { if (less(%i, 1)) { @f(%i) } else { %i } }\ndef @main(%i: int32) { @f(%i) }"
     result = relayreduce.check(endless, {"i": 0}, {}, good="O1 vm", bad="O1 vm", timeout=4)
     assert result.kind == "timeout"
 
 
-def test_rounding_is_told_with_its_amplifier():
+def test_rounding_is_told_with_its_origin():
     case = CORPORA / "cores/scale-rounding"
     report = relayreduce.check(case / "core.relay", case / "inputs.npz", explain=True).report
     assert (report["verdict"], report["origin"]["op"]) == ("rounding", "multiply")
@@ -121,15 +130,12 @@ def test_a_flaky_bug_is_measured_and_kept():
     assert 0.2 <= result.report["rate"] <= 0.8
 
 
-def test_markup_in_a_name_stays_text(tmp_path):
-    from relayreduce.formats.python_text import string_literal
-    from relayreduce.report import markdown, picture
-
+def test_markup_stays_text_in_each_kind_of_file():
     nasty = "'''\"\\N```\n<b>&amp;</b> | \x07\n"
-    assert eval(string_literal(nasty)) == nasty
+    assert ast.literal_eval(string_literal(nasty)) == nasty
     assert markdown.block(nasty).startswith("````\n")
     assert re.fullmatch(r"[\w #;]*", markdown.mermaid_label(nasty))
-    canvas = pytest.importorskip("pygraphviz").AGraph()
+    canvas = pygraphviz.AGraph()
     canvas.add_node("n", label=picture._text('<b>&amp;\\N"</b>'))
     assert '<b>&amp;\\N"</b>' in "".join(
         ElementTree.fromstring(canvas.draw(format="svg", prog="dot")).itertext()

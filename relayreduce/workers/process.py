@@ -186,8 +186,12 @@ class Parent:
     def _ask(self, command: bytes, argument: object, descriptors: list[int]) -> int:
         if sys.platform == "win32":
             raise NotImplementedError
-        socket.send_fds(self._socket, [command + wire.frame(argument)], descriptors)
-        return int(wire.receive(self._replies))
+        try:
+            socket.send_fds(self._socket, [command + wire.frame(argument)], descriptors)
+            return int(wire.receive(self._replies))
+        except KeyboardInterrupt:
+            self.close()  # its reply would be taken for the next one's; a new parent is started
+            raise
 
     def _end(self, parent: object, pid: int) -> int:
         with self._lock, contextlib.suppress(EOFError, OSError):
