@@ -105,7 +105,7 @@ def _table(groups: list[Json]) -> list[str]:
 
 def markdown(summary: Json) -> str:
     lines = [
-        f"# {len(summary['groups'])} bugs in {summary['done']} of {summary['cases']} cases",
+        f"# Bugs: {len(summary['groups'])}, in {summary['done']} of {summary['cases']} cases",
         "",
     ]
     lines += _table(summary["groups"]) if summary["groups"] else []

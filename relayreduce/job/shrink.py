@@ -107,7 +107,7 @@ class Shrink:
         self._setup.listener.detail(
             f"check {len(self._tally.checked)}: {state.size.operators} operators, {state.size.elements} elements"
         )
-        if self._publisher.is_due(state):
+        if self._publisher.is_due(state) and self._has_known_cures(state.graph):
             self._publish("partial")
 
     def _stage(
@@ -202,12 +202,11 @@ class Shrink:
         self._enter("verifying on the original")
         if not self._explains_original(core.graph):
             found_small, self._cures = self._cures, find_cures(bug, original)
-            guards = self._cure_guards()
-            if not all(guard(core.graph) for guard in guards):
+            if not self._has_known_cures(core.graph):
                 self._setup.say(
                     "the first result had another cause than the original, so it is shrunk again"
                 )
-                core = self._remove_operators(guards)
+                core = self._remove_operators(self._cure_guards())
                 found_small = find_cures(bug, core.graph)
             if found_small and not set(found_small) & set(self._cures):
                 self._note_several_bugs(found_small)
@@ -267,6 +266,9 @@ class Shrink:
 
     def _cure_guards(self) -> list[Guard]:
         return [functools.partial(cure.heals, self._bug) for cure in self._cures]
+
+    def _has_known_cures(self, graph: Graph) -> bool:
+        return all(guard(graph) for guard in self._cure_guards())
 
     def _guards(self, core: Graph) -> list[Guard]:
         guards: list[Guard] = [self._is_confirmed, *self._cure_guards()]
@@ -332,6 +334,8 @@ class Shrink:
         if status == "interrupted":
             self._form.host.workers.cancel()
         self._enter("confirming the best so far")
+        if not self._has_known_cures(self._best.graph):
+            self._best = self._publisher.confirmed or self._original
         return self._final(status)
 
 

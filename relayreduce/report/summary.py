@@ -64,6 +64,6 @@ def triage_summary(found: Mapping[str, Any], folder: Path) -> str:
     }
     counts = "".join(f", {name}: {count}" for name, count in apart.items() if count)
     lines.append(
-        f"{len(found['groups'])} bugs in {found['done']} cases{counts}. See {folder / 'triage.md'}"
+        f"bugs: {len(found['groups'])}, cases: {found['done']}{counts}. See {folder / 'triage.md'}"
     )
     return printable("\n".join(lines))
