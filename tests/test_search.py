@@ -20,7 +20,7 @@ from relayreduce.graph import (
     leaf,
 )
 from relayreduce.search.driver import Search
-from relayreduce.search.passes import PASSES
+from relayreduce.search.passes import PASSES, for_garbage
 from relayreduce.search.problem import State, Trial
 
 OPS = {"neg": np.negative, "sin": np.sin, "add": np.add, "mul": np.multiply, "dot": np.matmul}
@@ -163,6 +163,12 @@ def test_equal_sizes_move_together_only_where_an_operator_ties_them():
     graph = program([(6, 6), (6, 6)], [("dot", 0, 1)])
     result = shrunk(graph, lambda candidate: candidate[0].type.shape[1] >= 5, ["shapes"])[0]
     assert [node.type.shape for node in result.leaves] == [(1, 5), (5, 1)]
+
+
+def test_a_program_that_reads_garbage_keeps_room_for_it():
+    start = State(program([(64, 3), (3, 40)], [("dot", 0, 1)]))
+    result = Search(Toy(lambda graph: ops(graph) == ["dot"]), start).run(for_garbage(PASSES)).graph
+    assert [node.type.shape for node in result.leaves] == [(16, 3), (3, 16)]
 
 
 def test_only_the_value_that_matters_stays_odd():

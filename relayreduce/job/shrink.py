@@ -38,7 +38,7 @@ from relayreduce.oracle.runner import Mode
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
 from relayreduce.report.result import Result
 from relayreduce.search.driver import Search
-from relayreduce.search.passes import PASSES, Pass
+from relayreduce.search.passes import PASSES, Pass, for_garbage
 from relayreduce.search.problem import State
 
 _MOST_OPERATORS_TO_CONFIRM = 150
@@ -81,8 +81,9 @@ class Shrink:
                 )
             self._publish("partial")
             self._use_fast_check_if_it_sees(core.graph)
+            passes = for_garbage(self._passes) if self._bug.is_garbage else self._passes
             result = self._stage(
-                "shrinking shapes and values", core, self._passes, self._guards(core.graph)
+                "shrinking shapes and values", core, passes, self._guards(core.graph)
             )
             return self._finish(result)
         except OutOfTime:

@@ -36,6 +36,10 @@ class Bug:
             return 1
         return max(2, math.ceil(math.log(_MISS_CHANCE) / math.log(1 - self.rate)))
 
+    @property
+    def is_garbage(self) -> bool:
+        return Symptom(NONDETERMINISTIC) in (self.symptom, *self.on_stock)
+
     def _observe(self, graph: Graph, trial: int) -> Finding:
         return self.bench.observe(graph, self.good, self.bad, self.mode, self.symptom, trial)
 

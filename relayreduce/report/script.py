@@ -60,6 +60,7 @@ def _checks(contents: Contents, good_run: str) -> str:
             "first, *others = [run() for run in runs]",
             "for other in others:",
             "    assert_same(other, first)",
+            *[f"assert_same(first, {good_run})"] * (bug.good != bug.bad),
         ]
     if symptom.kind == TIMEOUT:
         lines.insert(

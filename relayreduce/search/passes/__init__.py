@@ -6,8 +6,9 @@ To add one, write its file and give it a line in `PASSES`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from relayreduce.graph import Edit
 from relayreduce.search.passes import (
@@ -95,3 +96,16 @@ PASSES = (
          names.propose, is_faithful=True, is_cosmetic=True),
 )
 # fmt: on
+
+
+def for_garbage(passes: Sequence[Pass]) -> list[Pass]:
+    """Those of `passes` that suit a result made of stray memory.
+
+    A few stray bytes are often zero in another process, and a free search would find just such a
+    lucky program. So sizes only shrink together and not far, and values stay.
+    """
+    roomy = partial(shapes.cap, limits=(16, 32))
+    kept = [
+        p for p in passes if p.is_structural or p.name in ("cap", "static", "defaults", "names")
+    ]
+    return [replace(p, propose=roomy, rescue=None) if p.name == "cap" else p for p in kept]
