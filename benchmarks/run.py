@@ -196,7 +196,8 @@ def main():
                 print(table_line(row), flush=True)
                 (options.out / "results.json").write_text(json.dumps(rows, indent=1))
     print_ratios(rows)
-    plot(rows, options.out / "size-over-time.svg")
+    if "textbook" in options.reducers:
+        plot(rows, options.out / "size-over-time.svg")
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def build(runtime="tvm", layout="NHWC", **side):
     if runtime == "tensorflow":
         session = tf.Session(graph=tf.Graph())
         with session.graph.as_default():
-            tf.import_graph_def(GRAPH, name="")
+            tf.import_graph_def(tf.GraphDef.FromString(GRAPH.SerializeToString()), name="")
         feeds = {f"{name}:0": array for name, array in INPUTS.items()}
         return lambda: [np.asarray(x) for x in session.run([f"{name}:0" for name in OUTPUTS], feeds)]
     shapes = {name: array.shape for name, array in INPUTS.items()}

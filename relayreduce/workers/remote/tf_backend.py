@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections import defaultdict
 from typing import Any
@@ -108,7 +109,7 @@ def load(data: Any, folder: str | None, outputs: list[str], is_trusted: bool) ->
     exits = [name for name, node in protos.items() if node.op in ("Exit", "Merge", "NextIteration")]
     framed = _reachable(entries, readers) & _reachable(exits, sources)
     with tf.Graph().as_default() as live:
-        tf.import_graph_def(graph, name="")
+        tf.import_graph_def(copy.deepcopy(graph), name="")  # it adds default attributes in place
     nodes: list[Json] = []
     ids: dict[str, int] = {}
     pending: list[tuple[Json, list[str]]] = []
