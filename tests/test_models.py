@@ -1,6 +1,8 @@
 """ONNX, Relax, Keras and TensorFlow. The marked tests need a TVM or an extra of their own."""
 
 import re
+import subprocess
+import sys
 import xml.etree.ElementTree as ElementTree
 
 import numpy as np
@@ -49,7 +51,6 @@ print(Before)
         pytest.param("onnx/onnx27-pow-int", marks=newer_tvm),
         pytest.param("relax/relax-fuse-nested-tuple", marks=newer_tvm),
         pytest.param("keras/keras-relu-threshold-slope", marks=tensorflow),
-        pytest.param("tensorflow/tensorflow-round-half-even", marks=tensorflow),
     ],
 )
 def test_a_model_ends_as_its_core(name, tmp_path):
@@ -62,6 +63,24 @@ def test_a_model_ends_as_its_core(name, tmp_path):
     assert (result.verdict == "importer") == (not key["cures"])
     assert (out / "ir").exists() == (name.startswith("onnx") and bool(key["cures"]))
     assert key.get("message", "AssertionError") in run_script(out / "repro.py", **chosen).stderr
+
+
+@tensorflow
+def test_a_frozen_graph_ends_as_the_operator_that_is_imported_wrongly(tmp_path):
+    build = (
+        "import tensorflow.compat.v1 as tf\n"
+        "with tf.Graph().as_default() as graph:\n"
+        "    x = tf.placeholder('float32', [1, 1], 'x')\n"
+        "    tf.sin(tf.round(tf.matmul(x, [[0.5]])))\n"
+        "open('model.pb', 'wb').write(graph.as_graph_def().SerializeToString())"
+    )
+    subprocess.run([sys.executable, "-c", build], cwd=tmp_path, check=True)
+    sides = {"good": "tensorflow", "bad": "O0"}
+    result = relayreduce.shrink(tmp_path / "model.pb", {"x": [[5.0]]}, jobs=1, **sides)
+    assert ([operator["op"] for operator in result.report["operators"]], result.verdict) == (
+        ["Round"],
+        "importer",
+    )
 
 
 def test_onnx_bodies_functions_and_symbols_are_carried_and_shrunk(workers, tmp_path):
