@@ -53,15 +53,16 @@ def find_parting(
     while len(inner) > _MOST_PREFIXES:
         half = len(inner) // 2
         inner = inner[: half + 1] if bad_value(inner[half]) is not None else inner[half + 1 :]
-    origin = None
+    # A difference that is planted early can be rounded away before it meets its amplifier.
+    origin, amplifiers = None, []
     for node_id in inner:
         if (wrong := bad_value(node_id)) is not None:
             origin = operator_of(graph, node_id) if origin is None else origin
             if compare([values[node_id].array], [wrong.array], tolerance).margin > 1:
                 break
             if (grown := _amplifier(bug, graph, node_id, wrong, record)) is not None:
-                return Parting(origin, *grown)
-    return Parting(origin)
+                amplifiers.append(grown)
+    return Parting(origin, *max(amplifiers, key=lambda grown: grown[1], default=(None, 1.0)))
 
 
 def _amplifier(
