@@ -29,6 +29,7 @@ def build(runtime="tvm", layout="NHWC", **side):
         return lambda: [np.asarray(x) for x in session.run([f"{name}:0" for name in OUTPUTS], feeds)]
     shapes = {name: array.shape for name, array in INPUTS.items()}
     module, weights = relay.frontend.from_tensorflow(GRAPH, layout, shapes, OUTPUTS)
+    module = relay.transform.RemoveUnusedFunctions()(module)  # level 0 is very slow on the prelude
     module["main"] = relay.build_module.bind_params_by_name(module["main"], weights)
     return compile_module(module, INPUTS, **side)
 """

@@ -11,7 +11,7 @@ from tvm import relay
 from . import relay_backend, relay_fast, relay_trail
 
 Json = dict[str, Any]
-start, frontend = relay_backend.start, relay.frontend
+start, frontend, transform = relay_backend.start, relay.frontend, relay.transform
 
 
 class ModelCalls:

@@ -298,7 +298,11 @@ def run_own(program: Json) -> list[list[Any]]:
 def _imported(program: Json, side: Json) -> Any:
     graph, outputs, _ = _build(program)
     shapes = {name: array.shape for name, array in program["inputs"].items()}
-    return relay_models.frontend.from_tensorflow(graph, side["layout"] or "NHWC", shapes, outputs)
+    module, weights = relay_models.frontend.from_tensorflow(
+        graph, side["layout"] or "NHWC", shapes, outputs
+    )
+    # The whole prelude comes along, and level 0 would spend minutes on it.
+    return relay_models.transform.RemoveUnusedFunctions()(module), weights
 
 
 _calls = relay_models.ModelCalls(_imported)
