@@ -73,6 +73,8 @@ PASSES = (
          control.enter_body, is_structural=True, rescue=_SOME),
     Pass("inline", "inline a call",
          control.inline, is_structural=True, is_faithful=True, enlarges=True),
+    # While the tensors are still those that were recorded, on which its parts round alike.
+    Pass("expand", "write an operator as its parts", swap.expand, enlarges=True, rescue=_SOME),
     Pass("cap", "shrink all dimensions at once", shapes.cap, rescue=_SOME),
     Pass("operands", "drop optional operands and fields of tuples", rewire.drop_operands),
     Pass("recut", "cut with a constant where an input lost the failure, and the reverse",
@@ -81,7 +83,6 @@ PASSES = (
     Pass("unbind", "turn constants into inputs, or into literals", bindings.propose),
     # Each change of an attribute makes new kernels, so the shapes are tried after the first.
     Pass("defaults", "reset attributes to their defaults", attributes.reset),
-    Pass("expand", "write an operator as its parts", swap.expand, enlarges=True, rescue=_SOME),
     Pass("shapes", "shrink dimensions that move together", shapes.propose, rescue=_SOME),
     Pass("ranks", "drop axes of size 1", ranks.propose),
     Pass("attributes", "shrink the numbers in attributes", attributes.propose),
