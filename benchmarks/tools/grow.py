@@ -181,7 +181,28 @@ def plain_text(module: tvm.IRModule) -> str:
     return re.sub(r" ?/\* .*?\*/", "", module.astext()) + "\n"
 
 
-def main() -> int:
+def first_draw_with_bug(core: Case, seeds: range, ops: int, blocks: int) -> Case:
+    healthy = observe(core, core.facts["good"]).outputs
+    for seed in seeds:
+        case = grow(core, seed, ops, blocks)
+        problem = why_not_the_bug(case)
+        if problem is None:
+            control = grow(core, seed, ops, blocks, healthy)
+            if agree(*(observe(control, core.facts[side]) for side in ("good", "bad"))):
+                return case
+            problem = "the program around the core disagrees by itself"
+        print(f"seed {seed}: {problem}", file=sys.stderr)
+    sys.exit("no draw shows the bug")
+
+
+def write(case: Case, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "bug.relay").write_text(plain_text(case.module))
+    np.savez_compressed(folder / "inputs.npz", **case.inputs)
+    np.savez_compressed(folder / "params.npz", **case.params)
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("core", type=Path)
     parser.add_argument("out", type=Path)
@@ -193,27 +214,13 @@ def main() -> int:
     parser.add_argument("--draws", type=int, default=4)
     args = parser.parse_args()
     core = Case.load(args.core / "core.relay")
-    healthy = observe(core, core.facts["good"]).outputs
-    for seed in range(args.seed, args.seed + 2 * args.draws, 2):
-        case = grow(core, seed, args.ops, args.resnet)
-        problem = why_not_the_bug(case)
-        if problem is None:
-            control = grow(core, seed, args.ops, args.resnet, healthy)
-            if not agree(*(observe(control, core.facts[side]) for side in ("good", "bad"))):
-                problem = "the program around the core disagrees by itself"
-        if problem:
-            print(f"{args.core.name}, seed {seed}: {problem}", file=sys.stderr)
-            continue
-        args.out.mkdir(parents=True, exist_ok=True)
-        (args.out / "bug.relay").write_text(plain_text(case.module))
-        np.savez_compressed(args.out / "inputs.npz", **case.inputs)
-        np.savez_compressed(args.out / "params.npz", **case.params)
-        facts = core.facts | {"ops": count_ops(case.module)}
-        (args.out / "case.json").write_text(json.dumps(facts, indent=1) + "\n")
-        print(f"{args.out.name}: {facts['ops']} operators around a core of {facts['best_ops']}")
-        return 0
-    return 1
+    seeds = range(args.seed, args.seed + 2 * args.draws, 2)
+    case = first_draw_with_bug(core, seeds, args.ops, args.resnet)
+    write(case, args.out)
+    facts = core.facts | {"ops": count_ops(case.module)}
+    (args.out / "case.json").write_text(json.dumps(facts, indent=1) + "\n")
+    print(f"{args.out.name}: {facts['ops']} operators around a core of {facts['best_ops']}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from relayreduce.errors import InputError
@@ -149,11 +149,12 @@ class Format(ABC):
 
 def failure_of(reply: Reply) -> Symptom | None:
     phase = (reply.noted("phase") or ["compile"])[-1]
+    stage = (reply.noted("stage") or [""])[-1] if phase == "compile" else ""
     if reply.status == "error":
-        return error_symptom(phase, reply.message, reply.log, reply.where)
+        return replace(error_symptom(phase, reply.message, reply.log, reply.where), stage=stage)
     if reply.status in (CRASH, TIMEOUT):  # the signal is no part of the signature, as it varies
         doing = "running" if phase == "run" else "compiling"
-        return Symptom(reply.status, phase, message=f"{reply.message} while {doing}")
+        return Symptom(reply.status, phase, message=f"{reply.message} while {doing}", stage=stage)
     return None
 
 

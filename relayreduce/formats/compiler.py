@@ -85,8 +85,8 @@ class Compiler(ABC):
         arguments = {"program": program, "side": self.settings(side)}
         hints = [(program["key"], side), side]
         if effort.mode is Mode.FAST and fast:
-            traced = arguments | {"traced": effort.traced}
-            reply = call(self.runtime(side), fast, traced, effort.seconds, "", hints)
+            extent = {"traced": effort.traced, "last_stage": effort.last_stage}
+            reply = call(self.runtime(side), fast, arguments | extent, effort.seconds, "", hints)
             if reply.status != "ok" or reply.result is not None:
                 return outcome_of(reply, is_incremental=True)
         lane = None if effort.mode is Mode.FRESH else "stock"

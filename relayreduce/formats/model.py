@@ -3,29 +3,22 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from relayreduce.errors import InputError
-from relayreduce.formats.base import Format, Lowered, Pair
-from relayreduce.formats.compiler import Compiler, Program
+from relayreduce.formats.base import Lowered, Pair
+from relayreduce.formats.compiled import CompiledFormat
 from relayreduce.formats.source import Source
 from relayreduce.graph import Graph
-from relayreduce.oracle.runner import Effort, Outcome, PassRun
+from relayreduce.oracle.runner import Effort, Outcome
 from relayreduce.oracle.sides import Side
 
 
-class ModelFormat(Format):
+class ModelFormat(CompiledFormat):
     has_own_constants = True
     framework: str
-    backend: str  # the worker module that imports it into TVM
-
-    @abstractmethod
-    def compiler(self, side: Side | None) -> Compiler: ...
-
-    @abstractmethod
-    def program(self, graph: Graph, side: Side) -> Program: ...
 
     @abstractmethod
     def run_framework(self, graph: Graph, side: Side, effort: Effort) -> Outcome: ...
@@ -58,26 +51,8 @@ class ModelFormat(Format):
         if side.framework:
             return self.run_framework(graph, side, effort)
         compiler = self.compiler(side)
-        fast = f"{self.backend}.run_fast" * (graph.is_dataflow and compiler.ir == "Relay")
+        fast = f"{self.backend}.run_fast" * (graph.is_dataflow or compiler.ir == "Relax")
         return compiler.run((fast, f"{self.backend}.run"), self.program(graph, side), side, effort)
-
-    def trail(
-        self,
-        graph: Graph,
-        side: Side,
-        seconds: float,
-        shown: Sequence[str] = (),
-        whole: bool = False,
-    ) -> list[PassRun]:
-        if side.framework:
-            return []
-        program = self.program(graph, side)
-        return self.compiler(side).trail(
-            f"{self.backend}.trail", program, side, seconds, shown, whole
-        )
-
-    def switch(self, side: Side, name: str, on: bool) -> Side:
-        return self.compiler(side).switch(side, name, on)
 
     def unoptimised(self, bad: Side) -> Side | None:
         return None if bad.framework else self.compiler(bad).unoptimised(bad)

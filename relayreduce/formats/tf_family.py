@@ -100,9 +100,6 @@ class TfFamilyFormat(ModelFormat):
     def recording_side(self, good: Side) -> Side:
         return Side(self.framework, python=good.python)
 
-    def environment(self, side: Side) -> dict[str, str]:
-        return self._importer.environment(side)
-
     def _save(self, graph: Graph, suffix: str) -> bytes:
         reply = self._importer.ask(
             f"{self.backend}.save", program=self.program(graph, Side(self.framework)), suffix=suffix

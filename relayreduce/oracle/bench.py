@@ -95,15 +95,16 @@ class Bench:
         repeats: int = 1,
         trial: int = 0,
         traced: bool = False,
+        last_stage: str = "",
     ) -> Outcome:
-        key = graph.digest, side, mode, repeats, trial, traced
+        key = graph.digest, side, mode, repeats, trial, traced, last_stage
         with self._lock:
             if key in self._outcomes:
                 self._outcomes.move_to_end(key)
                 return self._outcomes[key]
         started = time.monotonic()
         outcome = self.runner.run(
-            graph, side, Effort(mode, self.seconds_for(graph), repeats, traced)
+            graph, side, Effort(mode, self.seconds_for(graph), repeats, traced, last_stage)
         )
         if outcome.failure is not None and outcome.failure.kind == TIMEOUT:
             self.seconds_for(graph)  # it is no observation if the job's own time ran out
@@ -150,7 +151,8 @@ class Bench:
             runs = [(bad, repeats), (good, repeats)]
             second, first = self.map(lambda run: self.run(graph, run[0], mode, run[1], trial), runs)
             return self._judge(first, second)
-        second = self.run(graph, bad, mode, repeats, trial)
+        last_stage = expected.stage if expected is not None else ""
+        second = self.run(graph, bad, mode, repeats, trial, last_stage=last_stage)
         if expected is not None:
             wanted = None if expected.is_wrong_result else replace(expected, on_both_sides=False)
             if second.failure != wanted:

@@ -25,6 +25,7 @@ class Effort:
     seconds: float
     repeats: int = 1
     traced: bool = False
+    last_stage: str = ""  # a fast build that comes through this stage may stop, with no runs
 
 
 @dataclass(frozen=True)

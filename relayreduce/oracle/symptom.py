@@ -29,6 +29,7 @@ class Symptom:
     signature: str = ""
     on_both_sides: bool = False
     message: str = field(default="", compare=False)
+    stage: str = field(default="", compare=False, repr=False)  # of the build, where that is known
 
     @property
     def is_wrong_result(self) -> bool:

@@ -245,7 +245,7 @@ class OnnxFormat(ModelFormat):
     def environment(self, side: Side) -> dict[str, str]:
         if side.framework:
             return dict(self.host.workers.greeting(self._onnxruntime(side)).result)
-        return self.compiler(side).environment(side)
+        return super().environment(side)
 
     def second_opinion(self, graph: Graph, bug: Bug) -> list[str]:
         if bug.symptom.kind != MISMATCH or not bug.good.framework:

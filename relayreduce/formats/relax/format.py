@@ -10,7 +10,9 @@ from typing import Any
 
 from relayreduce.errors import InputError
 from relayreduce.formats import pasted, refit
-from relayreduce.formats.base import Format, Host, Pair, Script
+from relayreduce.formats.base import Host, Pair, Script
+from relayreduce.formats.compiled import CompiledFormat
+from relayreduce.formats.compiler import Compiler, Program
 from relayreduce.formats.python_text import string_literal
 from relayreduce.formats.relax.compiler import RelaxCompiler
 from relayreduce.formats.relax.reader import (
@@ -26,7 +28,7 @@ from relayreduce.formats.source import Source
 from relayreduce.graph import Attrs, Domain, Graph, Kind, Node, Rules, Tensor, TensorType, Types
 from relayreduce.graph.codec import decode_type
 from relayreduce.graph.model import digest_of
-from relayreduce.oracle.runner import Effort, Outcome, PassRun
+from relayreduce.oracle.runner import Effort, Outcome
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import gist
 
@@ -101,13 +103,17 @@ def _definitions(passage: pasted.Passage) -> Iterator[pasted.Passage]:
         yield pasted.Passage(textwrap.dedent(part.text), part.first_line, part.repairs)
 
 
-class RelaxFormat(Format):
+class RelaxFormat(CompiledFormat):
+    backend = "relax_backend"
     name, suffix, language = "Relax", ".py", "python"
     rules, plumbing, has_own_constants = RelaxRules(), RelaxCompiler.plumbing, True
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        self._compiler = RelaxCompiler(host, "relax_backend")
+        self._compiler = RelaxCompiler(host, self.backend)
+
+    def compiler(self, side: Side | None) -> Compiler:
+        return self._compiler
 
     def read(self, source: Source) -> Graph:
         (whole,) = pasted.passages(pasted.decode(source.data), MARKER, looks_in_strings=False)
@@ -197,36 +203,16 @@ class RelaxFormat(Format):
             node.id: node.type for node in graph if node.type and node.kind is not Kind.CLOSURE
         }
 
-    def _program(self, graph: Graph) -> dict[str, Any]:
+    def program(self, graph: Graph, side: Side) -> Program:
         text = self.text(graph)
         return {"text": text, "inputs": graph.tensors(Kind.INPUT), "key": digest_of(text)}
 
     def complete(self, side: Side, graph: Graph) -> Side:
         return self._compiler.complete(side)
 
-    def pairs(self, graph: Graph, good: Side | None, bad: Side | None) -> list[Pair]:
-        return self._compiler.pairs(good, bad)
-
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
-        return self._compiler.run(("", "relax_backend.run"), self._program(graph), side, effort)
-
-    def trail(
-        self,
-        graph: Graph,
-        side: Side,
-        seconds: float,
-        shown: Sequence[str] = (),
-        whole: bool = False,
-    ) -> list[PassRun]:
-        return self._compiler.trail(
-            "relax_backend.trail", self._program(graph), side, seconds, shown, whole
-        )
-
-    def switch(self, side: Side, name: str, on: bool) -> Side:
-        return self._compiler.switch(side, name, on)
-
-    def environment(self, side: Side) -> dict[str, str]:
-        return self._compiler.environment(side)
+        functions = "relax_backend.run_fast", "relax_backend.run"
+        return self._compiler.run(functions, self.program(graph, side), side, effort)
 
     def text(self, graph: Graph) -> str:
         return Writer(graph).module()

@@ -2,17 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from relayreduce.errors import InputError
 from relayreduce.formats import pasted
-from relayreduce.formats.base import Format, Host, Pair, Script, refuse_words
+from relayreduce.formats.base import Host, Pair, Script, refuse_words
+from relayreduce.formats.compiled import CompiledFormat
+from relayreduce.formats.compiler import Compiler, Program
 from relayreduce.formats.python_text import string_literal
-from relayreduce.formats.relay import compiler, extract, repair
+from relayreduce.formats.relay import extract, repair
+from relayreduce.formats.relay.compiler import (
+    BUILD_FUNCTION,
+    PLUMBING,
+    REWRITES_AT_LEVEL_0,
+    RelayCompiler,
+)
 from relayreduce.formats.relay.printer import HEADER, print_module
 from relayreduce.formats.relay.rules import RelayRules
 from relayreduce.formats.source import Source
@@ -20,7 +29,7 @@ from relayreduce.graph import Edit, Graph, Kind, Node, TupleType, Type, Types
 from relayreduce.graph.codec import decode_graph
 from relayreduce.graph.model import digest_of
 from relayreduce.graph.types import tensors_in
-from relayreduce.oracle.runner import Effort, Outcome, PassRun
+from relayreduce.oracle.runner import Effort, Outcome
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import diagnostics, gist
 from relayreduce.workers import Reply
@@ -37,14 +46,17 @@ _SPAN_SLACK = 5  # columns that a name may reach past the start of its span
 _LONGEST_INLINE_TEXT = 20_000
 
 
-class RelayFormat(Format):
-    name, suffix = "Relay", ".relay"
-    plumbing = compiler.PLUMBING
+class RelayFormat(CompiledFormat):
+    name, suffix, backend, trail_function = "Relay", ".relay", "relay_backend", "relay_trail.trail"
+    plumbing = PLUMBING
     rules: RelayRules
 
     def __init__(self, host: Host) -> None:
         super().__init__(host)
-        self.rules, self._compiler = RelayRules(), compiler.RelayCompiler(host, "relay_backend")
+        self.rules, self._compiler = RelayRules(), RelayCompiler(host, self.backend)
+
+    def compiler(self, side: Side | None) -> Compiler:
+        return self._compiler
 
     def read(self, source: Source) -> Graph:
         whole = pasted.decode(source.data)
@@ -109,7 +121,7 @@ class RelayFormat(Format):
             renamed.append(replace(node, name=name))
         return Edit(put=renamed).apply(graph)
 
-    def _program(self, graph: Graph) -> dict[str, Any]:
+    def program(self, graph: Graph, side: Side) -> Program:
         printed, params = print_module(graph), graph.tensors(Kind.CONSTANT)
         return {
             "text": printed.text,
@@ -139,30 +151,17 @@ class RelayFormat(Format):
         refuse_words(side, "a Relay program", importer_layout=side.layout)
         return self._compiler.complete(side, side.executor is None and self._needs_vm(graph))
 
-    def pairs(self, graph: Graph, good: Side | None, bad: Side | None) -> list[Pair]:
-        return self._compiler.pairs(good, bad)
-
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
         fast = "relay_fast.run" if graph.is_dataflow else ""
-        return self._compiler.run((fast, "relay_backend.run"), self._program(graph), side, effort)
-
-    def trail(
-        self,
-        graph: Graph,
-        side: Side,
-        seconds: float,
-        shown: Sequence[str] = (),
-        whole: bool = False,
-    ) -> list[PassRun]:
-        return self._compiler.trail(
-            "relay_trail.trail", self._program(graph), side, seconds, shown, whole
+        return self._compiler.run(
+            (fast, "relay_backend.run"), self.program(graph, side), side, effort
         )
 
-    def switch(self, side: Side, name: str, on: bool) -> Side:
-        return self._compiler.switch(side, name, on)
-
-    def environment(self, side: Side) -> dict[str, str]:
-        return self._compiler.environment(side)
+    def recording_side(self, good: Side) -> Side:
+        """Each rewrite infers the types anew, which takes quadratic time with every value an output."""
+        if good.level:
+            return good
+        return functools.reduce(Side.disabling, REWRITES_AT_LEVEL_0, good)
 
     def text(self, graph: Graph) -> str:
         return print_module(graph).text
@@ -180,7 +179,7 @@ class RelayFormat(Format):
         text = self.file(graph).decode()
         attachments = (file_name,) if len(text) > _LONGEST_INLINE_TEXT else ()
         program = f"(HERE / {file_name!r}).read_text()" if attachments else string_literal(text)
-        body = f"PROGRAM = {program}\n\n{compiler.BUILD_FUNCTION}{_BUILD}"
+        body = f"PROGRAM = {program}\n\n{BUILD_FUNCTION}{_BUILD}"
         return Script(self._compiler.imports, body, self._compiler.script_arguments, attachments)
 
 

@@ -13,12 +13,16 @@ from tvm import relax
 from . import tvm_common
 from .pass_watcher import watcher
 from .server import note
+from .stages import PassedError, Stages
 
 Json = dict[str, Any]
 _tensor = getattr(tvm.runtime, "tensor", None) or tvm.nd.array
 _hash = (
     getattr(tvm.ir, "structural_hash", None) or importlib.import_module("tvm_ffi").structural_hash
 )
+# LLVM's optimiser is half of a build, and without fast-math flags it changes no result.
+_QUICK_LLVM = {"kind": "llvm", "opt-level": 0}
+_KEPT_BUILDS = 16
 _last_build: dict[str, Any] = {}
 
 
@@ -94,13 +98,19 @@ def check_side(side: Json) -> list[str]:
 
 
 def _build(
-    module: Any, side: Json, config: Json, shown: list[str] | None = None, whole: bool = False
+    module: Any,
+    side: Json,
+    config: Json,
+    stages: Stages,
+    shown: list[str] | None = None,
+    whole: bool = False,
 ) -> Any:
     def text(of: Any) -> str:
         return "\n".join(
             line for line in of.script().splitlines() if not line.startswith("#")
         ).strip()
 
+    stages.enter("passes")
     for name, arguments in side["passes"]:  # noted here, as a pass may go by another name inside
         before = module
         if shown is not None:
@@ -109,9 +119,14 @@ def _build(
             module = getattr(relax.transform, name)(*arguments)(module)
         if shown is not None:
             note(leave=[_hash(before) != _hash(module), text(module) if name in shown else None])
+    stages.enter("kernels")
     with _context(side, config, None if shown is None else [watcher(shown, whole, text, _hash)]):
         pipeline = None if side["pipeline"] == "none" else side["pipeline"]
-        return relax.build(module, side["target"], relax_pipeline=pipeline)
+        return relax.build(module, tvm.target.Target(side["target"]), relax_pipeline=pipeline)
+
+
+def _quick(side: Json) -> Json:
+    return {**side, "target": _QUICK_LLVM} if side["target"] == "llvm" else side
 
 
 class ModelCalls:
@@ -120,27 +135,35 @@ class ModelCalls:
     def __init__(self, imported: Callable[[Json, Json], Any]) -> None:
         self._imported = imported
 
-    def run(self, program: Json, side: Json, repeats: int) -> Any:
+    def run(self, program: Json, side: Json, repeats: int, last_stage: str = "") -> Any:
+        def build(config: Json) -> Any:
+            stages = Stages(last_stage)
+            stages.enter("import")
+            return _build(self._imported(program, side), side, config, stages)
+
         note(phase="compile")
         key = f"{program['key']}{side}"
         if key not in _last_build:
-            if len(_last_build) > 3:
+            if len(_last_build) >= _KEPT_BUILDS:
                 del _last_build[next(iter(_last_build))]
-            _last_build[key] = tvm_common.with_workarounds(
-                lambda config: _build(self._imported(program, side), side, config)
-            )
+            _last_build[key] = tvm_common.with_workarounds(build)
         note(phase="run")
         machines = [relax.VirtualMachine(_last_build[key], tvm.cpu()) for _ in range(repeats)]
         inputs = program["inputs"].values()
         return [tvm_common.flatten(machine["main"](*map(_tensor, inputs))) for machine in machines]
 
-    def run_fast(self, program: Json, side: Json, traced: bool) -> None:
-        """Relax has no incremental check."""
+    def run_fast(self, program: Json, side: Json, traced: bool, last_stage: str = "") -> Any:
+        """Relax has no kernel cache, so this is a whole build, only a quicker one."""
+        try:
+            return self.run(program, _quick(side), 1, last_stage)
+        except PassedError:
+            return []
 
     def trail(self, program: Json, side: Json, shown: list[str], whole: bool) -> None:
-        tvm_common.with_workarounds(
-            lambda config: _build(self._imported(program, side), side, config, shown, whole)
-        )
+        def build(config: Json) -> None:
+            _build(self._imported(program, side), _quick(side), config, Stages(), shown, whole)
+
+        tvm_common.with_workarounds(build)
 
     def lowered(self, program: Json, side: Json) -> Json:
         module = self._imported(program, side)
@@ -149,4 +172,4 @@ class ModelCalls:
 
 
 _calls = ModelCalls(lambda program, side: tvm.script.from_source(program["text"]))
-run, trail = _calls.run, _calls.trail
+run, run_fast, trail = _calls.run, _calls.run_fast, _calls.trail

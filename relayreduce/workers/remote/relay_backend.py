@@ -40,6 +40,7 @@ def start() -> Json:
     facts = tvm_common.describe()
     with contextlib.suppress(Exception):  # what a first build sets up, every fork then inherits
         relay.build(_trivial_module(), "llvm")
+        tvm.te.placeholder((1,))  # throws within, and the first backtrace reads all debug symbols
     return facts
 
 

@@ -17,6 +17,7 @@ from tvm import relay
 
 from . import relay_backend, tvm_common
 from .server import note
+from .stages import PassedError, Stages
 
 Json = dict[str, Any]
 _KEPT_PLANS = 1024
@@ -25,6 +26,8 @@ _POISON = 0x5B  # in fresh buffers, so that an element that no kernel writes is 
 _BUILD_FOLDED = "relay.backend.build"
 # Checks of arguments are half of a small kernel's code. `_compile` makes them once instead.
 _NO_ASSERTS = {"tir.disable_assert": True}
+# LLVM's optimiser is half of a compile, and without fast-math flags it changes no result.
+_QUICK_LLVM = "llvm -opt-level=0"
 
 
 class OutOfReachError(Exception):
@@ -78,10 +81,12 @@ def shortcuts() -> Iterator[None]:
     stock_build = tvm.get_global_func(_BUILD_FOLDED)
 
     def cached_build(module: Any, target: Any, *rest: Any) -> Any:
+        if dict(target.attrs).keys() - {"mtriple"}:  # folding always takes plain LLVM
+            return stock_build(module, target, *rest)
         key = tvm.ir.structural_hash(module), str(target)
         if key not in _folded:
             with tvm.transform.PassContext(config=_NO_ASSERTS):
-                _folded[key] = stock_build(module, target, *rest)
+                _folded[key] = stock_build(module, tvm.target.Target(_QUICK_LLVM), *rest)
         return _folded[key]
 
     tvm.register_func(_BUILD_FOLDED, cached_build, override=True)
@@ -103,7 +108,8 @@ def _tensors_of(kind: Any) -> list[tuple[tuple[int, ...], str]]:
 
 def _compile(functions: dict[tuple[int, str], Any], side: Json) -> None:
     """All in one module, since each module costs as much as two small kernels."""
-    target = tvm.target.Target(side["target"], host=side["target"])
+    name = _QUICK_LLVM if side["target"] == "llvm" else side["target"]
+    target = tvm.target.Target(name, host=name)
     expected = {key: _tensors_of(f.checked_type.ret_type) for key, f in functions.items()}
 
     def build(config: Json) -> None:
@@ -136,9 +142,11 @@ def _operands(expression: Any) -> list[Any]:
     raise OutOfReachError
 
 
-def _plan(make_module: Callable[[], Any], side: Json) -> Plan:
+def _plan(make_module: Callable[[], Any], side: Json, stages: Stages) -> Plan:
     with shortcuts():
+        stages.enter("import")
         module = make_module()
+        stages.enter("passes")
 
         def optimize(config: Json) -> Any:
             with relay_backend.context(side, config):
@@ -174,6 +182,7 @@ def _plan(make_module: Callable[[], Any], side: Json) -> Plan:
         else:
             steps.append((*_step(expression), [numbers[x.handle.value] for x in operands]))
         numbers[expression.handle.value] = len(steps) - 1
+    stages.enter("kernels")
     if missing:
         _compile(missing, side)
     held = sum(
@@ -228,7 +237,12 @@ def _evaluate(plan: Plan, inputs: Json, watch: Callable[[Any], None] | None) -> 
 
 
 def run_module(
-    make_module: Callable[[], Any], key: str, side: Json, inputs: Json, traced: bool
+    make_module: Callable[[], Any],
+    key: str,
+    side: Json,
+    inputs: Json,
+    traced: bool,
+    last_stage: str,
 ) -> Any:
     note(phase="compile")
     if key not in _plans:
@@ -238,9 +252,11 @@ def run_module(
         ):
             del _plans[next(iter(_plans))]
         try:
-            _plans[key] = _plan(make_module, side)
+            _plans[key] = _plan(make_module, side, Stages(last_stage))
         except OutOfReachError:
             return None
+        except PassedError:
+            return []
     note(phase="run")
     trace: list[tuple[int, float]] = []
 
@@ -253,6 +269,8 @@ def run_module(
     return [outputs]
 
 
-def run(program: Json, side: Json, traced: bool) -> Any:
+def run(program: Json, side: Json, traced: bool, last_stage: str = "") -> Any:
     key = f"{program['key']}{side}"
-    return run_module(lambda: relay_backend.bound(program), key, side, program["inputs"], traced)
+    return run_module(
+        lambda: relay_backend.bound(program), key, side, program["inputs"], traced, last_stage
+    )

@@ -32,9 +32,11 @@ class ModelCalls:
             lambda: self._bound(program, side), key, side, inputs, repeats
         )
 
-    def run_fast(self, program: Json, side: Json, traced: bool) -> Any:
+    def run_fast(self, program: Json, side: Json, traced: bool, last_stage: str = "") -> Any:
         key, inputs = f"{program['key']}{side}", program["inputs"]
-        return relay_fast.run_module(lambda: self._bound(program, side), key, side, inputs, traced)
+        return relay_fast.run_module(
+            lambda: self._bound(program, side), key, side, inputs, traced, last_stage
+        )
 
     def trail(self, program: Json, side: Json, shown: list[str], whole: bool) -> None:
         relay_trail.follow(lambda: self._bound(program, side), side, shown, whole)
