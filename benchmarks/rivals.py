@@ -54,8 +54,10 @@ def polygraphy(case, out, python):
     import numpy as np
     import onnx
     import onnxruntime
+    from polygraphy.json import save_json
 
     out.mkdir(parents=True)
+    shutil.copy(program_of(case), out / "failing.onnx")
     model, values = onnx.load(program_of(case)), dict(np.load(case / "inputs.npz"))
     inner = [name for node in model.graph.node for name in node.output]
     del model.graph.output[:]
@@ -64,9 +66,11 @@ def polygraphy(case, out, python):
     np.savez(out / "inputs.npz", **values, **dict(zip(inner, results, strict=True)))
     tool = [sys.executable, Path(sys.executable).with_name("polygraphy"), "debug", "reduce"]
     check = [python, Path(__file__).resolve(), "polygraphy-check", case, out, python]
-    subprocess.run(
-        [*tool, program_of(case), "-o", "reduced.onnx", "--check", *check], cwd=out, check=True
-    )
+    save_json([values], out / "inputs.json")
+    given = [program_of(case), "--load-inputs", "inputs.json", "-o", "reduced.onnx"]
+    # It gives up on operands that are left out. Its result is then the last model that failed.
+    if subprocess.run([*tool, *given, "--check", *check], cwd=out).returncode:
+        shutil.copy(out / "failing.onnx", out / "reduced.onnx")
     return len((out / "calls").read_text())
 
 
@@ -83,6 +87,8 @@ def polygraphy_check(case, out, python):
     problem = judge.why_not_the_bug(
         only_symptom, [], lambda side: judge.observe(form.run, path, inputs, side)
     )
+    if problem is None:
+        shutil.copy(path, out / "failing.onnx")
     sys.exit(problem is None)
 
 

@@ -4,49 +4,19 @@ Shares no code with the package: it starts each reducer as a user would, and mea
 """
 
 import argparse
-import contextlib
 import json
 import math
-import os
-import re
 import subprocess
 import sys
-import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
 from cases import CORPORA, arguments_for, key_of, program_of
+from measure import measured
 
 HERE = Path(__file__).parent
 TOOLS = HERE / "tools"
 REDUCERS = ("relayreduce", "textbook", "picire", "polygraphy", "stock-check")
-
-
-def measured(command, log, **options):
-    """Runs `command`. Returns its exit code, and CPU time and peak memory of its process tree."""
-    started, peak, timeline = time.monotonic(), 0, []
-    with log.open("w") as output:
-        process = subprocess.Popen(map(str, command), stdout=output, stderr=output, **options)
-        root = psutil.Process(process.pid)
-        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            with contextlib.suppress(psutil.Error):
-                tree = [root, *root.children(recursive=True)]
-                peak = max(peak, sum(member.memory_full_info().pss for member in tree))
-                cpu = sum(sum(member.cpu_times()[:4]) for member in tree)
-                sizes = re.findall(r"(?m)^(?:check|call) \d+: (\d+) op", log.read_text())
-                if sizes and (not timeline or timeline[-1][1] != int(sizes[-1])):
-                    timeline.append((round(cpu, 1), int(sizes[-1])))
-            time.sleep(min(0.2 + (time.monotonic() - started) / 100, 2))
-    process.returncode = os.waitstatus_to_exitcode(ended[1])
-    return {
-        "exit": process.returncode,
-        "cpu": round(ended[2].ru_utime + ended[2].ru_stime, 1),
-        "wall": round(time.monotonic() - started, 1),
-        "megabytes": peak >> 20,
-        "timeline": timeline,
-    }
 
 
 def command_for(reducer, case, out, python, jobs):
@@ -81,10 +51,7 @@ def run_one(reducer, case, folder, options):
         return None
     out.parent.mkdir(parents=True, exist_ok=True)
     log = out.with_name(f"{case.name}.log")
-    with tempfile.TemporaryDirectory() as cache:
-        row = measured(
-            command, log, env=os.environ | {"XDG_CACHE_HOME": cache, "TVM_NUM_THREADS": "1"}
-        )
+    row = measured(command, log, out / "report.json")
     row = {"case": case.name, "reducer": reducer, "ops_before": key_of(case)["ops"], **row}
     if row["exit"] == 0 and reducer != "stock-check":
         judge = "judge.py" if program_of(case).suffix == ".relay" else "judge_model.py"
@@ -104,7 +71,7 @@ def run_one(reducer, case, folder, options):
 
 def table_line(row):
     cells = [
-        row.get(name, "")
+        "" if row.get(name) is None else row[name]
         for name in (
             "case",
             "reducer",
@@ -112,6 +79,7 @@ def table_line(row):
             "best_ops",
             "elements",
             "checks",
+            "first_result",
             "cpu",
             "wall",
             "megabytes",
@@ -185,9 +153,9 @@ def main():
     cases = [case.resolve() for case in options.cases or sorted((CORPORA / "relay").iterdir())]
     runs = [(reducer, case) for case in cases for reducer in options.reducers.split(",")]
     print(
-        "| Case | Reducer | Operators | Best known | Elements | Checks | CPU s | Wall s | MB | Problem |"
+        "| Case | Reducer | Operators | Best known | Elements | Checks | On disk s | CPU s | Wall s | MB | Problem |"
     )
-    print("|---" * 10 + "|")
+    print("|---" * 11 + "|")
     rows = []
     with ThreadPoolExecutor(options.at_once) as pool:
         for row in pool.map(lambda run: run_one(*run, options.out.resolve(), options), runs):

@@ -27,6 +27,9 @@ class Kinship:
     def from_json(saved: dict[str, Any]) -> Kinship:
         return Kinship(tuple(saved["cause"]), tuple(saved["operators"]))
 
+    def may_explain(self, symptom: Symptom) -> bool:
+        return self.cause[:2] == (symptom.kind, symptom.signature)
+
     def is_like(self, other: Kinship) -> bool:
         """One cause, and the smaller program's operators are in the larger.
 

@@ -21,7 +21,7 @@ from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, TIMEOUT, Symp
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 STEADINESS_RUNS = 8
-_KEPT_OUTCOMES = 16
+_KEPT_OUTCOMES, _KEPT_BYTES = 4096, 1 << 27
 _LEAST_SECONDS = 30
 _SLACK = 10  # a candidate may take this many times as long as the slowest first check
 
@@ -67,6 +67,7 @@ class Bench:
         self._journal, self._timeout = journal, timeout
         self.slowest = 0.0
         self._outcomes: OrderedDict[object, Outcome] = OrderedDict()
+        self._held_bytes = 0
         self._lock = threading.Lock()
 
     def seconds_for(self, graph: Graph) -> float:
@@ -97,11 +98,15 @@ class Bench:
         traced: bool = False,
         last_stage: str = "",
     ) -> Outcome:
-        key = graph.digest, side, mode, repeats, trial, traced, last_stage
+        key, thorough = (
+            (graph.digest, side, mode, count, trial, traced, last_stage)
+            for count in (repeats, STEADINESS_RUNS)
+        )
         with self._lock:
-            if key in self._outcomes:
-                self._outcomes.move_to_end(key)
-                return self._outcomes[key]
+            for known in (key, thorough):
+                if (outcome := self._outcomes.get(known)) is not None:
+                    self._outcomes.move_to_end(known)
+                    return replace(outcome, runs=outcome.runs[:repeats])
         started = time.monotonic()
         outcome = self.runner.run(
             graph, side, Effort(mode, self.seconds_for(graph), repeats, traced, last_stage)
@@ -111,9 +116,13 @@ class Bench:
         else:
             self.slowest = max(self.slowest, time.monotonic() - started)
         with self._lock:
+            self._held_bytes += outcome.bytes - self._outcomes.pop(key, Outcome()).bytes
             self._outcomes[key] = outcome
-            while len(self._outcomes) > _KEPT_OUTCOMES:
-                self._outcomes.popitem(last=False)
+            while len(self._outcomes) > _KEPT_OUTCOMES or self._held_bytes > _KEPT_BYTES:
+                dropped = next(iter(self._outcomes))
+                if self._held_bytes > _KEPT_BYTES:  # not the oldest, which are the original's
+                    dropped = max(self._outcomes, key=lambda known: self._outcomes[known].bytes)
+                self._held_bytes -= self._outcomes.pop(dropped).bytes
         return outcome
 
     def trail(

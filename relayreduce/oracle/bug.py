@@ -16,6 +16,7 @@ _CLEARLY_UNSTEADY = 4  # distinct results in the runs of one check
 _MISS_CHANCE = 0.02
 _RATE_TRIALS = 20
 _QUICK_TRIALS = 4
+_MOST_OPERATORS_TO_REPEAT = 20
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,10 @@ class Bug:
             findings = self.bench.map(lambda trial: self._observe(graph, trial), range(trials))
             return sum(finding.symptom == self.symptom for finding in findings) / trials
 
-        return 1.0 if self.rate >= 1 and share(_QUICK_TRIALS) == 1 else share(_RATE_TRIALS)
+        # A crash takes the kernel cache with it, so each trial of a large program is a full build.
+        is_large = len(graph.operators) > _MOST_OPERATORS_TO_REPEAT and self.symptom.kind == CRASH
+        is_steady = self.rate >= 1 and share(1 if is_large else _QUICK_TRIALS) == 1
+        return 1.0 if is_steady else share(_RATE_TRIALS)
 
     @property
     def may_be_flaky(self) -> bool:

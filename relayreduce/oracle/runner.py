@@ -36,6 +36,10 @@ class Outcome:
     trace: Sequence[tuple[int, float]] = ()  # of each inner tensor: its size and sum of magnitudes
     workaround: Mapping[str, bool] = field(default_factory=dict)  # options that the build needed
 
+    @property
+    def bytes(self) -> int:
+        return sum(array.nbytes for run in self.runs for array in run)
+
 
 @dataclass(frozen=True)
 class PassRun:

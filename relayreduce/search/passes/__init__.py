@@ -18,6 +18,7 @@ from relayreduce.search.passes import (
     control,
     cut,
     dtypes,
+    likeness,
     names,
     outputs,
     ranks,
@@ -97,6 +98,12 @@ PASSES = (
          names.propose, is_faithful=True, is_cosmetic=True),
 )
 # fmt: on
+
+
+def like_known(known: Sequence[Sequence[str]]) -> Pass:
+    """A pass that tries the operators of `known` bugs, each a list of names, before any window."""
+    summary, propose = "keep what looks like a known bug", partial(likeness.propose, known=known)
+    return Pass("likeness", summary, propose, is_structural=True, is_faithful=True)
 
 
 def for_garbage(passes: Sequence[Pass]) -> list[Pass]:

@@ -106,6 +106,15 @@ def _tensors_of(kind: Any) -> list[tuple[tuple[int, ...], str]]:
     return [(tuple(size.value for size in sizes), str(kind.dtype))]
 
 
+def _fills(outputs: list[Any], buffers: list[tuple[tuple[int, ...], str]]) -> bool:
+    """Whether a kernel writes just these buffers. A size that it leaves open is the buffer's."""
+    return len(outputs) == len(buffers) and all(
+        (len(out.shape), str(out.dtype)) == (len(shape), dtype)
+        and all(getattr(size, "value", wanted) == wanted for size, wanted in zip(out.shape, shape))
+        for out, (shape, dtype) in zip(outputs, buffers)
+    )
+
+
 def _compile(functions: dict[tuple[int, str], Any], side: Json) -> None:
     """All in one module, since each module costs as much as two small kernels."""
     name = _QUICK_LLVM if side["target"] == "llvm" else side["target"]
@@ -120,7 +129,7 @@ def _compile(functions: dict[tuple[int, str], Any], side: Json) -> None:
                 lowered = relay.backend._backend._TECompilerLower(
                     compiler, relay.backend.te_compiler.CCacheKey(function, target), "default"
                 )
-                if [t for out in lowered.outputs for t in _tensors_of(out)] != expected[key]:
+                if not _fills(list(lowered.outputs), expected[key]):
                     raise OutOfReachError
                 module.update(lowered.funcs)
                 names[key] = lowered.prim_fn_var.name_hint
