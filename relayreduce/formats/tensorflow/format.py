@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from relayreduce.formats import refit
@@ -14,9 +14,9 @@ from relayreduce.formats.source import Source
 from relayreduce.formats.tf_family import TfFamilyFormat, declared_inputs, program_key
 from relayreduce.graph import Attrs, Domain, Graph, Kind, Node, Rules, TensorType, Types
 from relayreduce.graph.codec import Verbatim
+from relayreduce.graph.scopes import MAIN, RegionKey, members_by_region
 from relayreduce.oracle.sides import Side
 
-_CONTROL_FLOW = ("Frame", "If", "StatelessIf", "While", "StatelessWhile")
 _LONGEST_INLINE_TEXT = 12_000
 _BUILD = """
 
@@ -55,6 +55,26 @@ class TensorFlowRules(Rules):
         return Domain(positive=node.op in ("Sqrt", "Rsqrt", "Log"))
 
 
+def _steps(members: Mapping[RegionKey, list[Node]], key: RegionKey) -> list[dict[str, Any]]:
+    steps = []
+    for node in (node for node in members[key] if node.kind not in (Kind.INPUT, Kind.PARAM)):
+        attrs = {
+            k: {v.form: v.content} if isinstance(v, Verbatim) else v for k, v in node.attrs.items()
+        }
+        regions = [
+            {
+                "params": list(map(str, region.params)),
+                "steps": _steps(members, (node.id, position)),
+                "result": str(region.result),
+            }
+            for position, region in enumerate(node.regions)
+        ]
+        operator = {"op": node.op, "attrs": attrs, "regions": regions}
+        content = {"value": node.value} if node.is_leaf else operator if node.op else attrs
+        steps.append({"key": str(node.id), "operands": list(map(str, node.inputs)), **content})
+    return steps
+
+
 class TensorFlowFormat(TfFamilyFormat):
     name, suffix, framework, backend = "TensorFlow", ".pb", "tensorflow", "tf_backend"
     rules = TensorFlowRules()
@@ -69,69 +89,43 @@ class TensorFlowFormat(TfFamilyFormat):
             source, folder=folder and str(folder), outputs=list(self.host.options.outputs)
         )
 
-    def needs_vm(self, graph: Graph) -> bool:
-        return any(node.op in _CONTROL_FLOW for node in graph)
-
     def _description(self, graph: Graph) -> dict[str, Any]:
-        steps: list[dict[str, Any]] = []
-        for node in (node for node in graph if node.kind not in (Kind.INPUT, Kind.TUPLE)):
-            attrs = {
-                k: {v.form: v.content} if isinstance(v, Verbatim) else v
-                for k, v in node.attrs.items()
-            }
-            content = (
-                {"value": node.value}
-                if node.is_leaf
-                else {"op": node.op, "attrs": attrs}
-                if node.op
-                else attrs
-            )
-            steps.append({"key": str(node.id), "operands": list(map(str, node.inputs)), **content})
-        unused, texts = (
-            dict(graph.extras.get("functions", ())),
-            [repr([node.attrs for node in graph])],
-        )
+        unused = dict(graph.extras.get("functions", ()))
+        texts = [repr([node.attrs for node in graph])]
         for text in texts:
             texts += [unused.pop(name) for name in list(unused) if name in text]
         return {
             "declared": declared_inputs(graph),
-            "steps": steps,
+            "steps": _steps(members_by_region(graph), MAIN),
             "functions": texts[1:],
             "producer": graph.extras.get("producer", 0),
-            "wholes": [str(node.inputs[0]) for node in graph if node.kind is Kind.ITEM],
+            "outputs": list(map(str, graph.outputs)),
         }
 
     def infer(self, graph: Graph) -> Types | None:
         types = self.inferred(graph, self._description(graph))
-        return (
-            types
-            if types and all(isinstance(types.get(i), TensorType) for i in graph.outputs)
-            else None
-        )
+        is_sound = types and all(isinstance(types.get(i), TensorType) for i in graph.outputs)
+        return types if is_sound else None
 
     def program(self, graph: Graph, side: Side) -> Program:
-        types = self.types(graph)
-        outputs = [
-            (str(output), getattr(types.get(output), "dtype", "float32"))
-            for output in graph.outputs
-        ]
-        return {
-            **self._description(graph),
-            "outputs": outputs,
-            "inputs": graph.tensors(Kind.INPUT),
-            "key": program_key(graph),
-        }
+        inputs = graph.tensors(Kind.INPUT)
+        return {**self._description(graph), "inputs": inputs, "key": program_key(graph)}
 
     def text(self, graph: Graph) -> str:
-        types, lines = self.types(graph), []
+        types, members = self.types(graph), members_by_region(graph)
         names = {node.id: node.name or f"t{at}" for at, node in enumerate(graph)}
-        for node in graph:
-            settings = [
-                f"{k}={v}" for k, v in node.attrs.items() if not isinstance(v, (Verbatim, str))
-            ]
-            call = f"{node.op or node.kind.value}({', '.join([*(names[i] for i in node.inputs), *settings])})"
-            lines.append(f"{names[node.id]}: {types.get(node.id)} = {call}")
-        return "\n".join(lines)
+
+        def lines(key: RegionKey, indent: str) -> Iterator[str]:
+            for node in members[key]:
+                plain = {k: v for k, v in node.attrs.items() if not isinstance(v, (Verbatim, str))}
+                words = [*(names[i] for i in node.inputs), *(f"{k}={v}" for k, v in plain.items())]
+                call = f"{node.op or node.kind.value}({', '.join(words)})"
+                yield f"{indent}{names[node.id]}: {types.get(node.id)} = {call}"
+                for position, region in enumerate(node.regions):
+                    yield from lines((node.id, position), f"{indent}    ")
+                    yield f"{indent}    return {names[region.result]}"
+
+        return "\n".join(lines(MAIN, ""))
 
     def script(self, graph: Graph, sides: Pair, file_name: str) -> Script:
         compiler, text = self.compiler(None), self._saved(graph, ".pbtxt").decode()

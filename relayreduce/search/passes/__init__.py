@@ -68,10 +68,11 @@ PASSES = (
          cut.propose, is_structural=True, is_faithful=True, is_batched=True),
     Pass("branches", "take one branch of a conditional",
          control.take_branch, is_structural=True),
-    Pass("bypass", "replace an operator by one of its operands",
-         bypass.propose, is_structural=True, is_batched=True),
+    # Before bypass, which can make a loop endless.
     Pass("bodies", "make the body of a function or a loop the whole program",
          control.enter_body, is_structural=True, rescue=_SOME),
+    Pass("bypass", "replace an operator by one of its operands",
+         bypass.propose, is_structural=True, is_batched=True),
     Pass("inline", "inline a call",
          control.inline, is_structural=True, is_faithful=True, enlarges=True),
     # While the tensors are still those that were recorded, on which its parts round alike.
