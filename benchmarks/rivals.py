@@ -15,6 +15,13 @@ sys.path.insert(0, str(Path(__file__).parent / "tools"))
 
 
 def stock_check(case, out, python):
+    if program_of(case).suffix == ".onnx":
+        import judge_model as judge
+
+        form, inputs = judge.Onnx(), dict(judge.np.load(case / "inputs.npz"))
+        for side in ("good", "bad"):
+            form.run(program_of(case), inputs, key_of(case)[side])
+        return 1
     import stock
 
     loaded = stock.Case.load(program_of(case))

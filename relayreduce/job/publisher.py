@@ -21,6 +21,7 @@ from relayreduce.search.problem import State
 
 _SECONDS_BETWEEN = 20
 _SECONDS_PER_OPERATOR = 0.5  # a large program is costly to confirm, and so is confirmed less often
+_PAUSE_PER_SECOND = 10  # of the last confirmation, so that these take a small share of the job
 _MOST_OTHERS = 5
 
 
@@ -29,7 +30,7 @@ class Publisher:
         self._setup = setup
         self._folder = None if folder is None else OutputFolder(folder, setup.identity)
         self._stack = contextlib.ExitStack()
-        self._published_at = time.monotonic()
+        self._published_at, self._pause = time.monotonic(), 0.0
         self._history: list[dict[str, float]] = []
         self._journal_name = f".journal-{setup.toolchain[:16]}"
         self._job, self._attached, self._prefix = setup.identity, dict[str, bytes](), ""
@@ -66,7 +67,7 @@ class Publisher:
         )
 
     def is_due(self, state: State) -> bool:
-        wait = max(_SECONDS_BETWEEN, _SECONDS_PER_OPERATOR * state.size.operators)
+        wait = max(_SECONDS_BETWEEN, self._pause, _SECONDS_PER_OPERATOR * state.size.operators)
         return self._folder is not None and time.monotonic() - self._published_at > wait
 
     def publish(
@@ -82,8 +83,10 @@ class Publisher:
         """None if stock builds do not show the bug."""
         if status == "partial" and (state is self.confirmed or self._folder is None):
             return None
+        started = time.monotonic()
         finding = bug.confirmed(state.graph)
         self._published_at = time.monotonic()
+        self._pause = _PAUSE_PER_SECOND * (self._published_at - started)
         if finding is None:
             return None
         setup, self.confirmed = self._setup, state

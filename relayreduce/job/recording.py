@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import bisect
 from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -79,10 +81,14 @@ class Recorder:
         if bug.mode is not Mode.FAST or not bug.symptom.is_wrong_result:
             return None
         totals: dict[int, list[float]] = defaultdict(list)
-        for size, total in bug.bench.run(graph, bug.bad, bug.mode, traced=True).trace:
+        runs: list[Callable[[], Any]] = [
+            lambda: bug.bench.run(graph, bug.bad, bug.mode, traced=True).trace,
+            lambda: self.values(graph),
+        ]
+        trace, values = bug.bench.map(lambda run: run(), runs)
+        for size, total in trace:
             if np.isfinite(total):
                 bisect.insort(totals[size], total)
-        values = self.values(graph)
 
         def is_reproduced(node_id: int) -> bool:
             if node_id not in values:

@@ -79,8 +79,12 @@ class Bench:
         """From now on a hang costs little more than the checks so far have."""
         self._timeout = self._timeout or max(_LEAST_SECONDS, _SLACK * self.slowest)
 
+    @property
+    def _has_spare_threads(self) -> bool:
+        return self.jobs > 1 and not threading.current_thread().name.startswith("relayreduce")
+
     def map(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
-        if self.jobs == 1 or threading.current_thread().name.startswith("relayreduce"):
+        if not self._has_spare_threads:
             return [work(item) for item in items]
         pool = ThreadPoolExecutor(self.jobs, "relayreduce")
         try:
@@ -157,10 +161,13 @@ class Bench:
         is_thorough = expected in (None, Symptom(NONDETERMINISTIC)) or mode is Mode.FRESH
         repeats = STEADINESS_RUNS if is_thorough else 1
         if expected is None and good != bad:
-            runs = [(bad, repeats), (good, repeats)]
+            runs: Iterable[tuple[Side, int]] = [(bad, repeats), (good, repeats)]
             second, first = self.map(lambda run: self.run(graph, run[0], mode, run[1], trial), runs)
             return self._judge(first, second)
-        last_stage = expected.stage if expected is not None else ""
+        if mode is Mode.FRESH and self._has_spare_threads:  # most confirmations need both sides
+            runs = dict.fromkeys([(bad, repeats), (good, repeats if good == bad else 1)])
+            self.map(lambda run: self.run(graph, run[0], mode, run[1], trial), runs)
+        last_stage = expected.stage if expected is not None and mode is Mode.FAST else ""
         second = self.run(graph, bad, mode, repeats, trial, last_stage=last_stage)
         if expected is not None:
             wanted = None if expected.is_wrong_result else replace(expected, on_both_sides=False)
