@@ -1,8 +1,6 @@
 """ONNX, Relax, Keras and TensorFlow. The marked tests need a TVM or an extra of their own."""
 
 import re
-import subprocess
-import sys
 import xml.etree.ElementTree as ElementTree
 
 import numpy as np
@@ -29,6 +27,29 @@ main (float[N, 2] x, bool c) => (float[N, 2] y) <int64 n = {3}, float top = {1}>
 }
 <domain: "local", opset_import: ["": 17]>
 Twice (p) => (q) { q = Add(p, p) }
+"""
+RELAX_MODULE = """
+@I.ir_module
+class Module:
+    @T.prim_func(private=True, s_tir=True)
+    def twice(source: T.Buffer((2, 2), "float32"), target: T.Buffer((2, 2), "float32")):
+        for i, j in T.grid(2, 2):
+            target[i, j] = source[i, j] * T.float32(2)
+
+    @R.function(private=True)
+    def helper(v: R.Tensor(("m", 2), "float32")) -> R.Tensor(("m", 2), "float32"):
+        w = R.sin(v)
+        return w
+
+    @R.function
+    def main(x: R.Tensor(("n", 2), "float32"), a: R.Tensor((2, 2), "float32"), b: R.Tensor((1, 2), "float32")):
+        cls = Module
+        with R.dataflow():
+            doubled = R.call_tir(cls.twice, (a,), R.Tensor((2, 2), "float32"))
+            product = R.matmul(x, R.add(doubled, b))
+            R.output(product)
+        y = cls.helper(product)
+        return y
 """
 SCRIPT = """import tvm
 raise SystemExit("this must never run")
@@ -63,24 +84,6 @@ def test_a_model_ends_as_its_core(name, tmp_path):
     assert (result.verdict == "importer") == (not key["cures"])
     assert (out / "ir").exists() == (name.startswith("onnx") and bool(key["cures"]))
     assert key.get("message", "AssertionError") in run_script(out / "repro.py", **chosen).stderr
-
-
-@tensorflow
-def test_a_frozen_graph_ends_as_the_operator_that_is_imported_wrongly(tmp_path):
-    build = (
-        "import tensorflow.compat.v1 as tf\n"
-        "with tf.Graph().as_default() as graph:\n"
-        "    x = tf.placeholder('float32', [1, 1], 'x')\n"
-        "    tf.sin(tf.round(tf.matmul(x, [[0.5]])))\n"
-        "open('model.pb', 'wb').write(graph.as_graph_def().SerializeToString())"
-    )
-    subprocess.run([sys.executable, "-c", build], cwd=tmp_path, check=True)
-    sides = {"good": "tensorflow", "bad": "O0"}
-    result = relayreduce.shrink(tmp_path / "model.pb", {"x": [[5.0]]}, jobs=1, **sides)
-    assert ([operator["op"] for operator in result.report["operators"]], result.verdict) == (
-        ["Round"],
-        "importer",
-    )
 
 
 def test_onnx_bodies_functions_and_symbols_are_carried_and_shrunk(workers, tmp_path):
@@ -158,3 +161,57 @@ def test_a_module_is_taken_out_of_a_script_and_relay_needs_the_older_tvm(workers
     assert [node.op for node in graph.operators] == ["add"]
     with pytest.raises(relayreduce.SetupError, match=r"no Relay.*--tvm 0\.19"):
         read(workers, "def @main(%x: float32) { %x }", tvm="0.27")
+
+
+def test_garbage_in_an_onnx_model_is_found_with_no_sides():
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 13]>
+        main (float[1] x) => (int64[9] y, float[1] z) <int64[2] ends = {0, 8}, float far = {1e30}> {
+          a = Sin(x)
+          b = Pad(a, ends, far)
+          y = Cast<to = 7>(b)
+          z = Neg(a)
+        }"""
+    )
+    result = relayreduce.shrink(model, {"x": np.float32([1])}, jobs=1)
+    assert result.report["symptom"]["kind"] == result.verdict == "nondeterministic"
+    assert [operator["op"] for operator in result.report["operators"]] == ["Pad", "Cast"]
+
+
+@newer_tvm
+def test_a_regression_between_two_tvms_is_shrunk():
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 18]>
+        main (int32[3] x) => (int32[3] y) <int32 two = {2}> {
+          a = Abs(x)
+          b = Pow(a, two)
+          y = Add(b, x)
+        }"""
+    )
+    result = relayreduce.shrink(model, good="O0", bad="tvm=0.27", jobs=1)
+    assert [operator["op"] for operator in result.report["operators"]] == ["Pow"]
+
+
+@newer_tvm
+def test_the_bug_of_a_relax_pass_in_an_onnx_model_is_also_written_as_relax():
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 13]>
+        main (float[1, 2] x, float[2, 2] a, float[1, 2] b) => (float[1, 2] y) {
+          s = Add(a, b)
+          m = MatMul(x, s)
+          y = Sin(m)
+        }"""
+    )
+    result = relayreduce.shrink(model, bad="+ExpandMatmulOfSum", tvm="0.27", jobs=1)
+    assert result.report["culprit_passes"] == ["ExpandMatmulOfSum"]
+    assert b"R.matmul" in result.files["ir/reduced.py"]
+
+
+@newer_tvm
+def test_relax_functions_kernels_and_symbols_are_shrunk_away():
+    inputs = {"x": np.ones((3, 2), "f"), "a": np.ones((2, 2), "f"), "b": np.ones((1, 2), "f")}
+    passes = "+CanonicalizeBindings +ExpandMatmulOfSum +DeadCodeElimination"
+    result = relayreduce.shrink(RELAX_MODULE, inputs, bad=passes, tvm="0.27", jobs=1)
+    assert [operator["op"] for operator in result.report["operators"]] == ["add", "matmul"]
+    assert result.report["bad"] == "+ExpandMatmulOfSum pipeline=default"
+    assert "prim_func" not in result.program

@@ -18,6 +18,7 @@ from support import (
     cli,
     judged,
     key_of,
+    program_of,
     read,
     run_script,
     shrink_case,
@@ -142,7 +143,11 @@ def test_markup_stays_text_in_each_kind_of_file():
     )
 
 
-@pytest.mark.parametrize("case", sorted(CORPORA.glob("cores/*")), ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case",
+    [*sorted(CORPORA.glob("cores/*")), *sorted(CORPORA.glob("relay/*"))],
+    ids=lambda case: f"{case.parent.name}/{case.name}",
+)
 def test_the_incremental_check_is_bit_equal_with_stock_builds(workers, case):
     program, _, inputs, _, good, _, bad = arguments_for(case)
     form, graph, _ = read(workers, program.read_bytes(), inputs)
@@ -150,12 +155,20 @@ def test_the_incremental_check_is_bit_equal_with_stock_builds(workers, case):
     for side in [good] if falls_back else [good, bad]:
         side = form.complete(Side.parse(side), graph)
         fast, stock = (form.run(graph, side, Effort(mode, 120)) for mode in (Mode.FAST, Mode.STOCK))
-        # topk's kernel writes two tensors where its type has one, which only a stock build copes with.
-        assert fast.is_incremental or "topk" in form.text(graph)
+        assert fast.is_incremental
         assert fast.failure == stock.failure
         assert [x.tobytes() for run in fast.runs for x in run] == [
             x.tobytes() for run in stock.runs for x in run
         ]
+
+
+def test_a_build_stops_once_it_is_past_the_stage_of_the_error(workers):
+    case = CORPORA / "cores/layout-squeeze"
+    form, graph, _ = read(workers, program_of(case).read_bytes(), case / "inputs.npz")
+    good, bad = (form.complete(Side.parse(side), graph) for side in ("O1", "O3"))
+    assert form.run(graph, bad, Effort(Mode.FAST, 120)).failure.stage == "passes"
+    stopped = form.run(graph, good, Effort(Mode.FAST, 120, last_stage="passes"))
+    assert (stopped.failure, stopped.runs) == (None, ())
 
 
 @pytest.mark.parametrize(

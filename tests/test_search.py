@@ -20,7 +20,7 @@ from relayreduce.graph import (
     leaf,
 )
 from relayreduce.search.driver import Search
-from relayreduce.search.passes import PASSES, for_garbage
+from relayreduce.search.passes import PASSES, for_garbage, like_known
 from relayreduce.search.problem import State, Trial
 
 OPS = {"neg": np.negative, "sin": np.sin, "add": np.add, "mul": np.multiply, "dot": np.matmul}
@@ -101,6 +101,14 @@ def has_pair(first, second):
 
 def chain(names):
     return program([(2,)], [(op, at, *[0] * (op in ("add", "mul"))) for at, op in enumerate(names)])
+
+
+def test_a_known_bug_is_cut_out_in_one_check():
+    graph = chain(["add", "sin", "add", "neg", "sin", "mul", "neg", "mul"])
+    problem = Toy(has_pair("neg", "sin"))
+    known = like_known([["dot"], ["neg", "sin"]])
+    assert ops(Search(problem, State(graph)).run([known]).graph) == ["neg", "sin"]
+    assert len(problem.counted) == 1
 
 
 @st.composite

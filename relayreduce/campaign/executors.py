@@ -30,7 +30,9 @@ def cluster(address: str) -> Iterator[tuple[Executor, Capacity]]:
     try:
         client = import_module("distributed").Client(address, set_as_default=False, timeout=15)
     except ImportError:
-        raise SetupError("--scheduler needs Dask: pip install 'relayreduce[cluster]'") from None
+        raise SetupError(
+            "--scheduler needs the extra `cluster`: pip install 'dask[distributed]'"
+        ) from None
     except (OSError, ValueError) as error:
         raise SetupError(f"cannot reach a Dask scheduler at {address}: {error}") from None
     with client:

@@ -33,6 +33,7 @@ class Host:
     options: Options
     say: Callable[[str], None]
     _pythons: dict[str, str] = field(default_factory=dict)
+    backend: str | None = None  # of workers that can serve this format too, and hold its kernels
 
     def python_for(self, side: Side | None = None) -> str:
         chooser = side if side is not None and (side.python or side.tvm) else self.options
@@ -58,6 +59,7 @@ class Lowered:
     source: Source
     inputs: Mapping[str, Any]
     params: Mapping[str, Any]
+    backend: str | None = None  # the worker module that imported it
 
 
 class Format(ABC):

@@ -50,7 +50,7 @@ class Compiler(ABC):
         """For a TVM that is there, but lacks this compiler."""
 
     def runtime(self, side: Side | None = None) -> Runtime:
-        runtime = Runtime(self._backend, self.host.python_for(side))
+        runtime = Runtime(self.host.backend or self._backend, self.host.python_for(side))
         greeting = self.host.workers.greeting(runtime)
         if greeting.status == "ok":
             return runtime
@@ -83,7 +83,7 @@ class Compiler(ABC):
         """`functions` names the worker's incremental check, if one may apply, and its stock one."""
         call, (fast, stock) = self.host.workers.call, functions
         arguments = {"program": program, "side": self.settings(side)}
-        hints = [(program["key"], side), side]
+        hints = [(program["key"], side), side, side.level]
         if effort.mode is Mode.FAST and fast:
             extent = {"traced": effort.traced, "last_stage": effort.last_stage}
             reply = call(self.runtime(side), fast, arguments | extent, effort.seconds, "", hints)

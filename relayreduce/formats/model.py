@@ -64,7 +64,7 @@ class ModelFormat(CompiledFormat):
         if reply.status != "ok":
             return None
         source = Source("the imported model", reply.result["source"].encode())
-        return Lowered(source, reply.result["inputs"], reply.result["params"])
+        return Lowered(source, reply.result["inputs"], reply.result["params"], self.backend)
 
     def script_arguments(self, side: Side) -> Mapping[str, Any]:
         if side.framework:

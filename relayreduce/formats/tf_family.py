@@ -26,7 +26,10 @@ class _Importer(RelayCompiler):
         if any(
             f"named '{module}'" in cause for module in ("tensorflow", "tf_keras", "h5py", "google")
         ):
-            return f"Keras and TensorFlow models need TensorFlow: {python} -m pip install 'relayreduce[tensorflow]'"
+            return (
+                "Keras and TensorFlow models need the extra `tensorflow`, which is: "
+                f"{python} -m pip install tensorflow-cpu tf-keras"
+            )
         return super().why_unusable(python, cause)
 
 

@@ -29,6 +29,5 @@ def lowered_setup(setup: Setup, bug: Bug, graph: Graph) -> Setup | None:
         pick=None,
         max_time=None if math.isinf(left) else max(left, 1),
     )
-    return Setup(
-        lowered.source, lowered.inputs, lowered.params, options, form.host.workers, setup.listener
-    )
+    program = lowered.source, lowered.inputs, lowered.params
+    return Setup(*program, options, form.host.workers, setup.listener, lowered.backend)

@@ -32,12 +32,13 @@ class Setup:
         options: Options,
         workers: Workers,
         listener: Listener,
+        backend: str | None = None,
     ) -> None:
         self.started = time.monotonic()
         self.source, self.options, self.listener = source, options, listener
         self.notes: list[str] = []
         listener.progress("reading", 0, 0)
-        self.form = format_of(source, Host(workers, options, self.say))
+        self.form = format_of(source, Host(workers, options, self.say, backend=backend))
         self.supplied = supply(self.form.read(source), self.form, inputs, params, self.say)
         self.journal = Journal()
         tolerance = Tolerance(options.rtol, options.atol)

@@ -86,24 +86,23 @@ def _vet(data: bytes, is_trusted: bool) -> None:
             )
 
 
+def _defaults(layer: Any) -> Json:
+    """The settings that can be left out. A layer that reads its own config may need them all."""
+    if type(layer).from_config.__func__ is not keras.layers.Layer.from_config.__func__:
+        return {"dtype": "float32"}
+    parameters = inspect.signature(type(layer).__init__).parameters.values()
+    plain = {p.name: list(p.default) if type(p.default) is tuple else p.default for p in parameters}
+    return {"dtype": "float32", **plain}
+
+
 def _settings(layer: Any) -> Json:
-    parameters = inspect.signature(type(layer).__init__).parameters
-    attrs = {}
-    for name, value in json.loads(
-        json.dumps(layer.get_config(), default=lambda x: np.asarray(x).tolist())
-    ).items():
-        default = (
-            parameters[name].default
-            if name in parameters
-            else "float32"
-            if name == "dtype"
-            else inspect.Parameter.empty
-        )
-        if not name.endswith(_FOR_TRAINING) and value != (
-            list(default) if isinstance(default, tuple) else default
-        ):
-            attrs[name] = {"json": json.dumps(value)} if "{" in json.dumps(value) else value
-    return attrs
+    config = json.loads(json.dumps(layer.get_config(), default=lambda x: np.asarray(x).tolist()))
+    defaults = _defaults(layer)
+    return {
+        name: {"json": json.dumps(value)} if "{" in json.dumps(value) else value
+        for name, value in config.items()
+        if not name.endswith(_FOR_TRAINING) and (name not in defaults or value != defaults[name])
+    }
 
 
 def _flatten(

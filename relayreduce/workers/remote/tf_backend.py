@@ -81,7 +81,7 @@ class _Builder:
             return list(loop())
         except ValueError:  # a shape changes from turn to turn
             ranks = [start.shape.rank for start in starts]
-            return list(loop([tf.TensorShape(rank and [None] * rank) for rank in ranks]))
+            return list(loop([tf.TensorShape(None if n is None else [None] * n) for n in ranks]))
 
     def graph_def(self, keys: list[str]) -> tuple[Any, list[str]]:
         """The graph and the names of its outputs, which are all that nothing in it reads."""

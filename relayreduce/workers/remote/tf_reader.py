@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import re
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,11 @@ from .tf_control import ControlFlow, full, source
 
 Json = dict[str, Any]
 v1 = tf.compat.v1
-_REACHES_OUTSIDE = re.compile(r"PyFunc|File|Print|Dataset|ImmutableConst|Debug|Reader|Rpc|Summary")
-_STORES = re.compile(r"^(Save|Restore|MergeV2Checkpoints)")  # every SavedModel has these, unused
+_REACHES_OUTSIDE = re.compile(
+    r"PyFunc|File(?!name)|Print|Dataset|ImmutableConst|Debug|Reader|Rpc|Summary"
+)
+_WRITES_CHECKPOINTS = re.compile(r"Save|MergeV2Checkpoints")
+_NO_OUTPUTS = ("Const", "NoOp", "Placeholder")
 _HAS_SETTINGS = re.compile(
     r"Reshape|Transpose|.*Slice|Pad.*|MirrorPad|Tile|ExpandDims|Split.*|ConcatV2|Mean|Sum|Max|Min|Prod|Arg...|Resize.*|TopKV2|BroadcastTo|Fill"
 )
@@ -27,33 +32,43 @@ def _all_nodes(graph: Any) -> list[Any]:
     return [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
 
 
-def _vet(graph: Any, is_trusted: bool, is_frozen: bool) -> None:
-    for node in _all_nodes(graph):
-        if not is_trusted and (
-            _REACHES_OUTSIDE.search(node.op) or (is_frozen and _STORES.match(node.op))
-        ):
+def _vet(graph: Any, is_trusted: bool) -> None:
+    for node in () if is_trusted else _all_nodes(graph):
+        if _REACHES_OUTSIDE.search(node.op) or _WRITES_CHECKPOINTS.match(node.op):
             raise RefusedError(
                 f"its {node.op} would reach outside the graph when run. Give --trust if you trust the file"
             )
 
 
-def _graph_def(data: bytes, folder: str | None, is_trusted: bool) -> Any:
-    if folder is None:
-        is_text = re.match(rb"\s*(node|library|versions) *\{", data)
-        return (
-            text_format.Parse(data.decode(), v1.GraphDef())
-            if is_text
-            else v1.GraphDef.FromString(data)
-        )
+def _frozen(data: bytes, folder: Path, is_trusted: bool) -> Any:
+    """Loading runs parts of a SavedModel, so it is loaded from a copy that cannot save."""
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
-    for meta in SavedModel.FromString(data).meta_graphs:
-        _vet(meta.graph_def, is_trusted, is_frozen=False)
-    loaded = tf.saved_model.load(folder)
+    saved = SavedModel.FromString(data)
+    for meta in saved.meta_graphs:
+        for node in _all_nodes(meta.graph_def):
+            if _WRITES_CHECKPOINTS.match(node.op):
+                node.CopyFrom(v1.NodeDef(name=node.name, op="NoOp"))
+        _vet(meta.graph_def, is_trusted)
+    with tempfile.TemporaryDirectory() as copied:
+        Path(copied, "saved_model.pb").write_bytes(saved.SerializeToString())
+        for name in ("variables", "assets"):
+            Path(copied, name).symlink_to(folder / name)
+        loaded = tf.saved_model.load(copied)
+    if not loaded.signatures:
+        raise RefusedError("it has no signature. Save it with signatures=...")
     signature = loaded.signatures.get("serving_default") or next(iter(loaded.signatures.values()))
-    # It also lowers If and While to the old control flow, which is all that TVM imports.
+    # This also lowers If and While to the old control flow, which is all that TVM imports.
     return convert_variables_to_constants_v2(signature).graph.as_graph_def()
+
+
+def _graph_def(data: bytes, folder: str | None, is_trusted: bool) -> Any:
+    if folder is not None:
+        return _frozen(data, Path(folder), is_trusted)
+    if re.match(rb"\s*(node|library|versions) *\{", data):
+        return text_format.Parse(data.decode(), v1.GraphDef())
+    return v1.GraphDef.FromString(data)
 
 
 def _attribute(value: Any) -> Any:
@@ -100,7 +115,7 @@ def _plain_nodes(proto: Any, protos: Json, results: list[Any]) -> dict[str, Json
 
 def load(data: Any, folder: str | None, outputs: list[str], is_trusted: bool) -> Json:
     graph = _graph_def(data.tobytes(), folder, is_trusted)
-    _vet(graph, is_trusted, is_frozen=True)
+    _vet(graph, is_trusted)
     for node in _all_nodes(graph):
         for name in [name for name in node.attr if name in _DROPPED_ATTRIBUTES]:
             del node.attr[name]
@@ -112,8 +127,10 @@ def load(data: Any, folder: str | None, outputs: list[str], is_trusted: bool) ->
     outputs = outputs or [
         name
         for name, node in protos.items()
-        if name not in read and node.op not in ("Const", "NoOp") and not flow.depths[name]
+        if name not in read and node.op not in _NO_OUTPUTS and not flow.depths[name]
     ]
+    if not outputs:
+        raise RefusedError("it computes nothing")
     named = dict(flow.nodes)
     for name, proto in protos.items():
         if name not in flow.plumbing:
