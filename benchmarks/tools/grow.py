@@ -212,10 +212,14 @@ def main() -> None:
     )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--draws", type=int, default=4)
+    parser.add_argument("--unchecked", action="store_true", help="keep the first draw, unbuilt")
     args = parser.parse_args()
     core = Case.load(args.core / "core.relay")
     seeds = range(args.seed, args.seed + 2 * args.draws, 2)
-    case = first_draw_with_bug(core, seeds, args.ops, args.resnet)
+    if args.unchecked:
+        case = grow(core, args.seed, args.ops, args.resnet)
+    else:
+        case = first_draw_with_bug(core, seeds, args.ops, args.resnet)
     write(case, args.out)
     facts = core.facts | {"ops": count_ops(case.module)}
     (args.out / "case.json").write_text(json.dumps(facts, indent=1) + "\n")

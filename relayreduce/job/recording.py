@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from relayreduce.formats.base import Format
-from relayreduce.graph import Edit, Graph, Tensor, TensorType, Values
+from relayreduce.graph import Edit, Graph, Kind, Node, Tensor, TensorType, Values, leaf
 from relayreduce.graph.draws import RANGES, domain_of, draw, generator
 from relayreduce.graph.model import digest_of
 from relayreduce.graph.scopes import main_level
@@ -18,6 +18,7 @@ from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.runner import Mode
 
 _KEPT_BYTES = 1 << 30
+_RECORDED_AT_ONCE = 1000  # type inference takes quadratic time in the number of outputs
 _CLOSE = 1e-5
 
 
@@ -38,7 +39,13 @@ class Recorder:
             return values
         if sum(tensor.array.nbytes for tensor in self._known.values()) > _KEPT_BYTES:
             self._known.clear()
-        return self._walk(graph, self._record(graph, wanted))
+        recorded: dict[int, Tensor] = {}
+        step = _RECORDED_AT_ONCE if graph.is_dataflow else len(wanted)
+        for start in range(0, len(wanted), step):
+            earlier = recorded.keys() - graph.constant_ids
+            cuts = [leaf(node_id, Kind.INPUT, recorded[node_id]) for node_id in earlier]
+            recorded |= self._record(graph, wanted[start : start + step], cuts)
+        return self._walk(graph, recorded)
 
     def _walk(self, graph: Graph, recorded: Values) -> dict[int, Tensor]:
         values: dict[int, Tensor] = {}
@@ -56,8 +63,8 @@ class Recorder:
                 values[node.id] = value
         return values
 
-    def _record(self, graph: Graph, wanted: list[int]) -> Values:
-        exposed = Edit(outputs=wanted).apply(graph)
+    def _record(self, graph: Graph, wanted: list[int], cuts: list[Node]) -> Values:
+        exposed = Edit(put=cuts, outputs=wanted).apply(graph)
         side = self._form.recording_side(self._bug.good)
         outcome = self._bug.bench.run(
             exposed, side, Mode.STOCK if self._form.host.options.stock else Mode.FAST
