@@ -1,6 +1,7 @@
 """ONNX, Relax, Keras and TensorFlow. The marked tests need a TVM or an extra of their own."""
 
 import re
+import subprocess
 import xml.etree.ElementTree as ElementTree
 
 import numpy as np
@@ -146,11 +147,39 @@ def test_onnx_external_data_is_read(workers, tmp_path):
         'R.call_packed("f", x)',
         'R.reshape(x, ("print(1)",))',
         "T.tvm.os.getcwd()",
+        "min([R], key=lambda Module: Module.main)",
+        "T.comm_reducer(lambda Module: Module.main, [x])",
+        'R.reshape(x, ("print%c%c" % (40, 41),))',
+        'R.reshape(x, ("pri" + "nt" + "(1)",))',
+        'R.reshape(x, ("T.min(1, print(1))",))',
+        'R.reshape(x, (("%c",)[0] % 40,))',
+        "relax.shape",
     ],
 )
 def test_tvmscript_that_would_run_python_is_refused(workers, expression):
     with pytest.raises(relayreduce.InputError, match=r"bug:8: .*--trust"):
         read(workers, SCRIPT.format(expression))
+
+
+@newer_tvm
+def test_what_tvm_prints_of_symbolic_shapes_is_read(workers):
+    python = python_with_tvm("0.27", print)
+    printer = (
+        "import sys, tvm.script; from tvm.relax.transform import LegalizeOps\n"
+        "module = tvm.script.from_source(sys.stdin.read())\n"
+        "print(module.script(), LegalizeOps()(module).script(), sep='\\0')"
+    )
+    module = """@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor(("n", 4), "float32")):
+        'Takes (at most) two rows.'
+        y = R.strided_slice(R.nn.softmax(x), axes=[0], begin=[0], end=[2])
+        return y
+"""
+    printed = subprocess.check_output([python, "-c", printer], input=module, text=True)
+    for text in (module, *printed.split("\0")):
+        assert len(read(workers, text, python=python)[1].operators) == 2
 
 
 @newer_tvm

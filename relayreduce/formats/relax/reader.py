@@ -326,6 +326,9 @@ def read_module(
         "symbols": tuple(sorted(symbols | reader.symbols)),
         "kept whole": tuple((getattr(item, "name", ""), ast.unparse(item)) for item in rest),
     }
+    names = {node.id for item in rest for node in ast.walk(item) if isinstance(node, ast.Name)}
+    if symbols & names:
+        extras["global symbols"] = tuple(sorted(symbols & names))
     return Graph.of(
         reader.nodes, Region(main.result, effects=(*main.effects, *spare)), functions, extras
     )

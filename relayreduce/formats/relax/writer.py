@@ -75,16 +75,19 @@ class Writer:
             for name, node in closures.items()
         ]
         texts.append(self._function("main", MAIN, graph.main, graph.parameters, graph.extras, None))
-        whole = list(graph.extras.get("kept whole", ()))
+        whole, words = list(graph.extras.get("kept whole", ())), set[str]()
         while used := [
             item
             for item in whole
             if not item[0] or any(re.search(rf"\.{item[0]}\b", t) for t in texts)
         ]:
             texts = [text for _, text in used] + texts
+            words.update(word for _, text in used for word in re.findall(r"\w+", text))
             whole = [item for item in whole if item not in used]
+        symbols = [name for name in graph.extras.get("global symbols", ()) if name in words]
+        declared = "".join(f'{name} = TypeVar("{name}")\n' for name in symbols)
         return (
-            f"{_HEADER}@I.ir_module\nclass Module:\n"
+            f"{_HEADER}{declared}@I.ir_module\nclass Module:\n"
             + textwrap.indent("\n\n".join(texts), "    ")
             + "\n"
         )
