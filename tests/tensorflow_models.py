@@ -52,6 +52,9 @@ def save_tensorflow():
         ends = v1.while_loop(lambda turn, _: turn < 2, lambda t, x: (t + 1, tf.round(x)), starts)
     frozen = v1.graph_util.extract_sub_graph(graph.as_graph_def(), [ends[1].op.name])
     tf.io.write_graph(frozen, ".", "loop.pb", as_text=False)
+    with tf.Graph().as_default() as graph:
+        tf.split(v1.placeholder("float32", [1, 3], "const") + 1.0, 3, axis=1)
+    tf.io.write_graph(graph, ".", "split.pb", as_text=False)
 
 
 def save_keras():

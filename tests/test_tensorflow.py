@@ -36,7 +36,7 @@ def outputs_of(workers, path, **options):
     """Of the model as it is built again from the graph."""
     source = Source.read(path)
     form = format_of(source, Host(workers, Options(**options), print))
-    graph = supply(form.read(source), form, INPUTS, None, print).graph
+    graph = supply(form.read(source), form, {"arr_0": INPUTS["x"]}, None, print).graph
     outcome = form.run(graph, Side(form.framework), Effort(Mode.STOCK, 120))
     assert outcome.failure is None
     return np.stack(outcome.runs[0])
@@ -52,6 +52,11 @@ def test_each_kind_of_file_computes_what_it_did(workers, models):
         for name in names:
             expected = np.load(models / f"{framework}.npy")
             np.testing.assert_allclose(outputs_of(workers, models / name), expected, 1e-6, 0, name)
+
+
+@tensorflow
+def test_every_result_of_the_last_operator_is_an_output(workers, models):
+    assert outputs_of(workers, models / "split.pb").ravel().tolist() == [1.5, 3.5, -0.5]
 
 
 @tensorflow

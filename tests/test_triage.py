@@ -61,6 +61,26 @@ def test_cases_are_grouped_by_bug_and_a_second_run_does_only_the_new(findings, t
     assert issue.stat().st_mtime_ns == written
 
 
+def test_a_long_name_is_no_obstacle_and_a_case_that_changes_meanwhile_is_done_again(tmp_path):
+    folder, name = tmp_path / "findings", "長" * 40
+    add(folder, name, FAST_EXP, x=np.float32([1, 2]))
+
+    def rewrite(_):
+        np.savez(folder / name / "inputs.npz", x=np.float32([1, 88.5]), extra=np.ones(9))
+
+    relayreduce.triage(folder, tmp_path / "out", test=rewrite, jobs=1)
+    found = relayreduce.triage(folder, tmp_path / "out", test=lambda path: True, jobs=1)
+    assert [(group["cases"], group["is_new"]) for group in found["groups"]] == [([name], True)]
+    assert (tmp_path / "out" / found["groups"][0]["issue"]).is_file()
+
+
+def test_a_saved_model_is_one_case(tmp_path):
+    for name in ("saved_model.pb", "fingerprint.pb", "inputs.npz"):
+        (tmp_path / name).touch()
+    (case,) = find_cases(tmp_path, tmp_path / "out")
+    assert (case.program.name, case.inputs.name) == ("saved_model.pb", "inputs.npz")
+
+
 def test_a_cluster_that_loses_a_worker_finds_the_same_groups(findings, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -17,6 +17,7 @@ from relayreduce.graph.model import digest_of
 
 _PROGRAM_SUFFIXES = (".relay", ".onnx", ".h5", ".keras", ".pb", ".pbtxt")
 _TEXT_SUFFIXES = (".txt", ".py", ".md", ".rly")  # these are cases only if they hold a program
+_NO_GRAPHS = ("fingerprint.pb", "keras_metadata.pb")  # they come with a SavedModel
 _PROGRAM_MARK = re.compile(rb"def @|@R\.function")
 _GENCOG_PASSES = "-AlterOpLayout -CombineParallelDense"
 
@@ -101,7 +102,7 @@ def _cases_in(folder: Path, names: list[str], root: Path) -> Iterator[Case]:
             for name in sorted(names)
             if not name.startswith(".") and (folder / name).is_file()
         ]
-        programs = [p for p in paths if p.suffix in _PROGRAM_SUFFIXES]
+        programs = [p for p in paths if p.suffix in _PROGRAM_SUFFIXES and p.name not in _NO_GRAPHS]
         texts = [p for p in paths if p.suffix in _TEXT_SUFFIXES and _PROGRAM_MARK.search(_head(p))]
         programs += texts if len(programs) != 1 or folder == root else []
         for program in programs:

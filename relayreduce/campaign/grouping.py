@@ -7,11 +7,13 @@ from typing import Any
 from urllib.parse import quote
 
 from relayreduce.campaign.task import BUG, ERROR, NO_FAILURE, UNREADABLE
+from relayreduce.graph.model import digest_of
 from relayreduce.job.kinship import Kinship
 from relayreduce.report.findings import SCHEMA
 from relayreduce.report.markdown import anonymous, cell, code
 
 Json = dict[str, Any]
+_LONGEST_NAME = 250  # file systems allow 255 bytes, and a folder is staged as .NAME.new
 _APART = {
     NO_FAILURE: ("no_failure", "No longer failing"),
     UNREADABLE: ("unreadable", "Unreadable"),
@@ -21,11 +23,10 @@ _APART = {
 
 def output_name(case: str) -> str:
     """Flat, since one case's folder may lie inside another's."""
-    return "cases/" + (
-        quote(case, safe="/ ", errors="surrogateescape").replace("+", "%2B").replace("/", "+")
-        if case != "."
-        else "%2E"
-    )
+    escaped = quote(case, safe="/ ", errors="surrogateescape").replace("/", "+")
+    if len(escaped) > _LONGEST_NAME:
+        escaped = f"{escaped[:100]}~{digest_of(case)[:16]}"
+    return f"cases/{'%2E' if case == '.' else escaped}"
 
 
 def _groups(entries: Mapping[str, Json], earlier: set[str]) -> list[Json]:

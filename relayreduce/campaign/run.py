@@ -13,7 +13,7 @@ from typing import Any
 
 from relayreduce.campaign import executors, grouping
 from relayreduce.campaign.cases import Case, find_cases
-from relayreduce.campaign.task import BUG, ERROR, UNREADABLE, Done, shrink_case
+from relayreduce.campaign.task import BUG, ERROR, UNREADABLE, Done, shrink_case, unfinished
 from relayreduce.errors import InputError, SetupError
 from relayreduce.graph.model import digest_of
 from relayreduce.job.journal import Journal
@@ -78,7 +78,7 @@ class Triage:
         except OSError as error:
             raise InputError(f"{self._output}: cannot write there ({error.strerror})") from None
         self._journal.append_to(journal)
-        self._earlier = set(self._journal)
+        self._earlier = {name for name, entry in self._journal.items() if entry["outcome"] == BUG}
         for case in self._cases:
             entry = self._journal.get(case.name)
             if (
@@ -108,40 +108,35 @@ class Triage:
 
     def _work(self, waiting: deque[Case], scheduler: str | None) -> None:
         """Only as many cases are loaded as can run, so memory stays flat and known bugs are fresh."""
-        running: dict[Future[Done], Case] = {}
-        written_at = time.monotonic()
-        place = (
-            executors.cluster(scheduler) if scheduler else executors.local(self._checked.job_count)
-        )
-        with place as (executor, capacity):
+        running: dict[Future[Done], tuple[Case, str]] = {}
+        written_at, jobs = time.monotonic(), self._checked.job_count
+        with executors.cluster(scheduler) if scheduler else executors.local(jobs) as place:
+            executor, capacity = place
             while waiting or running:
                 while waiting and len(running) < capacity():
                     case = waiting.popleft()
+                    stamp = self._stamp(case)  # before it is read: a fuzzer may still be writing
                     try:
-                        running[
-                            executor.submit(
-                                shrink_case, case.load(), dict(self._options), tuple(self._known)
-                            )
-                        ] = case
+                        task = case.load(), dict(self._options), tuple(self._known)
+                        running[executor.submit(shrink_case, *task)] = case, stamp
                     except InputError as error:
-                        self._record(case, ({"outcome": UNREADABLE, "message": str(error)}, {}))
+                        self._record(case, stamp, unfinished(UNREADABLE, str(error)))
                 for future in wait(running, _SECONDS_BETWEEN_SUMMARIES, FIRST_COMPLETED).done:
                     lost = future.exception()
-                    done = (
-                        future.result()
-                        if lost is None
-                        else ({"outcome": ERROR, "message": repr(lost)}, {})
-                    )
-                    self._record(running.pop(future), done)
+                    done = future.result() if lost is None else unfinished(ERROR, repr(lost))
+                    self._record(*running.pop(future), done)
                 if time.monotonic() - written_at > _SECONDS_BETWEEN_SUMMARIES:
                     self._write_summary()
                     written_at = time.monotonic()
 
-    def _record(self, case: Case, done: Done) -> None:
+    def _record(self, case: Case, stamp: str, done: Done) -> None:
         entry, files = done
-        if files:
-            OutputFolder(self._output / grouping.output_name(case.name), "").publish(files)
-        self._journal[case.name] = entry | {"stamp": self._stamp(case)}
+        try:
+            if files:
+                OutputFolder(self._output / grouping.output_name(case.name), "").publish(files)
+        except SetupError as error:
+            entry = unfinished(ERROR, str(error))[0]
+        self._journal[case.name] = entry | {"stamp": stamp}
         self._listener.detail(f"{case.name}: {entry.get('status') or entry['message']}")
         self._note(case, entry)
 

@@ -18,6 +18,10 @@ Done = tuple[dict[str, Any], Mapping[str, bytes]]
 _KEPT = ("status", "symptom", "culprit_passes", "verdict", "ops_after", "elements_after", "kinship")
 
 
+def unfinished(outcome: str, message: str) -> Done:
+    return {"outcome": outcome, "message": message}, {}
+
+
 def shrink_case(bundle: Bundle, options: Mapping[str, Any], known: Sequence[Kinship]) -> Done:
     """What became of the case, and the files of its output folder."""
     try:
@@ -32,12 +36,12 @@ def shrink_case(bundle: Bundle, options: Mapping[str, Any], known: Sequence[Kins
                 known,
             )
     except NoFailureError as error:
-        return {"outcome": NO_FAILURE, "message": str(error)}, {}
+        return unfinished(NO_FAILURE, str(error))
     except InputError as error:
-        return {"outcome": UNREADABLE, "message": str(error)}, {}
+        return unfinished(UNREADABLE, str(error))
     except Exception as error:  # one bad case must not stop the run
         message = (
             str(error) if isinstance(error, SetupError) else f"{type(error).__name__}: {error}"
         )
-        return {"outcome": ERROR, "message": message}, {}
+        return unfinished(ERROR, message)
     return {"outcome": BUG, **{name: result.report[name] for name in _KEPT}}, result.files

@@ -160,20 +160,20 @@ class Bench:
     ) -> Finding:
         is_thorough = expected in (None, Symptom(NONDETERMINISTIC)) or mode is Mode.FRESH
         repeats = STEADINESS_RUNS if is_thorough else 1
-        if expected is None and good != bad:
-            runs: Iterable[tuple[Side, int]] = [(bad, repeats), (good, repeats)]
+        first: Outcome | None
+        # A first look needs both sides, and so do most confirmations.
+        if good != bad and (expected is None or (mode is Mode.FRESH and self._has_spare_threads)):
+            runs = [(bad, repeats), (good, repeats if expected is None else 1)]
             second, first = self.map(lambda run: self.run(graph, run[0], mode, run[1], trial), runs)
-            return self._judge(first, second)
-        if mode is Mode.FRESH and self._has_spare_threads:  # most confirmations need both sides
-            runs = dict.fromkeys([(bad, repeats), (good, repeats if good == bad else 1)])
-            self.map(lambda run: self.run(graph, run[0], mode, run[1], trial), runs)
-        last_stage = expected.stage if expected is not None and mode is Mode.FAST else ""
-        second = self.run(graph, bad, mode, repeats, trial, last_stage=last_stage)
+        else:
+            last_stage = expected.stage if expected is not None and mode is Mode.FAST else ""
+            second = self.run(graph, bad, mode, repeats, trial, last_stage=last_stage)
+            first = second if good == bad else None
         if expected is not None:
             wanted = None if expected.is_wrong_result else replace(expected, on_both_sides=False)
             if second.failure != wanted:
                 return Finding(second.failure, is_incremental=second.is_incremental)
-        return self._judge(second if good == bad else self.run(graph, good, mode, 1, trial), second)
+        return self._judge(first or self.run(graph, good, mode, 1, trial), second)
 
     def _judge(self, good: Outcome, bad: Outcome) -> Finding:
         seen = Finding(is_incremental=bad.is_incremental)

@@ -12,7 +12,7 @@ from relayreduce.formats.compiler import Program
 from relayreduce.formats.python_text import string_literal
 from relayreduce.formats.source import Source
 from relayreduce.formats.tf_family import TfFamilyFormat, declared_inputs, program_key
-from relayreduce.graph import Attrs, Domain, Graph, Kind, Node, Rules, TensorType, Types
+from relayreduce.graph import Attrs, Domain, Graph, Kind, Node, Rules, TensorType, TupleType, Types
 from relayreduce.graph.codec import Verbatim
 from relayreduce.graph.scopes import MAIN, RegionKey, members_by_region
 from relayreduce.oracle.sides import Side
@@ -104,7 +104,7 @@ class TensorFlowFormat(TfFamilyFormat):
 
     def infer(self, graph: Graph) -> Types | None:
         types = self.inferred(graph, self._description(graph))
-        is_sound = types and all(isinstance(types.get(i), TensorType) for i in graph.outputs)
+        is_sound = types and not any(isinstance(types.get(i), TupleType) for i in graph.outputs)
         return types if is_sound else None
 
     def program(self, graph: Graph, side: Side) -> Program:

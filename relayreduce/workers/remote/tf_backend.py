@@ -44,6 +44,7 @@ class _Builder:
             tf.import_graph_def(v1.GraphDef(library=self._shell.library), name="")
             for key, name, shape, dtype in program["declared"]:
                 self.values[key] = v1.placeholder(dtype, shape, f"{name}/")  # just this name
+                self._live.unique_name(name)  # and no other node may take it
             self._add(program["steps"])
 
     def _add(self, steps: list[Json]) -> None:

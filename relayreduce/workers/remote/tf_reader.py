@@ -124,11 +124,12 @@ def load(data: Any, folder: str | None, outputs: list[str], is_trusted: bool) ->
     protos = {node.name: node for node in graph.node}
     flow = ControlFlow(protos)
     read = {source(operand) for node in graph.node for operand in node.input}
-    outputs = outputs or [
-        name
+    ends = [
+        live.get_operation_by_name(name).outputs[: 1 if name in flow.plumbing else None]
         for name, node in protos.items()
         if name not in read and node.op not in _NO_OUTPUTS and not flow.depths[name]
     ]
+    outputs = outputs or [tensor.name for tensors in ends for tensor in tensors]
     if not outputs:
         raise RefusedError("it computes nothing")
     named = dict(flow.nodes)
