@@ -173,7 +173,6 @@ def test_what_tvm_prints_of_symbolic_shapes_is_read(workers):
 class Module:
     @R.function
     def main(x: R.Tensor(("n", 4), "float32")):
-        'Takes (at most) two rows.'
         y = R.strided_slice(R.nn.softmax(x), axes=[0], begin=[0], end=[2])
         return y
 """
