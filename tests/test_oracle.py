@@ -23,6 +23,14 @@ def test_a_side_prints_as_it_was_written(text):
     assert str(Side.parse(text)) == text
 
 
+def test_of_the_operators_that_an_importer_lacks_one_makes_the_signature():
+    error = "OpNotImplemented: The following operators are not supported for frontend ONNX: "
+    several, first, other = (
+        error_symptom("compile", error + names, "", "f") for names in ("Det, Celu", "Celu", "Det")
+    )
+    assert several == first != other
+
+
 def test_a_pass_takes_json_arguments_without_quoting():
     side = Side.parse('+ConvertLayout=[{"relax.nn.conv2d": ["NHWC", "OHWI"]}] +FuseOps')
     assert side.required_names == ("ConvertLayout", "FuseOps")

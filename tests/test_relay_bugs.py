@@ -162,6 +162,11 @@ def test_the_incremental_check_is_bit_equal_with_stock_builds(workers, case):
         ]
 
 
+def test_the_diff_of_a_pass_holds_no_devices():
+    result = relayreduce.shrink(TIMES_ZERO, WITH_NAN, good="O0", bad="O1", jobs=1)
+    assert "\n def @main(%x0: float32) -> float32 {\n" in result.report["pass_diffs"]["FuseOps"]
+
+
 def test_a_build_stops_once_it_is_past_the_stage_of_the_error(workers):
     case = CORPORA / "cores/layout-squeeze"
     form, graph, _ = read(workers, program_of(case).read_bytes(), case / "inputs.npz")

@@ -14,8 +14,9 @@ from relayreduce.report.markdown import anonymous, cell, code
 
 Json = dict[str, Any]
 _LONGEST_NAME = 250  # file systems allow 255 bytes, and a folder is staged as .NAME.new
+_LISTED = 20  # duplicates of one bug; triage.json has them all
 _APART = {
-    NO_FAILURE: ("no_failure", "No longer failing"),
+    NO_FAILURE: ("no_failure", "Not failing"),
     UNREADABLE: ("unreadable", "Unreadable"),
     ERROR: ("errors", "Not finished"),
 }
@@ -105,13 +106,17 @@ def _table(groups: list[Json]) -> list[str]:
 
 
 def markdown(summary: Json) -> str:
-    lines = [
-        f"# Bugs: {len(summary['groups'])}, in {summary['done']} of {summary['cases']} cases",
-        "",
-    ]
+    done = f"Cases done: {summary['done']} of {summary['cases']}."
+    lines = [f"# Bugs: {len(summary['groups'])}", "", done, ""]
     lines += _table(summary["groups"]) if summary["groups"] else []
     if summary["rounding"]:
         lines += ["", "## Rounding", "", *_table(summary["rounding"])]
+    if shared := [group for group in summary["groups"] + summary["rounding"] if group["count"] > 1]:
+        lines += ["", "## Duplicates", ""]
+    for group in shared:
+        rest = [code(name) for name in group["cases"] if name != group["smallest"]]
+        more = f" and {len(rest) - _LISTED} more" * (len(rest) > _LISTED)
+        lines.append(f"- Of {code(group['smallest'])}: {', '.join(rest[:_LISTED])}{more}")
     for key, title in _APART.values():
         if summary[key]:
             lines += ["", f"## {title}: {len(summary[key])}", ""]

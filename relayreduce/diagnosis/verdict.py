@@ -24,6 +24,7 @@ ROUNDING, MISCOMPILE, IMPORTER, UNDECIDED = "rounding", "miscompile", "importer"
 Record = Callable[[Graph], Values]
 _NARROW_FLOATS = {"float32": "float64", "float16": "float64"}
 _APPROXIMATING_PASSES = ("FastMath",)
+_FLOAT64_NOISE = 1e-12  # it rounds too, which shows where the user allows no difference
 _NUDGES = 6
 _MOST_NUDGED_VALUES = 8
 _SAME_ORDER = 20  # noise explains an error that is at most this many times larger
@@ -53,7 +54,9 @@ def _in_float64(form: Format, bug: Bug, graph: Graph) -> tuple[Outputs, bool] | 
     good, bad = bug.bench.map(lambda side: outputs_of(bug, wide, side), [bug.good, bug.bad])
     if good is None or bad is None:
         return None
-    return good, compare(good, bad, bug.bench.tolerance).margin > 1
+    given = bug.bench.tolerance
+    tolerance = replace(given, rtol=max(given.rtol, _FLOAT64_NOISE))
+    return good, compare(good, bad, tolerance).margin > 1
 
 
 def persists_in_float64(form: Format, bug: Bug, graph: Graph) -> bool:

@@ -27,8 +27,8 @@ class _Importer(RelayCompiler):
             f"named '{module}'" in cause for module in ("tensorflow", "tf_keras", "h5py", "google")
         ):
             return (
-                "Keras and TensorFlow models need the extra `tensorflow`, which is: "
-                f"{python} -m pip install tensorflow-cpu tf-keras"
+                "Keras and TensorFlow models need the packages of the extra `tensorflow`. Run "
+                f"`{python} -m pip install tensorflow-cpu tf-keras`, or give a --python that has them"
             )
         return super().why_unusable(python, cause)
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from relayreduce.errors import InputError, NoFailureError, SetupError
 from relayreduce.formats.base import Format, Pair
 from relayreduce.graph import Edit, Graph, Kind
-from relayreduce.graph.draws import RANGES, drawn
+from relayreduce.graph.draws import RANGES, UNKNOWN_SIZE, drawn
+from relayreduce.graph.types import tensors_in
 from relayreduce.job.tensors import Supplied
 from relayreduce.options import Listener, Options
 from relayreduce.oracle.bench import Bench, Finding
@@ -68,6 +69,8 @@ class Finder:
                 choices.append(
                     f"drew {len(missing)} missing tensors from [{low:g}, {high:g}] with seed {self._options.seed}"
                 )
+            if any(not tensor.is_static for node in missing for tensor in tensors_in(node.type)):
+                choices.append(f"took {UNKNOWN_SIZE} for each size that the program leaves open")
             if len(starts) > 1:
                 which = (
                     "no parameter"
@@ -104,9 +107,11 @@ class Finder:
                 return self._last_resort
         compared = "; ".join(f"'{good}' with '{bad}'" for good, bad in self.pairs)
         tolerance = self._bench.tolerance
+        missing = sum(node.value is None for node in self._supplied.graph.leaves)
+        draws_made = f". Tensors drawn with seed {self._options.seed}: {missing}" * bool(missing)
         raise NoFailureError(
             f"no failure found: the sides agree within rtol {tolerance.rtol:g}, atol {tolerance.atol:g}. "
-            f"Compared {compared}"
+            f"Compared {compared}{draws_made}"
         )
 
     def _findings(

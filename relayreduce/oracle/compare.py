@@ -47,20 +47,20 @@ def compare(good: Outputs, bad: Outputs, tolerance: Tolerance) -> Difference:
     )
     if len(good) != len(bad):
         return Difference(
-            math.inf, 0, (), (*traits, FORM), f"{len(good)} outputs against {len(bad)}"
+            math.inf, 0, (), (*traits, FORM), f"{len(bad)} outputs instead of {len(good)}"
         )
     worst = Difference(0.0, traits=traits)
     for position, (left, right) in enumerate(zip(good, bad, strict=True)):
         if (left.shape, left.dtype) != (right.shape, right.dtype):
             forms = [f"{array.dtype}{list(array.shape)}" for array in (left, right)]
-            description = f"output {position} is {forms[0]} against {forms[1]}"
+            description = f"output {position} is {forms[1]} instead of {forms[0]}"
             return Difference(math.inf, position, (), (*traits, FORM), description)
         errors = margins(left, right, tolerance)
         if errors.size and errors.max() > worst.margin:
             index = tuple(int(i) for i in np.unravel_index(errors.argmax(), errors.shape))
             description = (
                 f"output {position} differs in {np.count_nonzero(errors > 1)} of {errors.size} "
-                f"elements, at worst {left[index]!s} against {right[index]!s}"
+                f"elements, at worst {right[index]!s} instead of {left[index]!s}"
             )
             worst = Difference(float(errors.max()), position, index, traits, description)
     return worst

@@ -18,6 +18,7 @@ _MESSAGE_LIMIT = 600
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _HEADLINE = re.compile(r"^(?:[\w.]+\.)?(\w*(?:Error|Exception|Implemented|Invalid)\w*: ?.*)$")
 _CPP_FILE = re.compile(r'File "(?:[^"]*/)?([\w.]+\.(?:cc|h))", line')
+_MISSING_OPERATORS = re.compile(r"(.*operators are not (?:supported|implemented).*?:)(.*)")
 _BRACKETED = re.compile(r"\[[^\[\]]*\]")
 # Kernel names list the fused operators, and so change as a program shrinks.
 _VARYING = re.compile(r"\w*(?:fused_|tvmgen_)\w*|0x[0-9a-f]+|%\w+|(?:/[\w.+-]+){2,}|\b\w*\d\w*")
@@ -67,6 +68,8 @@ def diagnostics(log: str) -> list[str]:
 
 def error_symptom(phase: str, error: str, log: str, where: str) -> Symptom:
     message = text = gist(error, log)
+    if listed := _MISSING_OPERATORS.fullmatch(text):  # each is a bug, so follow one of them
+        text = f"{listed[1]} {min(re.findall('[A-Za-z0-9_]+', listed[2]), default='')}"
     while _BRACKETED.search(text):
         text = _BRACKETED.sub(" ", text)
     words = dict.fromkeys(re.findall(r"[A-Za-z_]{2,}", _VARYING.sub(" ", text)))

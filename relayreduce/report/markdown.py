@@ -47,3 +47,7 @@ def anonymous(text: str) -> str:
     with contextlib.suppress(OSError, KeyError):
         return re.sub(rf"\b{re.escape(getpass.getuser())}(?=@)", "user", text)
     return text
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

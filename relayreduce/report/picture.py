@@ -11,7 +11,7 @@ from typing import Any
 from relayreduce.graph import Graph, Kind, Node
 from relayreduce.graph.model import post_order
 from relayreduce.report.findings import Contents
-from relayreduce.report.markdown import printable
+from relayreduce.report.markdown import counted, printable
 
 _FILLS = {"origin": "#ffb3ab", "amplifier": "#ffdf8e", "kept": "#cfe3ff", "": "#ffffff"}
 _MOST_NODES = 24
@@ -50,7 +50,7 @@ def _draw_result(canvas: Any, contents: Contents) -> None:
     graph, types = contents.graph, contents.form.types(contents.graph)
     nodes = [node for node in graph if node.kind not in (Kind.TUPLE, Kind.ITEM)][-4 * _MOST_NODES :]
     panel = canvas.add_subgraph(
-        name="cluster_result", label=f"Result: {len(graph.operators)} operators"
+        name="cluster_result", label=f"Result: {counted(len(graph.operators), 'operator')}"
     )
     for node in nodes:
         role = contents.role_of(node.id)

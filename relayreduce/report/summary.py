@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from relayreduce.report.markdown import printable
+from relayreduce.report.markdown import counted, printable
 from relayreduce.report.result import Result
 
 _MOST_PROGRAM_LINES = 14
@@ -33,8 +33,10 @@ def summary(result: Result) -> str:
         lines[_MOST_PROGRAM_LINES - 1 :] = ["..."]
     cures = [f"{cure['action']} {' and '.join(cure['passes'])}" for cure in report["cures"]]
     is_verified = all(cure["heals_original"] for cure in report["cures"])
-    size = f"{report['ops_before']} -> {report['ops_after']} operators, {report['elements_after']} elements"
-    others = len(report.get("others", ()))
+    left = counted(report["ops_after"], "operator"), counted(report["elements_after"], "element")
+    size = f"{report['ops_before']} -> {', '.join(left)}"
+    met = len(report.get("others", ()))
+    others = f", {counted(met, 'other bug')} in others/" * bool(met)
     rows = {
         "symptom": f"{symptom['kind']}{' on both sides' * symptom['on_both_sides']}: {symptom['message'][:200]}",
         "sides": f"good '{report['good']}', bad '{report['bad']}'" * bool(report["good"]),
@@ -45,8 +47,7 @@ def summary(result: Result) -> str:
         "origin": _parting(report["original"] if report["original"]["amplifier"] else report),
         "size": f"{size}; {report['checks']} checks, {report['seconds']:g} s{_STOPPED.get(result.status, '')}"
         * bool(result.program),
-        "files": f"{result.folder}: issue.md, repro.py{f', {others} other bugs in others/' * bool(others)}"
-        * bool(result.folder),
+        "files": f"{result.folder}: issue.md, repro.py{others}" * bool(result.folder),
     }
     table = [f"{name:8} {text}" for name, text in rows.items() if text]
     return printable("\n".join([*(line[:200] for line in lines), *table]))
@@ -54,7 +55,7 @@ def summary(result: Result) -> str:
 
 def triage_summary(found: Mapping[str, Any], folder: Path) -> str:
     lines = [
-        f"{group['count']:5} {group['symptom']['kind']:16} {', '.join(group['culprit_passes']) or '-'}: "
+        f"{group['count']:5} {group['symptom']['kind']:16} {', '.join(group['culprit_passes']) or group['verdict'] or '-'}: "
         f"{', '.join(dict.fromkeys(group['operators']))}{' (new)' * group['is_new']}"
         for group in found["groups"]
     ]

@@ -154,7 +154,10 @@ class KerasFormat(TfFamilyFormat):
             return None
         if any(graph[output].is_leaf for output in graph.outputs):
             return None
-        return self.inferred(graph, self._description(graph, with_weights=False))
+        description = self._description(graph, with_weights=False)
+        if not all(shape for _, _, shape, _ in description["declared"]):
+            return None  # Keras saves an input without a batch axis, but cannot load it
+        return self.inferred(graph, description)
 
     def program(self, graph: Graph, side: Side) -> Program:
         inputs = graph.tensors(Kind.INPUT)

@@ -13,11 +13,13 @@ from . import relay_backend, relay_fast, tvm_common
 from .pass_watcher import watcher
 
 Json = dict[str, Any]
+_DEVICE = r"virtual_device=VirtualDevice\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"  # three deep
 
 
 def _text(module: Any) -> str:
     text = str(module.astext(show_meta_data=False))
     text = re.sub(r" ?/\* (ty|span)=.*?\*/|#\[version.*\n", "", text)
+    text = re.sub(rf" \{{{_DEVICE}\}}|,? ?{_DEVICE}", "", text)
     return re.split(r"\n(?:attributes \{|/\* For debugging)", text)[0].strip()
 
 
