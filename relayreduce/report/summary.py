@@ -55,7 +55,8 @@ def summary(result: Result) -> str:
 
 def triage_summary(found: Mapping[str, Any], folder: Path) -> str:
     lines = [
-        f"{group['count']:5} {group['symptom']['kind']:16} {', '.join(group['culprit_passes']) or group['verdict'] or '-'}: "
+        f"{group['count']:5} {group['symptom']['kind']:16} "
+        f"{', '.join(group['culprit_passes']) or group['verdict'] or '-'}: "
         f"{', '.join(dict.fromkeys(group['operators']))}{' (new)' * group['is_new']}"
         for group in found["groups"]
     ]
