@@ -88,6 +88,7 @@ def test_an_operator_in_a_loop_is_isolated(models, tmp_path):
     )
     assert [operator["op"] for operator in result.report["operators"]] == ["Round"]
     assert result.verdict == "importer"
+    assert "float32[] = Round" in result.program
     assert "AssertionError" in run_script(tmp_path / "out/repro.py").stderr
 
 

@@ -22,11 +22,20 @@ def _sources(graph: Graph, node: Node) -> list[int]:
     )
 
 
+def _is_counter(facts: Facts, node_id: int) -> bool:
+    """A loop whose counter stands still would run until the timeout."""
+    kind = facts.tensor_type(node_id)
+    is_integer = kind is not None and not kind.shape and "int" in kind.dtype
+    return is_integer and facts.graph[node_id].kind is Kind.PARAM
+
+
 def propose(facts: Facts) -> Iterator[Edit]:
     """Edits that keep the type come first, since those still fit when merged."""
     graph, retyping = facts.graph, []
     for node in reversed(list(graph)):
         sources = _sources(graph, node)
+        if any(_is_counter(facts, source) for source in sources):
+            continue
         # A leaf in place of an operator with other, computed operands would lose their work too.
         computed = [source for source in sources if not graph[source].is_leaf]
         for source in computed + [source for source in sources[:1] if source not in computed]:

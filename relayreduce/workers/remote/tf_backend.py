@@ -41,7 +41,10 @@ class _Builder:
         self._given: dict[str, set[str]] = {}  # the attributes of each operator, by its name
         self.values: Json = {}
         with self._live.as_default():
-            tf.import_graph_def(v1.GraphDef(library=self._shell.library), name="")
+            versions = self._live.graph_def_versions  # at version 0, a scalar has no known rank
+            tf.import_graph_def(
+                v1.GraphDef(library=self._shell.library, versions=versions), name=""
+            )
             for key, name, shape, dtype in program["declared"]:
                 self.values[key] = v1.placeholder(dtype, shape, f"{name}/")  # just this name
                 self._live.unique_name(name)  # and no other node may take it
