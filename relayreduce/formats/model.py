@@ -8,12 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from relayreduce.errors import InputError
-from relayreduce.formats.base import Lowered, Pair
+from relayreduce.formats.base import Lowered, Pair, outcome_of
 from relayreduce.formats.compiled import CompiledFormat
 from relayreduce.formats.source import Source
 from relayreduce.graph import Graph
-from relayreduce.oracle.runner import Effort, Outcome
+from relayreduce.oracle.runner import Effort, Mode, Outcome
 from relayreduce.oracle.sides import Side
+from relayreduce.workers import Runtime
 
 
 class ModelFormat(CompiledFormat):
@@ -22,6 +23,16 @@ class ModelFormat(CompiledFormat):
 
     @abstractmethod
     def run_framework(self, graph: Graph, side: Side, effort: Effort) -> Outcome: ...
+
+    def _run_in(
+        self, runtime: Runtime, function: str, graph: Graph, side: Side, effort: Effort
+    ) -> Outcome:
+        """For `run_framework`: `function` of a worker, which is a new one for a confirmation."""
+        arguments = {"program": self.program(graph, side)}
+        lane = None if effort.mode is Mode.FRESH else ""
+        return outcome_of(
+            self.host.workers.call(runtime, function, arguments, effort.seconds, lane)
+        )
 
     def needs_vm(self, graph: Graph) -> bool:
         return not graph.is_dataflow

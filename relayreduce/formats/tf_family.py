@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from relayreduce.errors import InputError, SetupError
-from relayreduce.formats.base import Host, outcome_of
+from relayreduce.formats.base import Host
 from relayreduce.formats.compiler import Compiler
 from relayreduce.formats.model import ModelFormat
 from relayreduce.formats.relay.compiler import RelayCompiler
@@ -16,7 +16,7 @@ from relayreduce.formats.source import Source
 from relayreduce.graph import Edit, Graph, Kind, Tensor, TensorType, TupleType, Type
 from relayreduce.graph.codec import decode_graph, decode_type
 from relayreduce.graph.model import digest_of
-from relayreduce.oracle.runner import Effort, Mode, Outcome
+from relayreduce.oracle.runner import Effort, Outcome
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import gist
 
@@ -89,16 +89,8 @@ class TfFamilyFormat(ModelFormat):
         return types
 
     def run_framework(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
-        arguments, lane = (
-            {"program": self.program(graph, side)},
-            None if effort.mode is Mode.FRESH else "",
-        )
         runtime = self._importer.runtime(side)
-        return outcome_of(
-            self.host.workers.call(
-                runtime, f"{self.backend}.run_own", arguments, effort.seconds, lane
-            )
-        )
+        return self._run_in(runtime, f"{self.backend}.run_own", graph, side, effort)
 
     def recording_side(self, good: Side) -> Side:
         return Side(self.framework, python=good.python)

@@ -14,7 +14,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from relayreduce.errors import InputError, SetupError
-from relayreduce.formats.base import READING_SECONDS, Host, Pair, Script, outcome_of
+from relayreduce.formats.base import READING_SECONDS, Host, Pair, Script
 from relayreduce.formats.compiler import Compiler, Program
 from relayreduce.formats.model import ModelFormat
 from relayreduce.formats.onnx.reader import read_model, type_from
@@ -38,7 +38,7 @@ from relayreduce.graph import (
 from relayreduce.graph.types import tensors_in
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.compare import compare
-from relayreduce.oracle.runner import Effort, Mode, Outcome
+from relayreduce.oracle.runner import Effort, Outcome
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import MISMATCH, gist
 from relayreduce.workers import Runtime
@@ -229,15 +229,7 @@ class OnnxFormat(ModelFormat):
         return runtime
 
     def run_framework(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
-        arguments, lane = (
-            {"program": self.program(graph, side)},
-            None if effort.mode is Mode.FRESH else "",
-        )
-        return outcome_of(
-            self.host.workers.call(
-                self._onnxruntime(side), "onnx_runtime.run", arguments, effort.seconds, lane
-            )
-        )
+        return self._run_in(self._onnxruntime(side), "onnx_runtime.run", graph, side, effort)
 
     def recording_side(self, good: Side) -> Side:
         return good if good.framework else Side(self.framework)

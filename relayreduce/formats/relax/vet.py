@@ -57,10 +57,6 @@ def rename_shadows(tree: ast.AST) -> dict[str, str]:
     return renames
 
 
-def _is_text(node: ast.AST) -> bool:
-    return isinstance(node, ast.Constant) and isinstance(node.value, (str, bytes))
-
-
 def _name_of_binding(node: ast.AST) -> str | None:
     if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
         return node.id
@@ -101,7 +97,7 @@ class _Vet:
             return None if self._is_fine_name(node) else f"the name {node.id}"
         if isinstance(node, ast.Attribute):
             return None if self._is_fine_attribute(node) else ast.unparse(node)
-        if isinstance(node, ast.Constant) and _is_text(node):
+        if isinstance(node, ast.Constant) and isinstance(node.value, (str, bytes)):
             return None if self._is_fine_string(node) else f"the string {node.value!r}"
         if isinstance(node, ast.Call) and dotted(node.func) in _FUNCTIONS:
             return f"a call of {ast.unparse(node)}" if node.keywords else None

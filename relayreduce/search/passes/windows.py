@@ -15,9 +15,8 @@ from relayreduce.search.problem import Facts
 
 FIRST_WIDTH = 6
 _FEWEST_OPERATORS = 12
-_SHALLOW = (
-    2  # what comes so directly from the inputs may be part of a deep pattern, and costs little
-)
+# What comes so directly from the inputs may be part of a deep pattern, and costs little.
+_SHALLOW = 2
 
 
 def depths_of(graph: Graph) -> dict[int, int]:

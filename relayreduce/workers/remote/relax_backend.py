@@ -23,7 +23,7 @@ _hash = (
 # LLVM's optimiser is half of a build, and without fast-math flags it changes no result.
 _QUICK_LLVM = {"kind": "llvm", "opt-level": 0}
 _KEPT_BUILDS = 16
-_last_build: dict[str, Any] = {}
+_builds: dict[str, Any] = {}
 
 
 def start() -> Json:
@@ -143,12 +143,12 @@ class ModelCalls:
 
         note(phase="compile")
         key = f"{program['key']}{side}"
-        if key not in _last_build:
-            if len(_last_build) >= _KEPT_BUILDS:
-                del _last_build[next(iter(_last_build))]
-            _last_build[key] = tvm_common.with_workarounds(build)
+        if key not in _builds:
+            if len(_builds) >= _KEPT_BUILDS:
+                del _builds[next(iter(_builds))]
+            _builds[key] = tvm_common.with_workarounds(build)
         note(phase="run")
-        machines = [relax.VirtualMachine(_last_build[key], tvm.cpu()) for _ in range(repeats)]
+        machines = [relax.VirtualMachine(_builds[key], tvm.cpu()) for _ in range(repeats)]
         inputs = program["inputs"].values()
         return [tvm_common.flatten(machine["main"](*map(_tensor, inputs))) for machine in machines]
 
