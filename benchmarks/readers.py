@@ -37,7 +37,8 @@ ROUTINE_NOTES = ("added the version header", "is the one that is run")
 
 
 def python_of(release):
-    return sys.executable if release == "0.19" else python_with_tvm(release, print)
+    with Workers() as workers:
+        return sys.executable if release == "0.19" else python_with_tvm(release, workers, print)
 
 
 def made(options, release, script):

@@ -17,6 +17,8 @@ from relayreduce.options import Options
 from relayreduce.oracle.runs import Effort, Mode
 from relayreduce.oracle.sides import Side
 from relayreduce.runners.selection import Runners
+from relayreduce.workers import Workers
+from relayreduce.workers.environments import python_with_tvm
 from relayreduce.workers.host import Host
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -44,6 +46,11 @@ def cli(*arguments, **options):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options
     )
+
+
+def python_with(release, torch=None):
+    with Workers() as workers:
+        return python_with_tvm(release, workers, print, torch)
 
 
 def wait_until(condition):

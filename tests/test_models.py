@@ -7,10 +7,9 @@ import xml.etree.ElementTree as ElementTree
 import numpy as np
 import onnx
 import pytest
-from support import CORPORA, judged, key_of, read, run_script, run_side, shrink_case
+from support import CORPORA, judged, key_of, python_with, read, run_script, run_side, shrink_case
 
 import relayreduce
-from relayreduce.workers.environments import python_with_tvm
 
 newer_tvm, tensorflow = pytest.mark.newer_tvm, pytest.mark.tensorflow
 CONTROL_FLOW = """
@@ -75,7 +74,7 @@ print(Before)
 )
 def test_a_model_ends_as_its_core(name, tmp_path):
     case, key, out = CORPORA / name, key_of(CORPORA / name), tmp_path / "out"
-    chosen = {"python": python_with_tvm("0.27", print)} if key["tvm"] == "0.27" else {}
+    chosen = {"python": python_with("0.27")} if key["tvm"] == "0.27" else {}
     result = shrink_case(case, out, **chosen)
     verdict = judged(case, out, **chosen)
     assert verdict["problem"] is None
@@ -136,7 +135,7 @@ def test_onnx_external_data_is_read(workers, tmp_path):
 
 @newer_tvm
 def test_what_tvm_prints_of_symbolic_shapes_is_read(workers):
-    python = python_with_tvm("0.27", print)
+    python = python_with("0.27")
     printer = (
         "import sys, tvm.script; from tvm.relax.transform import LegalizeOps\n"
         "module = tvm.script.from_source(sys.stdin.read())\n"

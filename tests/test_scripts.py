@@ -6,12 +6,11 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support import CORPORA, HEADER, TIMES_ZERO, WITH_NAN, read, run_script, run_side
+from support import CORPORA, HEADER, TIMES_ZERO, WITH_NAN, python_with, read, run_script, run_side
 
 import relayreduce
 from relayreduce.oracle.runs import Mode
 from relayreduce.workers import Workers, process
-from relayreduce.workers.environments import python_with_tvm
 
 newer_tvm, tensorflow = pytest.mark.newer_tvm, pytest.mark.tensorflow
 TIMES_ZERO_MODEL = onnx.parser.parse_model(
@@ -48,7 +47,7 @@ def test_the_script_of_a_regression_builds_each_side_with_its_own_tvm(tmp_path, 
     )
     assert b"onnx_to_relay" in result.files["repro.py"]
     monkeypatch.setenv("GOOD_PYTHON", sys.executable)
-    done = run_script(tmp_path / "repro.py", python=python_with_tvm("0.27", print))
+    done = run_script(tmp_path / "repro.py", python=python_with("0.27"))
     assert done.stderr.splitlines()[-1].startswith("AssertionError: array(0.")
 
 

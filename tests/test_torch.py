@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import CORPORA, cli, key_of, read, run_script, run_side
+from support import CORPORA, cli, key_of, python_with, read, run_script, run_side
 
 import relayreduce
 from relayreduce.errors import SetupError
 from relayreduce.formats.source import Source
-from relayreduce.workers.environments import python_with_tvm
 from relayreduce.workers.reuse import borrowed_workers
 
 ADD_ALPHA = CORPORA / "torch/add-alpha/bug.pt2"
@@ -22,7 +21,7 @@ OPTIONS = {"tvm": "0.27", "jobs": 1}
 
 @pytest.fixture(scope="module")
 def python():
-    return python_with_tvm("0.27", print, ["torch==2.13.0"])
+    return python_with("0.27", torch="2.13.0")
 
 
 @pytest.fixture

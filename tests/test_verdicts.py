@@ -9,10 +9,9 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
-from support import CORPORA, TIMES_ZERO, WITH_NAN, cli, run_script
+from support import CORPORA, TIMES_ZERO, WITH_NAN, cli, python_with, run_script
 
 import relayreduce
-from relayreduce.workers.environments import python_with_tvm
 
 newer_tvm, tensorflow = pytest.mark.newer_tvm, pytest.mark.tensorflow
 NEW = {"tvm": "0.27"}
@@ -234,7 +233,7 @@ def test_the_command_that_runs_the_script_on_another_tvm_is_given(tmp_path):
 
 @newer_tvm
 def test_a_chosen_tvm_is_not_shadowed_by_one_on_the_path(tmp_path):
-    python = python_with_tvm("0.27", print)
+    python = python_with("0.27")
     (tmp_path / "tvm").mkdir()
     (tmp_path / "tvm/__init__.py").write_text("raise ImportError('the TVM of PYTHONPATH')")
     (tmp_path / "bug.py").write_text(relax("R.abs(x)", x=RAMP)[0])

@@ -9,6 +9,7 @@ from relayreduce.capture.messages import Complaint, Form
 from relayreduce.capture.observation import Observation
 from relayreduce.job.context import Job
 from relayreduce.oracle.symptom import TIMEOUT, gist
+from relayreduce.workers.environments import install_command
 from relayreduce.workers.remote.messages import Environment
 
 _PACKAGES = {"PIL": "pillow", "cv2": "opencv-python", "sklearn": "scikit-learn", "yaml": "pyyaml"}
@@ -37,7 +38,7 @@ def _remedy(message: str, tvm: Environment, python: str) -> str:
     if _LACKING_API.search(message):
         return _other_release(tvm, message)
     if missing := _MISSING_MODULE.search(message):
-        install = f"{python} -m pip install {_PACKAGES.get(missing[1], missing[1])}"
+        install = install_command(python, _PACKAGES.get(missing[1], missing[1]))
         return f"Put that module beside the script if it is the reporter's own, or else run `{install}`"
     if re.search("FileNotFoundError|No such file|NO_SUCHFILE|File doesn't exist", message):
         return "The script runs in its own folder: put the file there, or correct its path"

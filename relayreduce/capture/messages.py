@@ -65,7 +65,6 @@ class Complaint(TypedDict):
 class Event(TypedDict, total=False):
     """One of these. `outputs` or `error` ends the attempt that began last."""
 
-    process_group: int
     began: Attempt
     outputs: list[Stored]
     error: Error

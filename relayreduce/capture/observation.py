@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib.util
 import json
 import os
-import signal
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -124,21 +121,14 @@ def _places(script: Script, folder: Path) -> tuple[Path, Path]:
 
 def observe(script: Script, host: Host, folder: Path, seconds: float) -> Observation:
     if "torch" in script.imports:
-        host.packages[:] = [f"torch=={USUAL_RELEASE}"]
+        host.require_torch(str(USUAL_RELEASE))
     runtime, (path, home) = host.tvm_runtime(run.start), _places(script, folder)
     host.environment(runtime)
     text, seed = script.code.text, host.options.seed
     running = request(
         run.run, str(path), text, str(home), script.is_tests, str(folder), seed, _pytest_folders()
     )
-    try:
-        reply = host.workers.call(runtime, running, seconds, lane=None)
-    finally:
-        events = _events_in(folder)
-        for group in (event["process_group"] for event in events if "process_group" in event):
-            with contextlib.suppress(OSError):
-                if sys.platform != "win32":
-                    os.killpg(group, signal.SIGKILL)
+    reply = host.workers.call(runtime, running, seconds, lane=None)
     if reply.status == "error" or reply.is_out_of_memory:
         was_killed = reply.is_out_of_memory or "FileExistsError" in reply.message
         cause = "it was killed, likely for lack of memory" if was_killed else reply.cause
@@ -151,4 +141,4 @@ def observe(script: Script, host: Host, folder: Path, seconds: float) -> Observa
         return array
 
     death = Symptom(reply.status, message=reply.message) if is_dead else None
-    return observation_of(events, death, load)
+    return observation_of(_events_in(folder), death, load)

@@ -11,6 +11,7 @@ from relayreduce.graph import Graph
 from relayreduce.oracle.compare import Outputs
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import Symptom
+from relayreduce.oracle.timing import Usage
 
 
 class Mode(Enum):
@@ -26,6 +27,7 @@ class Effort:
     repeats: int = 1
     traced: bool = False
     last_stage: str = ""  # a fast build that comes through this stage may stop, with no runs
+    most: Usage | None = None  # A run that takes more is ended.
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Outcome:
     is_incremental: bool = False
     trace: Sequence[tuple[int, float]] = ()  # of each inner tensor: its size and sum of magnitudes
     workaround: Mapping[str, bool] = field(default_factory=dict)  # options that the build needed
+    usage: Usage = field(default_factory=Usage)
 
     @property
     def bytes(self) -> int:

@@ -85,6 +85,10 @@ class Side:
         return replace(self, **{name: value})
 
     @property
+    def names_tvm(self) -> bool:
+        return bool(self.python or self.tvm)
+
+    @property
     def required_names(self) -> tuple[str, ...]:
         return tuple(step.partition("=")[0] for step in self.required)
 

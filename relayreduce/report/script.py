@@ -140,6 +140,7 @@ def _assembled(
         "repro.py",
         standard_imports=_in_order(standard),
         imports=[*_in_order(imports - standard), *_in_order(last)],
+        uses_onnxruntime=any("onnxruntime" in line for line in imports | good | bad),
         is_split=good_python is not None,
         good_imports=_in_order(good - imports),
         bad_imports=_in_order(bad - imports),

@@ -18,6 +18,7 @@ from relayreduce.oracle.symptom import (
     CRASH,
     MISMATCH,
     OWN_FAULT,
+    RUNTIME_ERROR,
     TIMEOUT,
     Symptom,
     error_symptom,
@@ -89,6 +90,8 @@ def failure_of(reply: Reply[Any]) -> Symptom | None:
         return Symptom(COMPILE_ERROR, fault, message=reply.message.strip())
     if reply.is_out_of_memory:  # that is this machine's failure, and no bug to report
         return Symptom(COMPILE_ERROR, BUILD_FAULT, message=f"out of memory ({reply.cause})")
+    if reply.status == "runaway":
+        return Symptom(RUNTIME_ERROR, BUILD_FAULT, message=reply.message)
     if reply.status == "error":
         return replace(
             error_symptom(phase, reply.message, reply.log, reply.where, reply.place), stage=stage
@@ -104,7 +107,9 @@ def failure_of(reply: Reply[Any]) -> Symptom | None:
 def outcome_of(reply: Reply[Any], is_incremental: bool = False) -> Outcome:
     workaround = dict(item for note in reply.notes for item in note.get("workaround", {}).items())
     trace = [(size, total) for note in reply.notes for size, total in note.get("trace", ())]
-    return Outcome(failure_of(reply), reply.result or (), is_incremental, trace, workaround)
+    return Outcome(
+        failure_of(reply), reply.result or (), is_incremental, trace, workaround, reply.usage
+    )
 
 
 def refuse_words(side: Side, owner: str, **words: object) -> None:

@@ -101,11 +101,11 @@ class Compiler(Runner):
         call, runtime = self.host.workers.call, self.runtime(side)
         hints: list[Hashable] = [(payload["key"], side), side, side.level]
         if effort.mode is Mode.FAST and quick is not None:
-            reply = call(runtime, quick, effort.seconds, "", hints)
+            reply = call(runtime, quick, effort.seconds, "", hints, effort.most)
             if not reply.is_ok or reply.result is not None:
                 return outcome_of(reply, is_incremental=True)
         lane = None if effort.mode is Mode.FRESH else "stock"
-        return outcome_of(call(runtime, stock, effort.seconds, lane, hints))
+        return outcome_of(call(runtime, stock, effort.seconds, lane, hints, effort.most))
 
     def _follow(self, request: Request[None], side: Side, seconds: float) -> list[PassRun]:
         return passes_of(self.host.workers.call(self.runtime(side), request, seconds, "", [side]))

@@ -29,7 +29,8 @@ class FrameworkRunner(Runner):
         self.environment(side)
         run = request(checks.run_framework, self.program.payload(graph), self.framework.build)
         lane = None if effort.mode is Mode.FRESH else ""
-        return outcome_of(self.host.workers.call(self.runtime(side), run, effort.seconds, lane))
+        call = self.host.workers.call
+        return outcome_of(call(self.runtime(side), run, effort.seconds, lane, most=effort.most))
 
     def script(self, graph: Graph, side: Side, program: str) -> Snippet:
         build = self.framework.build

@@ -10,7 +10,10 @@ from relayreduce.workers.remote.messages import Arrays, Call, Outputs
 Built = Callable[[Arrays, int], list[Outputs]]
 """Runs the inputs through so many new executors. Uninitialised memory shows between executors."""
 UNCHECKED = "unchecked"  # among the doubts of a `Meaning`
-SOURCES = "tvm_python_build"  # in an `Environment`: the digest of TVM's Python
+# These are keys of an `Environment`.
+SOURCES = "tvm_python_build"  # the digest of TVM's Python files
+TVM_FOLDER = "tvm_folder"
+LEFT_ASIDE = "tvm_left_aside"  # the folder of a TVM on PYTHONPATH that was not used
 
 
 class Payload(TypedDict):

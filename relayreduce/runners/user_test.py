@@ -12,7 +12,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from relayreduce.errors import InputError, NoFailureError, RelayReduceError, UnfinishedError
+from relayreduce.errors import (
+    InputError,
+    NoFailureError,
+    OptionError,
+    RelayReduceError,
+    UnfinishedError,
+)
 from relayreduce.graph import Graph
 from relayreduce.oracle.runs import Effort, Outcome
 from relayreduce.oracle.sides import Side, split_words
@@ -90,7 +96,10 @@ class UserTest(Runner):
             if callable(self._test):
                 return _SEEN if self._test(paths[0]) else None
             command = [*self._test, *map(str, paths)]
-            self._last = ending = run_command(self.host.workers, command, Path(folder), seconds)
+            try:
+                self._last = ending = run_command(self.host.workers, command, Path(folder), seconds)
+            except OSError as error:
+                raise OptionError(f"--test: cannot run {command[0]}: {error.strerror}") from None
             detail = "\n".join(_last_lines(ending)).replace(f"{folder}{os.sep}", "")
             return replace(_SEEN, detail=detail) if ending.code == 0 else None
 

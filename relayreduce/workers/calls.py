@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
 from relayreduce.errors import SetupError
 from relayreduce.oracle.symptom import gist
+from relayreduce.oracle.timing import Usage
 from relayreduce.workers import memory
 from relayreduce.workers.remote.messages import Answer, Call, ErrorKind, Note
 
@@ -31,9 +32,10 @@ def request(
 
 @dataclass(frozen=True)
 class Reply(Generic[Result]):
-    status: Literal["ok", "error", "crash", "timeout"]
+    status: Literal["ok", "error", "crash", "timeout", "runaway"]
     result: Result  # None unless it is ok
     notes: Sequence[Note] = ()
+    usage: Usage = field(default_factory=Usage)
     # As in `messages.Error`.
     kind: ErrorKind = "exception"
     message: str = ""

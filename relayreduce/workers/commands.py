@@ -1,4 +1,4 @@
-"""Runs a user's command so that nothing which it starts outlives it, or the job."""
+"""Runs a command so that nothing which it starts outlives it, or the job."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from relayreduce.errors import OptionError
 from relayreduce.workers.pool import Workers
+from relayreduce.workers.variables import NO_TELEMETRY
 
 _KEPT_BYTES = 2000
 
@@ -50,12 +50,14 @@ def _kill_all(process: subprocess.Popen[bytes]) -> None:
 
 @contextlib.contextmanager
 def _watchdog(group: int) -> Iterator[None]:
-    """After `kill -9` no code of ours runs. But a pipe closes, and this shell then ends the group."""
+    """After `kill -9` no code of ours runs. But a pipe closes, and this shell then ends the session."""
     if sys.platform == "win32":
         yield
         return
-    command = ["/bin/sh", "-c", f"read _; kill -9 -{group}"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as shell:
+    command = ["/bin/sh", "-c", f"read _; kill -9 -{group}; pkill -9 -s {group}"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    ) as shell:
         try:
             yield
         finally:
@@ -63,20 +65,19 @@ def _watchdog(group: int) -> Iterator[None]:
 
 
 def run_command(
-    workers: Workers, command: Sequence[str | Path], folder: Path, seconds: float
+    workers: Workers, command: Sequence[str | Path], folder: Path, seconds: float | None
 ) -> Ending:
+    """Raises OSError if the command does not start."""
     with tempfile.TemporaryFile() as log:
-        try:
-            process = subprocess.Popen(
-                command,
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise OptionError(f"--test: cannot run {command[0]}: {error.strerror}") from None
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=os.environ | NO_TELEMETRY,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
         try:
             with _watchdog(process.pid), workers.cancellable(lambda: _kill_all(process)):
                 code: int | None = process.wait(seconds)

@@ -17,6 +17,7 @@ from typing import Any
 from relayreduce.cache import Cache
 from relayreduce.errors import SetupError
 from relayreduce.graph import Tensor
+from relayreduce.oracle.timing import Usage
 from relayreduce.workers import memory
 from relayreduce.workers.calls import Reply, Request, Result
 from relayreduce.workers.process import Parent, Worker
@@ -35,6 +36,7 @@ class Runtime:
 
     start: Callable[[], Environment]
     python: str = sys.executable
+    is_stock: bool = False  # Its workers take no shortcut.
 
 
 class Cancelled(Exception):
@@ -50,7 +52,7 @@ class Workers:
         self._lock = threading.Lock()
         self._starting: dict[Runtime, threading.Lock] = defaultdict(threading.Lock)
         self._parents: dict[Runtime, Parent] = {}
-        self._idle: dict[Hashable, list[Worker]] = defaultdict(list)
+        self._idle: dict[tuple[Runtime, str], list[Worker]] = defaultdict(list)
         self._ends: set[Callable[[], object]] = set()  # of what is in flight
         self._last_used = Cache[Worker](_REMEMBERED_HINTS)
         self._shared: set[Path] = set()
@@ -74,9 +76,12 @@ class Workers:
         seconds: float,
         lane: str | None = "",
         hints: Sequence[Hashable] = (),
+        most: Usage | None = None,
     ) -> Reply[Result]:
         """Runs `request` in a worker of `lane`, or with None in a new process.
 
+        Workers of the lane "" run kernels on one thread, and all others as plain Python would.
+        The request is ended once it takes over `seconds`, or more than `most`.
         Workers cache what they compile, so one that last saw one of `hints` is preferred.
         """
         frame = wire.frame(request.call, self._encode)
@@ -84,7 +89,7 @@ class Workers:
             worker = self._take(runtime, None if is_retry else lane, hints)
             try:
                 with self.cancellable(worker.kill):
-                    reply = worker.call(frame, seconds)
+                    reply = worker.call(frame, seconds, most)
             finally:
                 self._give_back(runtime, lane, worker)
             # An earlier candidate may have corrupted the process, or someone may have killed it.
@@ -131,6 +136,14 @@ class Workers:
                     idle.remove(worker)
                     worker.close()
 
+    def retire_stale(self) -> None:
+        """Ends the runtimes whose files or variables have changed. Call it between two jobs."""
+        for runtime in [r for r, parent in self._parents.items() if not parent.is_current()]:
+            for key in [key for key in self._idle if key[0] == runtime]:
+                for worker in self._idle.pop(key):
+                    worker.close()
+            self._parents.pop(runtime).close()
+
     def close(self) -> None:
         self.is_closed = True
         self.cancel()
@@ -150,7 +163,9 @@ class Workers:
             if runtime not in self._parents:
                 cap = memory.available_bytes() // 2
                 start = ":".join(astuple(name_of(runtime.start)))
-                self._parents[runtime] = Parent(runtime.python, start, self._scratch, cap)
+                self._parents[runtime] = Parent(
+                    runtime.python, start, runtime.is_stock, self._scratch, cap
+                )
             return self._parents[runtime]
 
     def _take(self, runtime: Runtime, lane: str | None, hints: Sequence[Hashable]) -> Worker:
@@ -160,7 +175,7 @@ class Workers:
             worker = next((w for w in [*liked, *idle] if w is not None and w in idle), None)
             if worker is not None:
                 idle.remove(worker)
-        worker = worker or self._parent(runtime).new_worker()
+        worker = worker or self._parent(runtime).new_worker(has_threads=lane != "")
         with self._lock:
             for hint in hints:
                 self._last_used.put(hint, worker)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import signal
 import socket
@@ -11,58 +10,72 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 import psutil
 
-from relayreduce.errors import InputError, SetupError
+from relayreduce.errors import SetupError
+from relayreduce.oracle.timing import Usage
 from relayreduce.workers.calls import Reply
-from relayreduce.workers.environments import cache_folder
 from relayreduce.workers.remote import wire
 from relayreduce.workers.remote.messages import Note
+from relayreduce.workers.variables import variables_for
 
 _LAUNCHER = Path(__file__).parent / "remote" / "launch.py"
-_ENVIRONMENT = {
-    "TOPHUB_LOCATION": "NONE",  # or every build tries to download tuning logs
-    "TVM_NUM_THREADS": "1",
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "PYTHONHASHSEED": "0",
-    "NO_COLOR": "1",
-}
-_STORE_MEGABYTES = 512
+_SECONDS_BETWEEN_LOOKS = 0.05
 CAN_FORK = hasattr(os, "fork")
-
-
-def _store_settings() -> dict[str, str]:
-    megabytes = os.environ.get("RELAYREDUCE_STORE_MB", str(_STORE_MEGABYTES))
-    if not megabytes.isdecimal():
-        raise InputError(f"RELAYREDUCE_STORE_MB is {megabytes!r}, but must be a whole number")
-    return {
-        "RELAYREDUCE_STORE": str((cache_folder() / "kernels").absolute()),
-        "RELAYREDUCE_STORE_BYTES": str(int(megabytes) << 20),
-    }
-
-
-def _environment_for(python: str) -> dict[str, str]:
-    """For an interpreter that the user has chosen, a TVM on PYTHONPATH is only the second choice."""
-    environment = os.environ | _ENVIRONMENT | _store_settings()
-    entries = environment.get("PYTHONPATH", "").split(os.pathsep)
-    with_tvm = [entry for entry in entries if entry and os.path.isfile(f"{entry}/tvm/__init__.py")]
-    if python != sys.executable and (with_tvm or Path(python).is_relative_to(cache_folder())):
-        environment["PYTHONPATH"] = os.pathsep.join(e for e in entries if e not in with_tvm)
-        environment["RELAYREDUCE_SPARE_TVM"] = json.dumps(
-            [with_tvm, environment.pop("TVM_LIBRARY_PATH", "")]
-        )
-    return environment
 
 
 def _tail(log: Path) -> str:
     with contextlib.suppress(OSError):
         return log.read_bytes()[-(1 << 14) :].decode(errors="replace")
     return ""
+
+
+class _Meter:
+    """Measures what one call takes, and ends the call once that is too much."""
+
+    def __init__(self, pid: int, seconds: float, most: Usage | None) -> None:
+        self._pid, self._seconds, self._most = pid, seconds, most
+        self._started, (_, self._bytes_before) = time.monotonic(), self._read()
+        self._run_started: float | None = None
+        self.usage, self.is_over = Usage(), threading.Event()
+        self.excess: Reply[Any] | None = None
+
+    def _read(self) -> tuple[float, int]:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(self._pid)
+            return sum(process.cpu_times()[:2]), process.memory_info().rss
+        return 0.0, 0
+
+    def begin_run(self) -> None:
+        self._run_started = self._read()[0]
+
+    def look(self) -> None:
+        cpu, memory = self._read()
+        run_seconds = 0 if self._run_started is None else cpu - self._run_started
+        self.usage = self.usage.or_more(Usage(run_seconds, memory - self._bytes_before))
+
+    def _excess(self) -> Reply[Any] | None:
+        if time.monotonic() - self._started > self._seconds:
+            return Reply("timeout", None, message=f"no answer within {self._seconds:.3g} s")
+        if self._most is not None and self.usage.run_seconds > self._most.run_seconds:
+            return Reply("runaway", None, message="it runs far longer than the original")
+        if self._most is not None and self.usage.bytes > self._most.bytes:
+            return Reply("runaway", None, message="it takes far more memory than the original")
+        return None
+
+    def watch(self, end: Callable[[], object]) -> None:
+        while not self.is_over.wait(_SECONDS_BETWEEN_LOOKS):
+            self.look()
+            if (excess := self._excess()) is not None:
+                self.excess = excess
+                end()
+                return
 
 
 class Worker:
@@ -81,36 +94,29 @@ class Worker:
             return int(psutil.Process(self._pid).memory_full_info().uss)
         return 0
 
-    def call(self, request: bytes, seconds: float) -> Reply[Any]:
+    def call(self, request: bytes, seconds: float, most: Usage | None = None) -> Reply[Any]:
         notes: list[Note] = []
-        is_late = threading.Event()
-
-        def give_up() -> None:
-            is_late.set()
-            self.kill()
-
-        timer = threading.Timer(seconds, give_up)
-        timer.daemon = True
-        timer.start()
+        meter = _Meter(self._pid, seconds, most)
+        threading.Thread(target=meter.watch, args=[self.kill], daemon=True).start()
         self.served += 1
         try:
             wire.send(self._writer, request)
             while "note" in (answer := wire.receive(self._reader)):
                 notes.append(answer["note"])
-            return Reply.of(answer, notes)
+                if answer["note"].get("phase") == "run":
+                    meter.begin_run()
+            return replace(Reply.of(answer, notes), usage=meter.usage)
         except (EOFError, ConnectionError):
             code = self.kill()
-            if is_late.is_set():
-                return Reply(
-                    "timeout", None, message=f"no answer within {seconds:.3g} s", notes=notes
-                )
+            if meter.excess is not None:
+                return replace(meter.excess, notes=notes)
             cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
-            return Reply("crash", None, message=cause, log=_tail(self._log), notes=notes)
+            return Reply("crash", None, notes, meter.usage, message=cause, log=_tail(self._log))
         except BaseException:
-            self.kill()  # its answer would be taken for that of the next request
+            self.kill()  # Its answer would be taken for that of the next request.
             raise
         finally:
-            timer.cancel()
+            meter.is_over.set()
 
     def kill(self) -> int:
         with self._lock:
@@ -128,7 +134,10 @@ class Worker:
 class Parent:
     """Imports a runtime once and forks workers. Without fork, each worker starts from nothing."""
 
-    def __init__(self, python: str, start_function: str, scratch: Path, memory_bytes: int) -> None:
+    def __init__(
+        self, python: str, start_function: str, is_stock: bool, scratch: Path, memory_bytes: int
+    ) -> None:
+        self._variables, self._is_stock = variables_for(python, scratch), is_stock
         self._python, self._start_function, self._scratch = python, start_function, scratch
         self._memory_bytes = memory_bytes
         self._lock = threading.RLock()
@@ -156,7 +165,7 @@ class Parent:
                     stdin=channel,
                     stdout=channel,
                     stderr=errors,
-                    env=_environment_for(self._python),
+                    env=self._variables | {"RELAYREDUCE_STOCK": "1" if self._is_stock else ""},
                     start_new_session=True,  # Ctrl-C is for the host, which still needs workers
                 )
         except OSError as error:
@@ -193,18 +202,28 @@ class Parent:
         worker.close()
         return greeting
 
-    def new_worker(self) -> Worker:
+    def is_current(self) -> bool:
+        """Whether a new parent would load the very same files, as it would not after a rebuild."""
+        if not self.greeting.is_ok or self._variables != variables_for(self._python, self._scratch):
+            return False
+        with self._lock, contextlib.suppress(EOFError, OSError):
+            return self._process is not None and bool(self._ask(b"c", None, []))
+        return False
+
+    def new_worker(self, has_threads: bool) -> Worker:
+        """With `has_threads`, TVM's kernels use as many threads as they do under plain Python."""
         if not CAN_FORK:
             return self._spawn()[0]
         log = self._new_log()
         ours, theirs = socket.socketpair()
+        settings = {"log": str(log), "has_threads": has_threads}
         with self._lock, ours, theirs:
             try:
-                pid = self._ask(b"f", str(log), [theirs.fileno()])
+                pid = self._ask(b"f", settings, [theirs.fileno()])
             except (EOFError, OSError):  # someone killed the parent
                 self.close()
                 self._start()
-                pid = self._ask(b"f", str(log), [theirs.fileno()])
+                pid = self._ask(b"f", settings, [theirs.fileno()])
             process = self._process
             reader, writer = ours.makefile("rb"), ours.makefile("wb")
             return Worker(pid, reader, writer, log, lambda: self._end(process, pid))

@@ -27,6 +27,7 @@ def borrowed_workers() -> Iterator[Workers]:
         workers = _lent[threading.get_ident()] = idle.pop() if idle else Workers()
     is_reusable = False
     try:
+        workers.retire_stale()
         yield workers
         is_reusable = True
     except (InputError, NoFailureError):

@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 
-from relayreduce.capture.messages import Event
 from relayreduce.capture.worker import (
     builds,
     comparisons,
@@ -62,14 +61,6 @@ def _seed(seed: int) -> None:
     )
 
 
-def _detach() -> None:
-    """Its input is the host's channel until now. A group of its own lets the host end what it starts."""
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    if sys.platform != "win32":
-        os.setpgid(0, 0)
-        record.write(Event(process_group=os.getpid()))
-
-
 def _run_as_main(path: str, text: str) -> None:
     module = sys.modules["__main__"] = ModuleType("__main__")
     module.__file__ = path
@@ -87,7 +78,7 @@ def run(
 ) -> None:
     """`home` is where the script finds its files, and `folder` where its doings are written."""
     record.begin(folder, path)
-    _detach()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # The script gets no input.
     os.chdir(home)
     sys.path.insert(0, home)
     sys.argv, sys.dont_write_bytecode = [path], True

@@ -20,7 +20,7 @@ from relayreduce.formats.onnx.inference import REJECTIONS, infer
 from relayreduce.formats.onnx.parameters import with_given_sizes, with_tensor_inputs
 from relayreduce.formats.onnx.reader import read_model
 from relayreduce.formats.onnx.rules import OnnxRules
-from relayreduce.formats.onnx.worker import onnx_tvm, own_runtime, relax_importer, relay_importer
+from relayreduce.formats.onnx.worker import own_runtime, relax_importer, relay_importer, startup
 from relayreduce.formats.onnx.writer import Writer
 from relayreduce.formats.python_text import string_literal
 from relayreduce.formats.source import Source
@@ -58,7 +58,7 @@ def _without_inferable_types(graph: Graph, declared: Types) -> Graph:
 class OnnxFormat(Format):
     name = "ONNX"
     frontend = Frontend(
-        onnx_tvm.start,
+        startup.start,
         {RELAY: relay_importer.onnx_to_relay, RELAX: relax_importer.onnx_to_relax},
         Framework(
             "onnxruntime",

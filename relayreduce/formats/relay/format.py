@@ -88,7 +88,7 @@ class RelayFormat(Format):
     @classmethod
     def _load(cls, parse: Call, host: Host) -> tuple[Reply[PlainGraph], bool]:
         """And whether it has types. If type inference breaks on it, that is the bug to shrink."""
-        reply = cls._ask(host, request(export.load, parse, host.options.stock))
+        reply = cls._ask(host, request(export.load, parse))
         if is_internal_error(reply):
             if (untyped := cls._ask(host, request(export.load_untyped, parse))).is_ok:
                 return untyped, False
@@ -170,11 +170,10 @@ class RelayFormat(Format):
         return super().as_first_read(replace(without_size_names(graph, ""), extras=extras))
 
     def infer(self, graph: Graph) -> Types | None:
-        printed, is_stock = print_module(graph), self.host.options.stock
+        printed = print_module(graph)
         load = request(
             export.load,
             request(text.parse, printed.text, printed.metadata).call,
-            is_stock,
             types_only=True,
         )
         reply = self._ask(self.host, load)

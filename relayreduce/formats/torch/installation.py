@@ -11,6 +11,7 @@ from relayreduce.formats.torch.calls import Schemas
 from relayreduce.formats.torch.spelling import NUMBER_FUNCTIONS
 from relayreduce.formats.torch.worker import operators, startup
 from relayreduce.workers import request
+from relayreduce.workers.environments import install_command
 from relayreduce.workers.host import Host
 
 USUAL_RELEASE, _OLDEST_RELEASE = Version("2.13.0"), Version("2.6")
@@ -35,23 +36,28 @@ def schemas_of(host: Host, ops: Iterable[str], saved_by: str | None) -> Schemas:
         raise InputError(f"it calls {op}, which may do more than compute. That needs --trust")
     is_usable = saved_by is not None and Version(saved_by) >= _OLDEST_RELEASE
     wanted = Version(saved_by) if saved_by and is_usable else USUAL_RELEASE
-    host.packages[:] = [f"torch=={wanted}"]
+    host.require_torch(str(wanted))
     runtime = host.tvm_runtime(startup.start)
-    advice = f"Run `{runtime.python} -m pip install torch=={wanted}`"
-    advice += "" if host.options.tvm else ", or use --tvm 0.27, which installs it"
+
+    def advice() -> str:
+        other_way = "" if host.options.tvm else ", or use --tvm 0.27, which installs it"
+        return f"Run `{install_command(runtime.python, f'torch=={wanted}')}`{other_way}"
+
     greeting = host.workers.greeting(runtime)
     if not greeting.is_ok and greeting.module.partition(".")[0] == "torch":
-        raise SetupError(f"{runtime.python} has no torch that works ({greeting.cause}). {advice}")
+        raise SetupError(f"{runtime.python} has no torch that works ({greeting.cause}). {advice()}")
     installed = Version(host.environment(runtime)["torch"])
     mismatch = f"{runtime.python} has torch {installed}, and the model is from torch {saved_by}"
-    if installed.release[:2] < (wanted if is_usable else _OLDEST_RELEASE).release[:2]:
-        raise SetupError(f"{mismatch}. {advice}")
+    # With --tvm, an older torch is the newest that has been released, so it is tried.
+    least = wanted if is_usable and not host.options.tvm else _OLDEST_RELEASE
+    if installed.release[:2] < least.release[:2]:
+        raise SetupError(f"{mismatch}. {advice()}")
     asked = [op for op in ops if op not in _KNOWN]
     schemas = host.ask(runtime, request(operators.schemas, asked)).result
     is_other = is_usable and installed.release[:2] != wanted.release[:2]
     for op in (op for op in asked if op not in schemas):
         if is_other and op.startswith("aten."):
-            raise SetupError(f"{mismatch}, which has {op}. {advice}")
+            raise SetupError(f"{mismatch}, which has {op}. {advice()}")
         raise InputError(f"it calls {op}, which is no operator of torch {installed} itself")
     if is_other:
         host.say(f"{mismatch}. If the bug does not show, try that release")

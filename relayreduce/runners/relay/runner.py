@@ -202,9 +202,7 @@ class RelayRunner(Compiler):
     ) -> list[PassRun]:
         """FuseOps wraps every operator in a function, but only counts as active where it may fuse."""
         payload, settings = self._payload(graph, side), self._settings(side)
-        follow = request(
-            passes.follow, payload, settings, list(shown), whole, self.host.options.stock
-        )
+        follow = request(passes.follow, payload, settings, list(shown), whole)
         is_fusing = side.level != 0 and dict(side.options).get(FUSION_DEPTH) != 1
         is_fusing |= FUSION in dict(settings["passes"])
         runs = self._follow(follow, side, seconds)
@@ -212,9 +210,7 @@ class RelayRunner(Compiler):
 
     def imported(self, graph: Graph, side: Side) -> Imported | None:
         payload, settings = self._payload(graph, side), self._settings(side)
-        return self._ask(
-            side, request(stock.imported, payload, settings, self.host.options.stock)
-        ).result
+        return self._ask(side, request(stock.imported, payload, settings)).result
 
     def script(self, graph: Graph, side: Side, program: str) -> Snippet:
         settings, layouts = self._settings(side), self.program.frontend.layouts

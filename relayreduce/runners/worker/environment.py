@@ -1,44 +1,53 @@
-"""What a TVM says of itself."""
+"""Describes the TVM that this process has loaded. Every cache is keyed on the description."""
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import functools
-import hashlib
 import importlib.metadata
+import importlib.util
 import logging
 import os
 import platform
+import subprocess
 import sys
-from typing import Any
+import uuid
+from pathlib import Path
 
 import numpy as np
 import tvm
 
-from relayreduce.runners.messages import SOURCES
+from relayreduce.runners.messages import LEFT_ASIDE, SOURCES, TVM_FOLDER
+from relayreduce.runners.worker.builds import (
+    digest_of_contents,
+    digest_of_states,
+    files_of_package,
+    files_under,
+    package_build,
+)
 from relayreduce.workers.remote.messages import Environment
 
-_WITHOUT_SOURCES = ("__pycache__", "3rdparty", "src", "include")  # wheels ship C++ in these
+_FOLDER = os.path.dirname(tvm.__file__)
+_MODEL_RUNTIMES = ("onnx", "onnxruntime", "tensorflow", "tf-keras", "torch")
 
 
-def _digest_of_files(paths: Any) -> str:
-    digest = hashlib.sha1()
-    for path in sorted(paths):
-        with open(path, "rb") as file:
-            for block in iter(lambda: file.read(1 << 20), b""):
-                digest.update(block)
-    return digest.hexdigest()[:16]
+def _mapped_files() -> set[str]:
+    with contextlib.suppress(OSError):  # Only Linux lists them.
+        lines = Path("/proc/self/maps").read_text().splitlines()
+        return {line[line.index("/") :] for line in lines if "/" in line}
+    return set()
 
 
 def _libraries() -> list[str]:
-    folders = {os.path.dirname(tvm.__file__), os.path.join(os.path.dirname(tvm.__file__), "lib")}
-    loaded = getattr(getattr(getattr(tvm, "_ffi", None), "base", None), "_LIB", None)
-    loaded = loaded or getattr(getattr(tvm, "base", None), "_LIB", None)
-    if loaded is not None and os.path.isfile(loaded._name):
-        return [loaded._name]
-    found = [os.path.join(f, name) for f in folders if os.path.isdir(f) for name in os.listdir(f)]
-    return [path for path in found if os.path.basename(path).startswith("libtvm")]
+    """TVM is one library up to 0.24. Later it is several in one folder, some loaded on demand."""
+    bases = [sys.modules.get(name) for name in ("tvm._ffi.base", "tvm.base")]
+    for single in filter(None, (getattr(base, "_LIB", None) for base in bases)):
+        if os.path.isfile(single._name) and not hasattr(bases[1], "_LOADED_LIBS"):
+            return [single._name]
+    loaded = [library._name for library in getattr(bases[1], "_LOADED_LIBS", {}).values()]
+    loaded = loaded or [p for p in _mapped_files() if "/libtvm" in p and "/libtvm_ffi" not in p]
+    folders = {Path(path).parent for path in loaded if os.path.isfile(path)}
+    return [str(path) for folder in folders for path in folder.glob("*tvm*") if path.is_file()]
 
 
 def _hooks() -> list[str]:
@@ -48,40 +57,36 @@ def _hooks() -> list[str]:
     return [path for path in paths if os.path.dirname(path) != os.path.dirname(os.__file__)]
 
 
-def _sources() -> list[str]:
-    paths = _hooks()
-    for folder, inner, names in os.walk(os.path.dirname(tvm.__file__), followlinks=True):
-        inner[:] = [name for name in inner if name not in _WITHOUT_SOURCES]
-        paths += [os.path.join(folder, name) for name in names if name.endswith(".py")]
-    return [path for path in paths if os.path.isfile(path)]  # an editor's lock is a dangling link
+def _dependencies() -> list[str]:
+    """LLVM and tvm-ffi, which can be rebuilt without TVM."""
+    loaded = [p for p in _mapped_files() if "/libLLVM" in p or "tvm_ffi" in p]
+    return [*loaded, *files_of_package("tvm_ffi")]
 
 
-def is_as_released() -> bool:
-    """Whether TVM's Python is that of a wheel from an index, which its version then determines."""
+def _commit() -> str:
+    """Since 0.25 the library does not know its commit, but a wheel or the clone does."""
+    clone = Path(_FOLDER).parents[1]
+    with contextlib.suppress(OSError):
+        if (clone / ".git").exists() and (clone / "CMakeLists.txt").exists():
+            asking = ["git", "-C", str(clone), "rev-parse", "HEAD"]
+            return subprocess.run(asking, capture_output=True, text=True).stdout.strip()
+    return str(getattr(sys.modules.get("tvm._version"), "commit_id", "") or "").removeprefix("g")
 
-    def checksum(path: str) -> str:
-        with open(path, "rb") as file:
-            return (
-                base64.urlsafe_b64encode(hashlib.sha256(file.read()).digest()).decode().strip("=")
-            )
 
-    site = os.path.dirname(os.path.dirname(tvm.__file__))
-    listed = {
-        os.path.join(site, file): file.hash.value
-        for wheel in importlib.metadata.distributions(path=[site])
-        if "tvm" in wheel.metadata["Name"] and wheel.read_text("direct_url.json") is None
-        for file in wheel.files or ()
-        if file.hash
-    }
-    return all(listed.get(path) == checksum(path) for path in _sources())
+def _llvm() -> str:
+    with contextlib.suppress(Exception):  # This TVM may have been built without LLVM.
+        return str(tvm.target.codegen.llvm_version_major())
+    return ""
 
 
 def describe_with_runtimes() -> Environment:
-    """Also the versions of what a model may need, without the seconds of importing it."""
+    """Also describes the runtimes that a model may need, without the seconds of importing them."""
     facts = describe()
-    for name in ("onnx", "onnxruntime", "tensorflow", "tf-keras"):
+    for name in _MODEL_RUNTIMES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             facts[name] = importlib.metadata.version(name)
+        if importlib.util.find_spec(module := name.replace("-", "_")):
+            facts[f"{module}_build"] = package_build(module)
     return facts
 
 
@@ -93,14 +98,19 @@ def describe() -> Environment:
 def _description() -> Environment:
     logging.getLogger("autotvm").setLevel(logging.ERROR)
     info = dict(tvm.support.libinfo()) if hasattr(tvm.support, "libinfo") else {}
-    return {
+    libraries = _libraries()
+    facts = {
         "tvm": tvm.__version__,
-        "tvm_commit": str(info.get("GIT_COMMIT_HASH", "")),
-        # Users rebuild one version many times, so the binary itself tells builds apart.
-        "tvm_build": _digest_of_files(_libraries()),
-        SOURCES: _digest_of_files(_sources()),
-        "llvm": str(info.get("LLVM_VERSION", "")),
+        "tvm_commit": str(info.get("GIT_COMMIT_HASH") or _commit()),
+        # A build that cannot be identified is like no other, so no cached answer is taken for it.
+        "tvm_build": digest_of_contents(libraries) if libraries else f"unknown-{uuid.uuid4().hex}",
+        SOURCES: digest_of_contents([*_hooks(), *files_under(_FOLDER, (".py",))]),
+        "tvm_dependencies_build": digest_of_states(_dependencies()),
+        "llvm": str(info.get("LLVM_VERSION") or _llvm()),
         "python": platform.python_version(),
         "numpy": np.__version__,
         "platform": f"{sys.platform} {platform.machine()}",
+        TVM_FOLDER: _FOLDER,
     }
+    spare = os.environ.get("RELAYREDUCE_TVM_LEFT_ASIDE")
+    return {**facts, LEFT_ASIDE: spare} if spare else facts

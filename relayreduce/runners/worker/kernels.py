@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import keyword
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -23,6 +25,8 @@ Source = TypeVar("Source")
 _KEPT = 20_000
 _PER_LIBRARY = 16  # a library costs as much as two small kernels, and is loaded whole
 _LEAST_PER_CORE = 8
+_SPAN = re.compile(r" ?(/\* )?span=[^*]*")
+_VARIABLE = re.compile(r"""(?<![\w."])(?!b?float\d|u?int\d|bool\b)[A-Za-z_]\w*\b(?![.("=])""")
 _libraries = Cache[Any](_KEPT)
 
 
@@ -36,6 +40,21 @@ def _compiler() -> str:
 def name_for(*parts: object) -> str:
     """For what is made of `parts`, which must name all that it depends on."""
     return "k" + hashlib.sha1(f"{_compiler()}{parts}".encode()).hexdigest()
+
+
+def content_of(text: str, structural_hash: int) -> tuple[str, int]:
+    """Identifies a kernel by its printed text, whatever its variables are called.
+
+    TVM's structural hash alone will not do: it is the same for the shapes (3, 150) and (5, 109).
+    It adds what the text may leave out, such as the last digits of a float.
+    """
+    numbers: dict[str, int] = {}
+
+    def numbered(name: re.Match[str]) -> str:
+        is_variable = not keyword.iskeyword(name[0])
+        return f"${numbers.setdefault(name[0], len(numbers))}" if is_variable else name[0]
+
+    return _VARIABLE.sub(numbered, _SPAN.sub("", text)), structural_hash
 
 
 def find(name: str) -> Any:

@@ -18,6 +18,8 @@ if __name__ == "__main__":
     if entries and importlib.util.find_spec("tvm") is None:
         sys.path[:0] = entries
         os.environ.update({"TVM_LIBRARY_PATH": libraries} if libraries else {})
+    elif entries:
+        os.environ["RELAYREDUCE_TVM_LEFT_ASIDE"] = os.path.join(entries[0], "tvm")
     for marker in root.rglob("__init__.py"):
         name = ".".join(["relayreduce", *marker.parent.relative_to(root).parts])
         sys.modules[name] = types.ModuleType(name)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
+import json
 import os
 import shutil
 import signal
 import socket
 import sys
 import tempfile
+from collections.abc import Iterable
+from pathlib import Path
 from typing import IO
 
 from relayreduce.workers.remote import wire
@@ -25,6 +28,20 @@ from relayreduce.workers.remote.stand_ins import FunctionName
 
 _LOG_TAIL = 1 << 16
 _to_host: list[IO[bytes]] = []
+_watched: dict[str, object] = {}  # the state of each file that the runtime was loaded from
+_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36  # options of Linux's prctl
+
+
+def _state_of(path: str) -> object:
+    with contextlib.suppress(OSError):
+        facts = os.stat(path)
+        return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+    return None
+
+
+def watch(paths: Iterable[str]) -> list[object]:
+    """Once one of these files changes, no later job uses this runtime. Returns their states."""
+    return [_watched.setdefault(path, _state_of(path)) for path in paths]
 
 
 def note(facts: Note) -> None:
@@ -87,19 +104,46 @@ def _limit(memory_bytes: int) -> None:
     die_with_parent()
 
 
-def die_with_parent() -> None:
+def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
-        set_parent_death_signal = 1
-        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+        ctypes.CDLL(None).prctl(option, value)
 
 
-def _end(pid: int) -> int:
+def die_with_parent() -> None:
+    _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+
+
+def _allow_threads() -> None:
+    """TVM reads the number of its threads when the first parallel loop runs."""
+    for name, value in json.loads(os.environ["RELAYREDUCE_OWN_THREADS"]).items():
+        os.environ.pop(name)
+        os.environ.update({} if value is None else {name: value})
+
+
+def _strays(workers: set[int]) -> set[int]:
+    """Linux hands this process the orphans of its workers, also those that have detached."""
+    with contextlib.suppress(OSError):
+        listed = Path(f"/proc/self/task/{os.getpid()}/children").read_text()
+        return set(map(int, listed.split())) - workers
+    return set()
+
+
+def _end(pid: int, others: set[int]) -> int:
+    """Ends a worker and all that it has started, as a user's script may."""
     os.kill(pid, signal.SIGKILL)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with contextlib.suppress(OSError):
+        os.killpg(pid, signal.SIGKILL)
+    code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    while strays := _strays(others):
+        for stray in strays:
+            os.kill(stray, signal.SIGKILL)
+            os.waitpid(stray, 0)
+    return code
 
 
 def _fork_workers(host: socket.socket, scratch: str, memory_bytes: int) -> None:
-    """One byte asks for a worker or for the end of one. When the host dies, they all end."""
+    """Serves the commands of `Parent` in `process.py`. When the host dies, all workers end."""
+    _prctl(_SET_CHILD_SUBREAPER, 1)
     children: set[int] = set()
     stream = host.makefile("rwb", buffering=0)
     try:
@@ -108,14 +152,21 @@ def _fork_workers(host: socket.socket, scratch: str, memory_bytes: int) -> None:
             argument = wire.receive(stream)  # type: ignore[arg-type]
             if command == b"e":
                 children.remove(argument)
-                host.sendall(wire.frame(_end(argument)))
+                host.sendall(wire.frame(_end(argument, children)))
+                continue
+            if command == b"c":
+                is_current = all(_state_of(path) == state for path, state in _watched.items())
+                host.sendall(wire.frame(is_current))
                 continue
             pid = os.fork()
             if pid == 0:
                 try:
                     stream.close()
                     host.close()
-                    _log_to(argument)
+                    os.setpgid(0, 0)
+                    _log_to(argument["log"])
+                    if argument["has_threads"]:
+                        _allow_threads()
                     _limit(memory_bytes)
                     channel = socket.socket(fileno=descriptors[0])
                     _serve(channel.makefile("rb"), channel.makefile("wb"), scratch)
@@ -125,8 +176,8 @@ def _fork_workers(host: socket.socket, scratch: str, memory_bytes: int) -> None:
             children.add(pid)
             host.sendall(wire.frame(pid))
     except (EOFError, ConnectionError):
-        for pid in children:
-            _end(pid)
+        while children:
+            _end(children.pop(), children)
 
 
 def main(mode: str, start: str, scratch: str, log: str, memory_bytes: str, host_pid: str) -> None:

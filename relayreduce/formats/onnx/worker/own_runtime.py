@@ -8,11 +8,13 @@ import numpy as np
 import onnxruntime
 
 from relayreduce.runners.messages import Built
+from relayreduce.runners.worker.builds import package_build
 from relayreduce.workers.remote.messages import Arrays, Call, Environment, Outputs, perform
 
 
 def start() -> Environment:
-    return {"onnxruntime": onnxruntime.__version__}
+    builds = {f"{name}_build": package_build(name) for name in ("onnx", "onnxruntime")}
+    return {"onnxruntime": onnxruntime.__version__, **builds}
 
 
 def arrays_in(values: Any) -> Outputs:

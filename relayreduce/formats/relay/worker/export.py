@@ -193,8 +193,8 @@ def export(module: Any, types_only: bool = False) -> PlainGraph:
     }
 
 
-def load(parse: Call, is_stock: bool, types_only: bool = False) -> PlainGraph:
-    with shortcuts(is_stock):
+def load(parse: Call, types_only: bool = False) -> PlainGraph:
+    with shortcuts():
         return export(perform(parse), types_only)
 
 

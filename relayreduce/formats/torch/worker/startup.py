@@ -7,6 +7,7 @@ import functools
 import warnings
 
 from relayreduce.runners.relax.worker import stock
+from relayreduce.runners.worker.builds import package_build
 from relayreduce.workers.remote.messages import Environment
 
 
@@ -24,4 +25,5 @@ def start() -> Environment:
     # The first export takes seconds, which every worker that is forked from here is spared.
     with contextlib.suppress(Exception):
         torch.export.export(torch.nn.ReLU(), (torch.ones(1),)).run_decompositions()
-    return {**stock.start(), "torch": str(torch.__version__), "ir": "Relax"}
+    facts = {"torch": str(torch.__version__), "torch_build": package_build("torch"), "ir": "Relax"}
+    return {**stock.start(), **facts}

@@ -12,7 +12,7 @@ from tvm import relax
 from relayreduce.runners.messages import Built, Payload, RelaxSettings
 from relayreduce.runners.relax.worker import stock
 from relayreduce.runners.relax.worker.build import build_relax, on_the_vm
-from relayreduce.runners.worker.kernels import kernels_for, name_for
+from relayreduce.runners.worker.kernels import content_of, kernels_for, name_for
 from relayreduce.runners.worker.stages import PassedError
 from relayreduce.workers.remote.messages import Arrays, Outputs
 
@@ -25,7 +25,9 @@ def _with_stored_kernels(module: Any, target: Any, options: object, cores: int) 
     for var, function in module.functions.items():
         if type(function).__name__ == "PrimFunc":
             nameless = function.with_attr("global_symbol", "")
-            name = name_for(stock.structural_hash(nameless), target, options)
+            name = name_for(
+                content_of(nameless.script(), stock.structural_hash(nameless)), target, options
+            )
             sources[name], calls[var] = function.with_attr("global_symbol", name), name
 
     def build(some: dict[str, Any]) -> Any:

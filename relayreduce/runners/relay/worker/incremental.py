@@ -27,7 +27,7 @@ from relayreduce.runners.relay.worker.shortcuts import (
     InferOnce,
     shortcuts,
 )
-from relayreduce.runners.worker.kernels import kernels_for, name_for
+from relayreduce.runners.worker.kernels import content_of, kernels_for, name_for
 from relayreduce.runners.worker.stages import PassedError, Stages
 from relayreduce.runners.worker.workarounds import configured, with_workarounds
 from relayreduce.workers.remote.messages import Arrays, Outputs
@@ -136,7 +136,7 @@ def _new_plan(payload: Payload, side: RelaySettings, stages: Stages, cores: int)
         function = expression.op
         if not function.attrs or "Primitive" not in function.attrs:
             raise OutOfReachError
-        name = name_for(tvm.ir.structural_hash(function), setting)
+        name = name_for(content_of(function.astext(), tvm.ir.structural_hash(function)), setting)
         functions[name], result = function, function.checked_type.ret_type
         action = "kernel of several" if isinstance(result, relay.TupleType) else "kernel"
         return action, (name, _tensors_of(result))

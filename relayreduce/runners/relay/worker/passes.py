@@ -17,9 +17,7 @@ from relayreduce.runners.worker.workarounds import with_workarounds
 from relayreduce.workers.remote.stand_ins import name_of
 
 
-def follow(
-    payload: Payload, side: RelaySettings, shown: list[str], whole: bool, is_stock: bool
-) -> None:
+def follow(payload: Payload, side: RelaySettings, shown: list[str], whole: bool) -> None:
     """With `whole`, follows the build to its end; otherwise only Relay's own passes."""
 
     def build(options: PassOptions) -> None:
@@ -34,7 +32,7 @@ def follow(
             with tvm.transform.PassContext(**options):
                 relay.optimize(module, side["target"])
 
-    with shortcuts(is_stock):
+    with shortcuts():
         with_workarounds(build, side["options"])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 from collections.abc import Iterator
 from importlib import metadata
 from typing import Any
@@ -67,8 +68,7 @@ def _cached_folding() -> Iterator[None]:
     def cached_build(module: Any, target: Any, *rest: Any) -> Any:
         if dict(target.attrs).keys() - {"mtriple"}:  # folding always takes plain LLVM
             return stock_build(module, target, *rest)
-        symbols = sorted(var.name_hint for var in module.get_global_vars())
-        name = kernels.name_for(tvm.ir.structural_hash(module), symbols, str(target))
+        name = kernels.name_for(tvm.ir.save_json(module), str(target))
         if (library := kernels.find(name)) is not None:
             return library
         with tvm.transform.PassContext(config=NO_ASSERTS):
@@ -131,7 +131,8 @@ class InferOnce:
 
 
 @contextlib.contextmanager
-def shortcuts(is_stock: bool = False) -> Iterator[None]:
+def shortcuts() -> Iterator[None]:
+    is_stock = os.environ["RELAYREDUCE_STOCK"]
     with contextlib.ExitStack() as stack:
         for shortcut in () if is_stock else (_cached_folding, _remembered_features, plain_printer):
             stack.enter_context(shortcut())

@@ -102,8 +102,8 @@ def is_cpu_side(side: RelaySettings) -> bool:
     return "cpu" in tvm.target.Target(side["target"]).keys
 
 
-def imported(payload: Payload, side: RelaySettings, is_stock: bool) -> Imported:
-    with shortcuts(is_stock):
+def imported(payload: Payload, side: RelaySettings) -> Imported:
+    with shortcuts():
         module, weights = _module_and_weights(payload, side)
     names = [param.name_hint for param in module["main"].params]
     arrays = {
