@@ -1,0 +1,94 @@
+import os
+import sys
+
+os.environ.setdefault("TOPHUB_LOCATION", "NONE")  # or TVM downloads tuning logs
+
+import numpy as np
+import tvm
+import tvm.script
+
+INPUTS = {
+    'O': np.array([0], "int32"),
+}
+PROGRAM = '''\
+# from tvm.script import ir as I
+# from tvm.script import tir as T
+
+@I.ir_module
+class Module:
+    @T.prim_func
+    def main(O: T.Buffer((1,), "int32")):
+        for i in range(8):
+            O[0] = T.Cast("int8", i * 20) // 3
+'''
+
+
+def array_of(tensor):
+    array = tensor.numpy()
+    if str(tensor.dtype) == "bfloat16":  # older TVMs return its bits, as uint16
+        import ml_dtypes
+
+        return array.view(ml_dtypes.bfloat16)
+    return array
+
+
+def build_kernel(module, entry, pipeline='default', target='llvm', **options):
+    """The outputs of a run are all the kernel's buffers."""
+    function = module[entry].with_attr("global_symbol", entry)
+    module = tvm.IRModule(
+        {**module.functions, module.get_global_var(entry): function}, attrs=module.attrs
+    )
+    with tvm.transform.PassContext(**options):
+        if hasattr(tvm, "compile"):
+            kernel = tvm.compile(module, tvm.target.Target(target), tir_pipeline=pipeline)[entry]
+        else:
+            kernel = tvm.build(module, target=tvm.target.Target(target))[entry]
+    tensor = getattr(tvm.runtime, "tensor", None) or tvm.nd.array
+    is_buffer = [
+        p in getattr(function, "buffer_map", ()) or hasattr(getattr(p, "ty", None), "shape")
+        for p in function.params
+    ]
+
+    def run_once(arrays):
+        if len(arrays) < len(is_buffer):
+            return []  # no array stands for a bare pointer, so the kernel is only built
+        arguments = [tensor(x) if is_it else x.item() for x, is_it in zip(arrays, is_buffer)]
+        kernel(*arguments)
+        return [array_of(x) for x in arguments if hasattr(x, "numpy")]
+
+    return lambda inputs, times: [run_once(list(inputs.values())) for _ in range(times)]
+
+
+def margins(good, bad, rtol, atol, exact_integers):
+    """The error of each element, in units of the tolerance."""
+    if good.dtype.kind == "U" or (exact_integers and good.dtype.kind in "biu"):
+        return np.where(good == bad, 0.0, np.inf)
+    with np.errstate(all="ignore"):
+        left, right = good.astype(np.float64), bad.astype(np.float64)
+        ratio = np.abs(left - right) / (atol + rtol * np.abs(left))
+        is_same = (good == bad) | (np.isnan(left) & np.isnan(right))
+        return np.where(is_same, 0.0, np.where(np.isnan(ratio), np.inf, ratio))
+
+
+def assert_same(actual, expected, **tolerance):
+    assert len(actual) == len(expected), f"{len(actual)} outputs, not {len(expected)}"
+    for a, e in zip(actual, expected):
+        is_alike = (a.shape, a.dtype) == (e.shape, e.dtype)
+        assert is_alike and (margins(e, a, **tolerance) <= 1).all(), f"{a!r} instead of {e!r}"
+
+
+def run_good(times=1):
+    # What the program means, by an interpreter.
+    return [[
+        np.array([-39], "int32"),
+    ]]
+
+
+def run_bad(times=1):
+    module = tvm.script.from_source(PROGRAM)
+    return build_kernel(module, 'main')(INPUTS, times)
+
+
+(expected,) = run_good()
+assert_same(run_bad()[0], expected, rtol=0.001, atol=0.001, exact_integers=True)
+print("The bug does not show.")
