@@ -17,11 +17,11 @@ from measure import measured
 from suites import random_kernels
 
 import relayreduce
+from relayreduce.find.tensors import supply
 from relayreduce.formats.registry import read_program
 from relayreduce.formats.source import Source
 from relayreduce.graph import Edit
 from relayreduce.graph.draws import RANGES, drawn
-from relayreduce.job.tensors import supply
 from relayreduce.options import Options
 from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.finding import judge
@@ -88,7 +88,7 @@ def compared(workers, python, text, inputs=None):
         )
         return kind, flaws[0].text
     runners = Runners(host, form, graph)
-    sides = Side(is_interpreter=True), runners.complete(Side())
+    sides = Side("interpreter"), runners.complete(Side())
     symptom = judge(
         *(runners.run(graph, side, Effort(Mode.STOCK, 60)) for side in sides), Tolerance()
     ).symptom

@@ -16,7 +16,7 @@ from relayreduce.errors import (
 if TYPE_CHECKING:
     from relayreduce.api import Listener, Result, check, shrink, triage
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "Listener",

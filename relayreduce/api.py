@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypedDict
 
 from typing_extensions import Unpack
 
 from relayreduce.campaign.run import Triage
-from relayreduce.capture.entry import job_for
+from relayreduce.capture.entry import failure_in
+from relayreduce.capture.script import Script
 from relayreduce.errors import NoFailureError
+from relayreduce.find.case import Case
+from relayreduce.find.session import open_session
+from relayreduce.find.tensors import Tensors
 from relayreduce.formats.source import Source
 from relayreduce.job.check import check as run_check
 from relayreduce.job.check import no_failure
-from relayreduce.job.context import Case, Job
+from relayreduce.job.destination import claimed
 from relayreduce.job.every_bug import shrink_bugs
-from relayreduce.job.tensors import Tensors
+from relayreduce.job.shrink import chosen_passes
 from relayreduce.options import Listener, Options
 from relayreduce.report.result import Result
 
@@ -44,6 +47,7 @@ class OptionArguments(TypedDict, total=False):
     stock: bool
     skip: Sequence[str]
     pick: int | None
+    entry: str | None
     force: bool
     trust: bool
     all: bool
@@ -70,9 +74,14 @@ def shrink(
     `inputs` and `params` are paths, or arrays by name. Without `output` nothing is written, and the
     files are in `Result.files`. Raises `NoFailureError` if the program does not fail.
     """
-    folder = None if output is None else Path(output)
-    with _job(program, inputs, params, Options(**options), listener, folder) as job:
-        return shrink_bugs(job, folder)
+    chosen, folder = Options(**options), None if output is None else Path(output)
+    chosen_passes(chosen.skip)  # A wrong name is refused before any work.
+    case = _case(program, inputs, params, chosen)
+    with (
+        open_session(chosen, listener or Listener()) as session,
+        claimed(folder, case, chosen, session.journal) as destination,
+    ):
+        return shrink_bugs(failure_in(case, chosen, session, folder), destination)[1]
 
 
 def check(
@@ -85,11 +94,13 @@ def check(
     **options: Unpack[OptionArguments],
 ) -> Result:
     """Says whether `program` fails (`Result.fails`) and how; with `explain`, also why."""
+    chosen = Options(**options)
+    case = _case(program, inputs, params, chosen)
     try:
-        with _job(program, inputs, params, Options(**options), listener) as job:
-            return run_check(job, explain)
-    except NoFailureError as error:  # a script that passes gives no job
-        return no_failure(error, 0)
+        with open_session(chosen, listener or Listener()) as session:
+            return run_check(failure_in(case, chosen, session), explain)
+    except NoFailureError as error:
+        return no_failure(error)
 
 
 def triage(
@@ -109,16 +120,12 @@ def triage(
     return Triage(Path(folder), written, options, listener or Listener()).run(scheduler)
 
 
-def _job(
-    program: object,
-    inputs: Tensors | None,
-    params: Tensors | None,
-    options: Options,
-    listener: Listener | None,
-    output: Path | None = None,
-) -> AbstractContextManager[Job]:
+def _case(
+    program: object, inputs: Tensors | None, params: Tensors | None, options: Options
+) -> Case:
     case = Case.of(_source(program), inputs, params, options)
-    return job_for(case, options, listener or Listener(), output)
+    is_run = options.trust and options.pick is None and Script.of(case.source) is not None
+    return case if is_run else case.with_tensors_beside()  # A script brings its own tensors.
 
 
 def _source(program: Any) -> Source:

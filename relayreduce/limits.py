@@ -5,6 +5,7 @@ from relayreduce.errors import InputError
 MAX_FILE_BYTES = 2 << 30
 MAX_OPERATORS = 100_000
 MAX_NESTING = 200
+MAX_EXPRESSION_DEPTH = 1000
 MAX_TENSOR_BYTES = 4 << 30
 
 

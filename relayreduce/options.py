@@ -29,6 +29,7 @@ class Options:
     stock: bool = False
     skip: Sequence[str] = ()
     pick: int | None = None
+    entry: str | None = None
     force: bool = False
     trust: bool = False
     all: bool = False

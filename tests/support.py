@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from relayreduce.find.tensors import supply
 from relayreduce.formats.registry import read_program
 from relayreduce.formats.source import Source
-from relayreduce.job.tensors import supply
 from relayreduce.options import Options
 from relayreduce.oracle.runs import Effort, Mode
 from relayreduce.oracle.sides import Side
@@ -60,10 +60,19 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
+# A process may end at any moment, so tests ask about one only through these.
 def is_alive(process):
+    """It takes a process or its id."""
     with contextlib.suppress(psutil.NoSuchProcess):
+        process = psutil.Process(process) if isinstance(process, int) else process
         return process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def descendants(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).children(recursive=True)
+    return []
 
 
 def shrink_case(case, output, **options):

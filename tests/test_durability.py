@@ -16,6 +16,7 @@ from support import (
     TIMES_ZERO,
     WITH_NAN,
     arguments_for,
+    descendants,
     is_alive,
     judged,
     shrink_case,
@@ -23,7 +24,7 @@ from support import (
 )
 
 import relayreduce
-from relayreduce.report.folder import OutputFolder
+from relayreduce.folder.folder import OutputFolder
 
 CASE = CORPORA / "cores/cse-close-attrs"
 
@@ -40,7 +41,7 @@ def test_a_job_that_is_stopped_again_and_again_ends_at_the_same_text(tmp_path):
         before = verdicts()
         job = subprocess.Popen([*COMMAND, "shrink", *arguments_for(CASE), "-o", out, "-q", "-j1"])
         wait_until(lambda: verdicts() > before + 2 or job.poll() is not None)
-        return job, psutil.Process(job.pid).children(recursive=True)
+        return job, descendants(job.pid)
 
     judged_texts = set()
     for stop, code in ((signal.SIGKILL, -9), (signal.SIGTERM, 130), (signal.SIGINT, 130)):
@@ -53,9 +54,10 @@ def test_a_job_that_is_stopped_again_and_again_ends_at_the_same_text(tmp_path):
             judged_texts.add(text)
 
     job, workers = start()
-    for worker in (worker for worker in workers if is_alive(worker) and worker.ppid() != job.pid):
+    for worker in workers:
         with contextlib.suppress(psutil.NoSuchProcess):
-            worker.kill()
+            if worker.ppid() != job.pid:
+                worker.kill()
     assert job.wait() == 0
     assert (out / "reduced.relay").read_bytes() == expected
 

@@ -129,7 +129,7 @@ def test_a_kernel_is_checked_after_an_edit_too(workers, marker, release):
     kernel = kernel_of(graph)
     woken = replace(kernel, module=ast.parse(kernel.text.replace("1 > 2", "2 > 1")).body[0])
     tensors = [Tensor(ONES["x"])] * 2
-    fault = form.examiner.meaning(woken.load(form.host), kernel.entry, tensors)["fault"]
+    fault = form.interpreter.run(woken.load(form.host), kernel.entry, tensors)["fault"]
     assert "a call of" in fault[1]
 
 

@@ -77,7 +77,7 @@ def test_a_long_name_is_no_obstacle_and_a_case_that_changes_meanwhile_is_done_ag
 def test_a_saved_model_is_one_case(tmp_path):
     for name in ("saved_model.pb", "fingerprint.pb", "inputs.npz"):
         (tmp_path / name).touch()
-    (case,) = find_cases(tmp_path, tmp_path / "out")
+    (case,) = find_cases(tmp_path, tmp_path / "out").cases
     assert (case.program.name, case.inputs.name) == ("saved_model.pb", "inputs.npz")
 
 
@@ -163,7 +163,7 @@ def test_fuzzers_folders_bring_their_settings(tmp_path):
     (nnsmith / "oracle.pkl").write_bytes(
         pickle.dumps({"input": {"v": np.float32([[1, 2]]).T}, "output": None})
     )
-    second, first = find_cases(tmp_path, tmp_path / "out")
+    second, first = find_cases(tmp_path, tmp_path / "out").cases
     assert (first.name, first.settings["bad"], first.settings["atol"]) == (
         "run/7",
         "O2 -AlterOpLayout -CombineParallelDense",

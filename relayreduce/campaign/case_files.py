@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,8 +11,7 @@ from relayreduce.formats.pickles import pickled_inputs
 from relayreduce.formats.source import Source, read_file
 from relayreduce.formats.tensor_files import read_tensors
 from relayreduce.graph import Tensor
-from relayreduce.graph.model import digest_of
-from relayreduce.oracle.record import Record
+from relayreduce.oracle.fuzzer_log import FuzzerLog
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class Bundle:
     inputs: Mapping[str, Any] | None
     params: Mapping[str, Any] | None
     settings: Mapping[str, Any]
-    record: Record | None = None
+    fuzzer_log: FuzzerLog | None = None
     system: str = "tvm"
 
 
@@ -35,19 +33,13 @@ class CaseFiles:
     inputs: Path | None = None
     params: Path | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    read_record: Callable[[], Record] | None = None
-    record_files: tuple[Path, ...] = ()
+    read_log: Callable[[], FuzzerLog] | None = None
+    log_files: tuple[Path, ...] = ()
     system: str = "tvm"  # the compiler in which it was found
 
     @property
     def paths(self) -> list[Path]:
         return [path for path in (self.program, self.inputs, self.params) if path is not None]
-
-    @property
-    def stamp(self) -> str:
-        """As format version 1 knew a case."""
-        facts = [(s.st_size, s.st_mtime_ns) for s in map(os.stat, self.paths)]
-        return digest_of(facts, self.settings)
 
     def load(self) -> Bundle:
         def tensors(path: Path | None) -> Mapping[str, Any] | None:
@@ -61,17 +53,9 @@ class CaseFiles:
 
         source = Source(self.name, read_file(self.program), self.program)
         inputs, params = tensors(self.inputs), tensors(self.params)
-        record = self.read_record() if self.read_record else None
-        return Bundle(source, inputs, params, self.settings, record, self.system)
+        log = self.read_log() if self.read_log else None
+        return Bundle(source, inputs, params, self.settings, log, self.system)
 
 
 def first_of(folder: Path, *names: str) -> Path | None:
     return next((folder / name for name in names if (folder / name).is_file()), None)
-
-
-def head_of(path: Path | None) -> bytes:
-    try:
-        with open(path or os.devnull, "rb") as file:
-            return file.read(1 << 20)
-    except OSError:
-        return b""

@@ -1,26 +1,29 @@
-"""Finds the cases in a folder, each with the settings of the fuzzer that wrote it."""
+"""Finds the cases in a folder. Every file belongs to a case, or is listed with the reason why not."""
 
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from relayreduce.campaign.case_files import CaseFiles, first_of, head_of
-from relayreduce.campaign.fuzzers import gencog_case, is_nnsmith_case, nnsmith_case
+from relayreduce.campaign.case_files import CaseFiles
+from relayreduce.campaign.fuzzers import gencog_case, is_fuzzer_file, is_nnsmith_case, nnsmith_case
+from relayreduce.campaign.stamps import other_files_of
 from relayreduce.capture.script import Script
-from relayreduce.formats.registry import SUFFIXES
+from relayreduce.formats import neighbours
+from relayreduce.formats.neighbours import TENSOR_SUFFIXES, head_of, holds_program, is_program
 from relayreduce.formats.source import Source
 
-_TEXT_SUFFIXES = (".txt", ".py", ".md", ".rly")  # these are cases only if they hold a program
-_PROGRAM_SUFFIXES = set(SUFFIXES) - set(_TEXT_SUFFIXES)
-_NO_GRAPHS = ("fingerprint.pb", "keras_metadata.pb")  # they come with a SavedModel
-_PROGRAM_MARK = re.compile(rb"def @|@R\.function|@T\.prim_func")
+
+@dataclass
+class Listing:
+    cases: list[CaseFiles] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # the reason, by a file's relative path
 
 
 def _is_script(path: Path) -> bool:
-    head = head_of(path) if path.suffix == ".py" else b""
+    head = head_of(path) if path.suffix.lower() == ".py" else b""
     script = Script.of(Source(path.name, head)) if b"tvm" in head else None
     return script is not None and "tvm" in script.imports
 
@@ -29,55 +32,87 @@ def _names(script: Path, other: Path) -> bool:
     return os.fsencode(other.name) in head_of(script)
 
 
-def _with_scripts(programs: list[Path], paths: list[Path], is_trusted: bool) -> list[Path]:
-    """A script stands for the programs that it loads. Without --trust, only a lone one is mentioned."""
+def _programs_among(paths: list[Path], is_root: bool, is_trusted: bool) -> list[Path]:
+    """A text beside the one program of a folder is taken for its log. A script stands for what it loads."""
+    programs = [path for path in paths if is_program(path)]
+    if len(programs) != 1 or is_root:
+        programs += [path for path in paths if path not in programs and holds_program(path)]
     if programs and not is_trusted:
         return programs
     scripts = [path for path in paths if _is_script(path)]
-    others = [p for p in programs if not any(p == s or _names(s, p) for s in scripts)]
-    return [*others, *scripts]
+    return [p for p in programs if not any(p == s or _names(s, p) for s in scripts)] + scripts
 
 
-def _cases_in(folder: Path, names: list[str], root: Path, is_trusted: bool) -> Iterator[CaseFiles]:
-    own = folder.relative_to(root).as_posix()
-    names = [name for name in names if os.path.isfile(folder / name)]  # a pipe would never end
-    if "code.txt" in names:
-        yield gencog_case(own, folder)
-    elif is_nnsmith_case(names):
-        yield nnsmith_case(own, folder)
+def _cases_among(
+    paths: list[Path], folder: Path, root: Path, is_trusted: bool
+) -> Iterator[CaseFiles]:
+    own, names = folder.relative_to(root).as_posix(), [path.name for path in paths]
+    if "code.txt" in names or is_nnsmith_case(names):
+        yield (case := (gencog_case if "code.txt" in names else nnsmith_case)(own, folder))
+        programs = [path for path in paths if path != case.program and is_program(path)]
+        is_alone = False
     else:
-        paths = [folder / name for name in sorted(names) if not name.startswith(".")]
-        programs = [p for p in paths if p.suffix in _PROGRAM_SUFFIXES and p.name not in _NO_GRAPHS]
-        texts = [
-            p for p in paths if p.suffix in _TEXT_SUFFIXES and _PROGRAM_MARK.search(head_of(p))
-        ]
-        programs += texts if len(programs) != 1 or folder == root else []
-        programs = _with_scripts(programs, paths, is_trusted)
-        for program in programs:
-            is_alone, stem = len(programs) == 1, program.stem
-
-            def beside(role: str, stem: str = stem, is_alone: bool = is_alone) -> list[str]:
-                return [f"{stem}{joint}{role}.npz" for joint in "._-"] + [f"{role}.npz"] * is_alone
-
-            inputs = first_of(folder, *beside("inputs"), f"{stem}.npz", f"{stem}.npy")
-            params = first_of(folder, *beside("params"), f"{stem}.params")
-            if is_trusted and _is_script(program):  # it knows best what to do with those it names
-                inputs, params = (
-                    p if p and not _names(program, p) else None for p in (inputs, params)
-                )
-            name = own if is_alone and folder != root else program.relative_to(root).as_posix()
-            yield CaseFiles(name, program, inputs, params)
+        programs = _programs_among(paths, folder == root, is_trusted)
+        is_alone = len(programs) == 1
+    files = neighbours.files_by_name(folder)
+    for program in programs:
+        inputs, params = neighbours.tensors_beside(program, lambda: is_alone, files)
+        if is_trusted and _is_script(program):  # It knows best what to do with those that it names.
+            inputs, params = (p if p and not _names(program, p) else None for p in (inputs, params))
+        name = own if is_alone and folder != root else program.relative_to(root).as_posix()
+        yield CaseFiles(name, program, inputs, params)
 
 
-def find_cases(root: Path, output: Path, is_trusted: bool = False) -> list[CaseFiles]:
-    cases: list[CaseFiles] = []
-    for folder, subfolders, names in os.walk(root):
-        is_ours = {"report.json", "repro.py"} <= set(names) or "triage.json" in names
-        if os.path.realpath(folder) == os.path.realpath(output) or (
-            is_ours and Path(folder) != root
-        ):
-            subfolders.clear()
-            continue
-        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        cases += _cases_in(Path(folder), names, root, is_trusted)
-    return cases
+def _why_left_out(path: Path) -> str:
+    if not os.path.isfile(path):
+        return "it is a broken link, or no regular file"
+    if not os.access(path, os.R_OK):
+        return "it cannot be read"
+    if path.name.startswith("."):
+        return "it is hidden"
+    if path.suffix.lower() in TENSOR_SUFFIXES:
+        return "it holds tensors, but is not named after a program"
+    if _is_script(path):
+        return "it is a script, which is run only with --trust"
+    if holds_program(path):
+        return "it is taken for a log of the program beside it; a folder of its own makes it a case"
+    return "no program was recognised in it"
+
+
+def _why_not_entered(folder: Path, output: Path, entered: set[str]) -> str | None:
+    real = os.path.realpath(folder)
+    if real in entered:
+        return "it is a link to a folder that is done already"
+    if folder.name.startswith(".") or folder.name == "__pycache__":
+        return "it is a hidden folder"
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return "the folder cannot be read"
+    is_result = all(os.path.exists(folder / name) for name in ("report.json", "repro.py"))
+    if is_result or os.path.exists(folder / "triage.json") or real == os.path.realpath(output):
+        return "it holds results of relayreduce"
+    return None
+
+
+def find_cases(root: Path, output: Path, is_trusted: bool = False) -> Listing:
+    listing, entered, used = Listing(), {os.path.realpath(root)}, set[Path]()
+    for walked, subfolders, names in os.walk(root, followlinks=True):
+        folder = Path(walked)
+        # A folder comes before a link to it, so that its cases keep their own names.
+        for name in sorted(subfolders, key=lambda name: os.path.islink(folder / name)):
+            if reason := _why_not_entered(folder / name, output, entered):
+                subfolders.remove(name)
+                if os.path.realpath(folder / name) != os.path.realpath(output):
+                    listing.left_out[f"{(folder / name).relative_to(root).as_posix()}/"] = reason
+            entered.add(os.path.realpath(folder / name))
+        subfolders.sort()
+        paths = [folder / name for name in sorted(names)]
+        # Reading a pipe would never end.
+        plain = [path for path in paths if os.path.isfile(path) and not path.name.startswith(".")]
+        cases = list(_cases_among(plain, folder, root, is_trusted))
+        listing.cases += cases
+        used.update(path for case in cases for path in (*case.paths, *other_files_of(case)))
+        has_fuzzer = any(case.read_log for case in cases)
+        for path in paths:
+            if path not in used and not (has_fuzzer and is_fuzzer_file(path.name)):
+                listing.left_out[path.relative_to(root).as_posix()] = _why_left_out(path)
+    return listing

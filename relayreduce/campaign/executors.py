@@ -5,28 +5,35 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from importlib import import_module
+from typing import Any
 
 from relayreduce.errors import SetupError
 from relayreduce.workers.reuse import recall
 
-Capacity = Callable[[], int]  # how many cases can run at once. Raises if none ever will
+
+@dataclass(frozen=True)
+class Place:
+    executor: Executor
+    capacity: Callable[[], int]  # how many cases can run at once. It raises if none ever will.
+    on_each_machine: Callable[[Callable[[], Any]], list[Any]]
 
 
 @contextlib.contextmanager
-def local(jobs: int) -> Iterator[tuple[Executor, Capacity]]:
+def local(jobs: int) -> Iterator[Place]:
     threads: set[int] = set()
     pool = ThreadPoolExecutor(jobs, "triage", lambda: threads.add(threading.get_ident()))
     try:
-        yield pool, lambda: jobs
+        yield Place(pool, lambda: jobs, lambda ask: [pool.submit(ask).result()])
     finally:
         recall(threads)
         pool.shutdown(cancel_futures=True)
 
 
 @contextlib.contextmanager
-def cluster(address: str) -> Iterator[tuple[Executor, Capacity]]:
+def cluster(address: str) -> Iterator[Place]:
     try:
         client = import_module("distributed").Client(address, set_as_default=False, timeout=15)
     except ImportError:
@@ -43,5 +50,16 @@ def cluster(address: str) -> Iterator[tuple[Executor, Capacity]]:
                 return int(sum(client.nthreads().values()))
         raise SetupError(f"lost the Dask scheduler at {address}; the same command resumes")
 
+    def on_each_machine(ask: Callable[[], Any]) -> list[Any]:
+        workers = {address.rpartition(":")[0]: address for address in client.nthreads()}.values()
+        asked = [
+            client.get_executor(pure=False, workers=[worker], allow_other_workers=True).submit(ask)
+            for worker in workers
+        ]
+        while wait(asked, 5).not_done:
+            capacity()
+        capacity()
+        return [future.result() for future in asked]
+
     with client:
-        yield client.get_executor(pure=False), capacity
+        yield Place(client.get_executor(pure=False), capacity, on_each_machine)

@@ -7,10 +7,11 @@ import json
 import re
 from pathlib import Path
 
-from relayreduce.campaign.case_files import CaseFiles, first_of, head_of
+from relayreduce.campaign.case_files import CaseFiles, first_of
+from relayreduce.formats.neighbours import head_of
 from relayreduce.formats.pickles import pickled_inputs
 from relayreduce.formats.source import read_file
-from relayreduce.oracle.record import Record
+from relayreduce.oracle.fuzzer_log import FuzzerLog
 from relayreduce.oracle.symptom import COMPILE_ERROR, CRASH, MISMATCH, RUNTIME_ERROR, TIMEOUT
 
 _GENCOG_PASSES = "-AlterOpLayout -CombineParallelDense"
@@ -38,12 +39,12 @@ def _text_of(folder: Path, name: str) -> str:
     return head_of(first_of(folder, name)).decode(errors="replace")
 
 
-def _gencog_record(folder: Path) -> Record:
+def _gencog_record(folder: Path) -> FuzzerLog:
     """It writes the marker and the error once it has caught one, so a crash leaves neither."""
     marker, log = first_of(folder, *_GENCOG_MARKERS), _text_of(folder, "error.txt")
     unmarked = CRASH if not log else MISMATCH if "Computation error" in log else COMPILE_ERROR
     kind = _GENCOG_MARKERS[marker.name] if marker else unmarked
-    return Record("GenCoG", kind, log.partition("\n")[2], draws_its_tensors=True)
+    return FuzzerLog("GenCoG", kind, log.partition("\n")[2], draws_its_tensors=True)
 
 
 def gencog_case(name: str, folder: Path) -> CaseFiles:
@@ -60,6 +61,11 @@ def gencog_case(name: str, folder: Path) -> CaseFiles:
         functools.partial(_gencog_record, folder),
         (folder / "error.txt",),
     )
+
+
+def is_fuzzer_file(name: str) -> bool:
+    """Whether it is one of the files that a fuzzer writes beside a program."""
+    return name in (*_GENCOG_MARKERS, *_NNSMITH_FILES, "error.txt", "gir.pkl")
 
 
 def is_nnsmith_case(names: list[str]) -> bool:
@@ -81,13 +87,13 @@ def _nnsmith_facts(folder: Path, log: str) -> dict[str, str]:
         return facts
 
 
-def _nnsmith_record(folder: Path) -> Record:
+def _nnsmith_record(folder: Path) -> FuzzerLog:
     log, oracle = _text_of(folder, "err.log"), first_of(folder, "oracle.pkl")
     facts = _nnsmith_facts(folder, log)
     error = RUNTIME_ERROR if facts.get("stage") == "execution" else COMPILE_ERROR
     kind = {**_NNSMITH_SYMPTOMS, "exception": error}.get(facts["symptom"])
     expected = pickled_inputs(read_file(oracle), oracle.name, "output") if oracle else {}
-    return Record("NNSmith", kind, log, facts.get("version", ""), list(expected.values()))
+    return FuzzerLog("NNSmith", kind, log, facts.get("version", ""), list(expected.values()))
 
 
 def nnsmith_case(name: str, folder: Path) -> CaseFiles:

@@ -1,23 +1,20 @@
-"""What a case's verdict depends on. It is reused only while its stamp stays the same."""
+"""What a case's result depends on. It is reused only while all of that stays the same."""
 
 from __future__ import annotations
 
-import hashlib
+import contextlib
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from relayreduce.campaign.case_files import CaseFiles
 from relayreduce.errors import InputError
+from relayreduce.folder.identity import content_of, shaping_options
 from relayreduce.formats.source import read_file
 from relayreduce.graph.model import digest_of
-from relayreduce.job.identity import is_as_released
-from relayreduce.limits import MAX_TENSOR_BYTES
 from relayreduce.options import Options
 from relayreduce.oracle.sides import Side
 from relayreduce.runners.user_test import words_of
@@ -27,84 +24,64 @@ from relayreduce.workers.host import Host
 from relayreduce.workers.remote.messages import Environment
 from relayreduce.workers.reuse import borrowed_workers
 
-_VERSION_1_INCIDENTAL = ("jobs", "force", "test")
-_INCIDENTAL = (*_VERSION_1_INCIDENTAL, "max_time")  # a case that it cut short is never done
+Installed = list[Environment | None]  # for each TVM of the sides; None for one that does not start
 _EXTERNAL_DATA = re.compile(rb"\n\x08location\x12([\x01-\x7f])")  # and the length of a file's name
 
 
-@dataclass(frozen=True)
-class Installed:
-    environments: list[Environment | None]  # None for a TVM that does not start
-    is_as_released: bool
-
-
-def installed(options: Mapping[str, Any], asks_if_released: bool) -> Installed:
-    """The TVMs that `options` choose. It runs where the cases do, which may be another machine."""
-    chosen = Options(**options)
-    sides = (Side.parse(text) if text else None for text in (chosen.good, chosen.bad))
+def installed(options: Options) -> Installed:
+    """Describes the TVMs that `options` choose. It runs where the cases do, which may be another machine."""
+    sides = (Side.parse(text or "") for text in (options.good, options.bad))
     with borrowed_workers() as workers:
-        host = Host(workers, chosen, lambda text: None)
-        pythons = dict.fromkeys(map(host.python_for, sides))
-        runtimes = [Runtime(environment.describe_with_runtimes, python) for python in pythons]
-        facts: list[Environment | None] = [workers.greeting(r).result for r in runtimes]
-        is_asked = asks_if_released and all(facts)
-        return Installed(facts, is_asked and all(is_as_released(host, r) for r in runtimes))
+        pythons = dict.fromkeys(map(Host(workers, options, lambda text: None).python_for, sides))
+        runtimes = (Runtime(environment.describe_with_runtimes, python) for python in pythons)
+        return [workers.greeting(runtime).result for runtime in runtimes]
 
 
-def _content(path: Path) -> object:
-    if not path.is_file():
-        return None
-    if path.stat().st_size > MAX_TENSOR_BYTES:  # too slow to read
-        return path.stat().st_size, path.stat().st_mtime_ns
-    digest = hashlib.sha1(usedforsecurity=False)
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+def other_files_of(case: CaseFiles) -> list[Path]:
+    """A fuzzer's logs, the weights that a model keeps in other files, and the files that a script names."""
+    program, named = case.program, list[Path]()
+    with contextlib.suppress(OSError, InputError):  # Reading the case will tell why.
+        if program.name == "saved_model.pb":
+            named = sorted(program.with_name("variables").glob("*"))
+        elif program.suffix.lower() == ".onnx":
+            data = read_file(program)
+            names = {data[m.end() : m.end() + ord(m[1])] for m in _EXTERNAL_DATA.finditer(data)}
+            named = [program.parent / name.decode(errors="replace") for name in sorted(names)]
+        elif program.suffix.lower() == ".py":
+            text = read_file(program)
+            named = sorted(p for p in program.parent.iterdir() if os.fsencode(p.name) in text)
+    return [*case.log_files, *named]
 
 
-def _weights_of(program: Path) -> Iterator[Path]:
-    """Those that a model keeps in other files, or that a script names."""
-    if program.name == "saved_model.pb":
-        yield from sorted(program.with_name("variables").glob("*"))
-    elif program.suffix == ".onnx":
-        data = read_file(program)
-        names = {data[m.end() : m.end() + ord(m[1])] for m in _EXTERNAL_DATA.finditer(data)}
-        yield from (program.parent / name.decode(errors="replace") for name in sorted(names))
-    elif program.suffix == ".py":
-        text = read_file(program)
-        yield from sorted(p for p in program.parent.iterdir() if os.fsencode(p.name) in text)
+def state_of_files(paths: Iterable[str | Path]) -> str:
+    """Returns a text that matches no other if one of them cannot be read."""
+    try:
+        return digest_of([content_of(Path(path)) for path in paths])
+    except OSError:
+        return uuid.uuid4().hex
 
 
 def _test_stamp(test: object) -> object:
-    """A command is known by the files that it names. Nothing tells whether a function has changed."""
+    """A command is known by the files that it names, and by the modules beside a Python file among them.
+
+    Nothing tells whether a function has changed.
+    """
     if not isinstance(test, str):
         return test and uuid.uuid4()
     command, *arguments = words = words_of(test)
-    files = [shutil.which(command) or command, *filter(os.path.isfile, arguments)]
-    return words, [_content(Path(file)) for file in files]
+    files = [
+        Path(x) for x in (shutil.which(command) or command, *filter(os.path.isfile, arguments))
+    ]
+    modules = [
+        p for file in files if file.suffix == ".py" for p in sorted(file.parent.glob("*.py"))
+    ]
+    return words, state_of_files([*files, *modules])
 
 
 class Stamps:
-    def __init__(self, options: Mapping[str, Any]) -> None:
-        def shaping(incidental: tuple[str, ...]) -> object:
-            given = ((k, v) for k, v in options.items() if (k, v) != ("all", False))
-            return sorted((k, v) for k, v in given if k not in incidental)
+    def __init__(self, options: Options) -> None:
+        self._settings = shaping_options(options, ignored=["test"]), _test_stamp(options.test)
 
-        self._settings = shaping(_INCIDENTAL), _test_stamp(options.get("test"))
-        self._version_1_settings = digest_of(shaping(_VERSION_1_INCIDENTAL), False)
-
-    def of(self, case: CaseFiles, tvms: Installed) -> str:
-        try:
-            paths = (*case.paths, *case.record_files, *_weights_of(case.program))
-            contents = list(map(_content, paths))
-        except (OSError, InputError):  # reading the case will tell why
-            return ""
-        return digest_of(self._settings, tvms.environments, contents, case.settings)
-
-    def of_version_1(self, case: CaseFiles) -> str:
-        """It holds nothing of TVM, and never matches that of a run with a test."""
-        try:
-            return self._version_1_settings + case.stamp
-        except OSError:
-            return ""
+    def of(self, case: CaseFiles) -> str:
+        files = state_of_files([*case.paths, *other_files_of(case)])
+        return digest_of(self._settings, files, case.settings)

@@ -4,52 +4,108 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from enum import Enum
 from typing import Any
 
+import msgspec
+
+from relayreduce.campaign import stamps
 from relayreduce.campaign.case_files import Bundle
-from relayreduce.capture.entry import job_for
+from relayreduce.capture.entry import failure_in
 from relayreduce.errors import InputError, NoFailureError, OptionError, SetupError
-from relayreduce.job.context import Case
-from relayreduce.job.every_bug import listed, shrink_bugs
-from relayreduce.job.find import not_as_recorded
+from relayreduce.find.case import Case
+from relayreduce.find.outcome import NothingFoundError, UncheckedError
+from relayreduce.find.session import open_session
+from relayreduce.graph.model import digest_of
+from relayreduce.job.every_bug import shrink_bugs
 from relayreduce.options import Listener, Options
-from relayreduce.oracle.record import DEBUG_RECORD_FAULT
 from relayreduce.oracle.same_bug import BugKey
-
-BUG, NO_FAILURE, UNREADABLE, ERROR = "bug", "no-failure", "unreadable", "error"
-BUILD_FAULT, OTHER_SYSTEM = "build-fault", "other-system"
-WRONG_OPTION = "is_option_wrong"
-Done = tuple[dict[str, Any], Mapping[str, bytes]]
+from relayreduce.report.report import FORMAT_VERSION, BugSummary, Status
 
 
-def unfinished(outcome: str, message: str) -> Done:
-    return {"outcome": outcome, "message": message}, {}
+class Outcome(str, Enum):
+    BUG = "bug"
+    NO_FAILURE = "no-failure"
+    BUILD_FAULT = "build-fault"
+    OTHER_SYSTEM = "other-system"
+    UNREADABLE = "unreadable"
+    WRONG_OPTION = "wrong-option"
+    ERROR = "error"
+
+
+class CaseResult(msgspec.Struct):
+    """A line of a triage's journal."""
+
+    outcome: Outcome
+    message: str = ""
+    remarks: str | None = None  # the part of the message that is particular to this case
+    bugs: list[BugSummary] = []  # several only with --all
+    not_as_recorded: str = ""
+    # The result holds while these stay the same.
+    stamp: str = ""  # of the case's files and the options
+    tvm: str = ""  # of the TVM that it ran on
+    release: str = ""  # of relayreduce. A bug that was found holds for later releases too.
+    files_read: list[str] = []  # by a script
+    state_of_files_read: str = ""
+    version: int = FORMAT_VERSION
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return bool(self.bugs) and self.bugs[0].status is Status.OUT_OF_TIME
+
+
+Done = tuple[CaseResult, Mapping[str, bytes]]  # with the files of its output folder
 
 
 def shrink_case(bundle: Bundle, options: Mapping[str, Any], known: Sequence[BugKey]) -> Done:
-    """What became of the case, and the files of its output folder."""
-    own, record = ({}, None) if options.get("test") else (bundle.settings, bundle.record)
+    files_read: list[str] = []
+    try:
+        result, files = _shrunk(bundle, options, known, files_read)
+    except Exception as error:  # One bad case must not stop the run.
+        result, files = _without_bug(error), {}
+    result.files_read, result.state_of_files_read = files_read, stamps.state_of_files(files_read)
+    return result, files
+
+
+def shrink_case_elsewhere(
+    bundle: Bundle, options: Mapping[str, Any], known: Sequence[BugKey]
+) -> Done:
+    """Also notes the TVM, since the machines of a cluster may each have another."""
+    tvm = digest_of(stamps.installed(Options(**options)))
+    result, files = shrink_case(bundle, options, known)
+    return msgspec.structs.replace(result, tvm=tvm), files
+
+
+def _shrunk(
+    bundle: Bundle, options: Mapping[str, Any], known: Sequence[BugKey], files_read: list[str]
+) -> Done:
+    own, log = ({}, None) if options.get("test") else (bundle.settings, bundle.fuzzer_log)
     has_sides = options.get("good") or options.get("bad")
     if has_sides:
         own = {name: value for name, value in own.items() if name not in ("good", "bad")}
-    if record and bundle.system != "tvm" and not has_sides:
-        message = f"{record.by} found it in {bundle.system}. To try it on TVM, give --bad O4"
-        return unfinished(OTHER_SYSTEM, message)
-    try:
-        settings = Options(**{**own, **options, "jobs": 1})
-        case = Case.of(bundle.source, bundle.inputs, bundle.params, settings)
-        with job_for(replace(case, record=record), settings, Listener()) as job:
-            result = shrink_bugs(job, None, known)
-    except (NoFailureError, SetupError) as error:
-        outcome = NO_FAILURE if isinstance(error, NoFailureError) else ERROR
-        return unfinished(BUILD_FAULT if DEBUG_RECORD_FAULT in str(error) else outcome, str(error))
-    except OptionError as error:
-        return {"outcome": ERROR, "message": str(error), WRONG_OPTION: True}, {}
-    except InputError as error:
-        return unfinished(UNREADABLE, str(error))
-    except Exception as error:  # one bad case must not stop the run
-        return unfinished(ERROR, f"{type(error).__name__}: {error}")
-    entry = {"outcome": BUG, **listed(result), "more": result.report.get("bugs", [])[1:]}
-    if record and (remark := not_as_recorded(record)) in result.report["notes"]:
-        entry["not_as_recorded"] = remark
-    return entry, result.files
+    if log and bundle.system != "tvm" and not has_sides:
+        message = f"{log.by} found it in {bundle.system}. To try it on TVM, give --bad O4"
+        return CaseResult(Outcome.OTHER_SYSTEM, message), {}
+    settings = Options(**{**own, **options, "jobs": 1})
+    case = replace(Case.of(bundle.source, bundle.inputs, bundle.params, settings), fuzzer_log=log)
+    with open_session(settings, Listener()) as session:
+        failing = failure_in(case, settings, session, on_script_read=files_read.extend)
+        report, result = shrink_bugs(failing, None, known)
+    remark = log.not_as_recorded if log and not report.is_as_recorded else ""
+    return CaseResult(Outcome.BUG, bugs=report.all_bugs, not_as_recorded=remark), result.files
+
+
+def _without_bug(error: Exception) -> CaseResult:
+    if isinstance(error, (NothingFoundError, UncheckedError)):
+        outcome = Outcome.NO_FAILURE if isinstance(error, NoFailureError) else Outcome.ERROR
+        outcome = Outcome.BUILD_FAULT if error.outcome.met_build_fault else outcome
+        return CaseResult(outcome, str(error), ". ".join(error.outcome.remarks))
+    kinds = {
+        NoFailureError: Outcome.NO_FAILURE,
+        SetupError: Outcome.ERROR,
+        OptionError: Outcome.WRONG_OPTION,
+        InputError: Outcome.UNREADABLE,
+    }
+    for kind in (kind for kind in kinds if isinstance(error, kind)):
+        return CaseResult(kinds[kind], str(error))
+    return CaseResult(Outcome.ERROR, f"{type(error).__name__}: {error}")

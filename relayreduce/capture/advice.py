@@ -7,7 +7,8 @@ import re
 from relayreduce.capture.failures import Failure
 from relayreduce.capture.messages import Complaint, Form
 from relayreduce.capture.observation import Observation
-from relayreduce.job.context import Job
+from relayreduce.find.context import Question
+from relayreduce.find.outcome import NothingFoundError
 from relayreduce.oracle.symptom import TIMEOUT, gist
 from relayreduce.workers.environments import install_command
 from relayreduce.workers.remote.messages import Environment
@@ -90,14 +91,16 @@ def described(failure: Failure) -> str:
     return f"{failure.step.attempt['name']} fails ({failure.symptom})"
 
 
-def unrepeated(job: Job, form: Form, reason: str) -> str:
-    """With what the job did otherwise than the script, where the script's real fault often lies."""
-    hints = [form["remark"]] * bool(form["remark"])
-    if converted := [text for text in job.notes.texts if ": converted " in text]:
-        hints.append(f"Its tensors are not of the types that the program declares ({converted[0]})")
-    return ". ".join(
-        [f"Repeated in {job.form.name}, {reason.removeprefix('no failure found: ')}", *hints]
-    )
+def unrepeated(format_name: str, question: Question, form: Form, error: Exception) -> str:
+    """Adds what the job did otherwise than the script, where the script's real fault often lies."""
+    reason = error.outcome.explanation if isinstance(error, NothingFoundError) else error
+    sentences = [f"Repeated in {format_name}, {reason}", form["remark"]]
+    if question.conversions:
+        converted = f"converted {', '.join(question.conversions[:4])}"
+        sentences.append(
+            f"Its tensors are not of the types that the program declares ({converted})"
+        )
+    return ". ".join(filter(None, sentences))
 
 
 def obstacle(failure: Failure, tvm: Environment, python: str) -> str:

@@ -9,19 +9,20 @@ from pathlib import Path
 import numpy as np
 
 from relayreduce.capture.replay import FOLDER
+from relayreduce.find.case import Case
+from relayreduce.formats.base import Format
 from relayreduce.formats.tensor_files import npz_bytes
-from relayreduce.job.context import Job
 from relayreduce.runners.frontend import RELAY
 
 
-def plain_command(job: Job, output: Path | None) -> tuple[str, dict[str, bytes]]:
-    case, options, base = job.case, job.options, output or Path()
+def plain_command(case: Case, form: Format, output: Path | None) -> tuple[str, dict[str, bytes]]:
+    options, base = form.host.options, output or Path()
     files = {case.source.name: case.source.data}
     words = ["relayreduce", "shrink", str(base / case.source.name)]
     for role, tensors in (("inputs", case.inputs), ("params", case.params)):
         if not isinstance(tensors, Mapping):
             words += [f"--{role}", str(tensors)]
-        elif tensors or (role == "params" and job.form.name == RELAY):
+        elif tensors or (role == "params" and form.name == RELAY):
             name = f"{FOLDER}/{role}.npz"  # even an empty one says that nothing else is bound
             files[name] = npz_bytes({key: np.asarray(x) for key, x in tensors.items()})
             words += [f"--{role}", str(base / name)]
@@ -31,6 +32,7 @@ def plain_command(job: Job, output: Path | None) -> tuple[str, dict[str, bytes]]
         schedule = base / FOLDER / "schedule.txt"
     settings = {
         "schedule": schedule,
+        "entry": options.entry,
         "good": case.good,
         "bad": case.bad,
         "rtol": options.rtol,

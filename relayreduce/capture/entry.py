@@ -1,11 +1,11 @@
-"""Opens the job for whatever the user hands over: a program, or a script."""
+"""Finds the failure in whatever the user hands over: a program, or a script."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,57 +17,58 @@ from relayreduce.capture.observation import Observation, observe
 from relayreduce.capture.replay import OtherFailureError, Replay, case_of, options_of
 from relayreduce.capture.script import Script, syntax_error
 from relayreduce.capture.worker import run
-from relayreduce.errors import InputError, NoFailureError, OptionError, SetupError, UnfinishedError
-from relayreduce.job.context import Case, Job, Notes, job_of, open_job, resources
-from relayreduce.job.find import find
+from relayreduce.errors import InputError, NoFailureError, OptionError, SetupError
+from relayreduce.find.case import Case
+from relayreduce.find.context import subjects_of
+from relayreduce.find.first import Failing, first_failure
+from relayreduce.find.outcome import NotFound, NothingFoundError, Reason
+from relayreduce.find.session import Notes, Session
 from relayreduce.options import Listener, Options
 from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.sides import DEFAULT_TARGET
-from relayreduce.oracle.threads import Threads
-from relayreduce.oracle.timing import Deadline, OutOfTime
+from relayreduce.runners.messages import LEFT_ASIDE, tvm_named
 from relayreduce.workers.host import READING_SECONDS, Host
 
 _MOST_FAILURES = 6  # that are tried, of a script that goes through many cases
 _TRUST = "With --trust the script is run, and its own program, tensors and sides are taken"
 
 
-@contextlib.contextmanager
-def job_for(
-    case: Case, options: Options, listener: Listener, output: Path | None = None
-) -> Iterator[Job]:
-    """`output` is the folder that the job will be shrunk into."""
+def failure_in(
+    case: Case,
+    options: Options,
+    session: Session,
+    output: Path | None = None,
+    on_script_read: Callable[[Sequence[str]], None] = lambda paths: None,
+) -> Failing:
+    """`output` is the folder that it will be shrunk into. Raises if nothing fails.
+
+    `on_script_read` hears of the files that a script has imported or opened.
+    """
     script = Script.of(case.source) if options.pick is None else None
-    with contextlib.ExitStack() as stack:
-        if script is None or not options.trust:
-            yield stack.enter_context(_unrun(case, options, listener, script is not None))
-        else:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="relayreduce-capture-"))
-            workers, threads = stack.enter_context(resources(options))
-            host, deadline = Host(workers, options, listener.note), Deadline(options.max_time)
-            capture = _Capture(script, case, host, threads, deadline, listener, Path(folder))
-            try:
-                job = capture.job(output)
-            except OutOfTime:
-                raise UnfinishedError("--max-time ran out before any failure was found") from None
-            yield job
+    if script is None or not options.trust:
+        return _unrun(case, options, session, script is not None)
+    with tempfile.TemporaryDirectory(prefix="relayreduce-capture-") as folder:
+        host = Host(session.workers, options, session.listener.note)
+        capture = _Capture(script, case, host, session, Path(folder))
+        seen = capture.observed()
+        on_script_read(seen.files_read)
+        return capture.failure(seen, output)
 
 
-@contextlib.contextmanager
-def _unrun(case: Case, options: Options, listener: Listener, is_script: bool) -> Iterator[Job]:
-    with contextlib.ExitStack() as stack:
-        try:
-            job = stack.enter_context(job_of(case, options, listener))
-        except OptionError:
-            raise
-        except InputError as error:
-            cause = None if is_script else syntax_error(case.source)
-            hint = _TRUST if is_script else cause and f"Nor can --trust run it as a script: {cause}"
-            raise InputError(f"{str(error).rstrip('.')}. {hint}") if hint else error from None
-        if is_script:
-            job.notes.say(
-                f"{case.source.name} is a script, and only its program was read. {_TRUST}"
-            )
-        yield job
+def _unrun(case: Case, options: Options, session: Session, is_script: bool) -> Failing:
+    notes = Notes(session.listener)
+    subjects = subjects_of(case, options, session, notes.say)
+    try:
+        first = next(subjects)
+    except OptionError:
+        raise
+    except InputError as error:
+        cause = None if is_script else syntax_error(case.source)
+        hint = _TRUST if is_script else cause and f"Nor can --trust run it as a script: {cause}"
+        raise InputError(f"{str(error).rstrip('.')}. {hint}") if hint else error from None
+    if is_script:
+        notes.say(f"{case.source.name} is a script, and only its program was read. {_TRUST}")
+    return first_failure(itertools.chain([first], subjects), notes)
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,12 @@ class _Capture:
     script: Script
     given: Case
     host: Host
-    threads: Threads
-    deadline: Deadline
-    listener: Listener
+    session: Session
     folder: Path
+
+    @property
+    def listener(self) -> Listener:
+        return self.session.listener
 
     @property
     def _name(self) -> str:
@@ -97,18 +100,22 @@ class _Capture:
     @property
     def _tolerance(self) -> Tolerance | None:
         options = self.host.options
-        given = {name: x for name in ("rtol", "atol") if (x := getattr(options, name)) is not None}
-        return Tolerance(**given, exact_integers=False) if given else None
+        is_given = options.rtol is not None or options.atol is not None
+        return Tolerance.given(options.rtol, options.atol) if is_given else None
 
-    def job(self, output: Path | None) -> Job:
+    def observed(self) -> Observation:
+        deadline = self.session.deadline
         self.listener.progress("running the script", 0, 0)
-        seconds = min(self.host.options.timeout or READING_SECONDS, self.deadline.seconds_left())
+        seconds = min(self.host.options.timeout or READING_SECONDS, deadline.seconds_left())
         if repairs := self.script.code.repairs:
             self.listener.note(f"repaired {self._name}: {'; '.join(repairs)}")
         seen = observe(self.script, self.host, self.folder, seconds)
-        self.deadline.seconds_left()
+        deadline.seconds_left()
         for text in dict.fromkeys(seen.unseen):
             self.listener.detail(f"not observed: {text}")
+        return seen
+
+    def failure(self, seen: Observation, output: Path | None) -> Failing:
         failures = list(itertools.islice(failures_in(seen, self._tolerance), _MOST_FAILURES))
         if self._has_own_sides or self._has_own_tensors:
             failures += filter(None, [last_use(seen)])
@@ -117,7 +124,7 @@ class _Capture:
             for form in self._forms(failure):
                 self.listener.progress("repeating the script's failure", 0, 0)
                 try:
-                    return self._announced(self._replayed(seen, failure, form), failure, output)
+                    return self._announced(*self._replayed(seen, failure, form), failure, output)
                 except (InputError, NoFailureError) as error:
                     if isinstance(error, OptionError) and not reasons:
                         raise
@@ -153,40 +160,46 @@ class _Capture:
         is_doubt = not failure.is_certain and failure.symptom is not None
         return [form for form in forms if form["has_reference"] or not is_doubt]
 
-    def _open(self, case: Case, options: Options) -> Job:
-        """Its notes are held back until it is chosen."""
-        notes = Notes(Listener())
-        return open_job(case, options, self.host.workers, self.threads, notes, self.deadline)
-
-    def _replayed(self, seen: Observation, failure: Failure, form: Form) -> Job:
+    def _replayed(self, seen: Observation, failure: Failure, form: Form) -> tuple[Case, Failing]:
+        """Returns the case that does without the script, and its failure."""
         case = case_of(self.given, seen, failure.step, form, self.folder)
-        job = self._open(case, options_of(self.host.options, failure, form))
-        replay = Replay(job, seen, failure, form, not self._has_own_tensors)
+        options, notes = options_of(self.host.options, failure, form, case.source), Notes()
+        context, question = next(subjects_of(case, options, self.session, notes.say))
+        replay = Replay(context, question, seen, failure, form, not self._has_own_tensors)
         try:
-            job = replay.verified()
+            found = replay.verified()
         except (OtherFailureError, NoFailureError) as error:
-            raise type(error)(advice.unrepeated(job, form, str(error))) from None
-        narrowed = None if self._has_own_sides else replace(replay, job=job).narrowed(self.folder)
+            message = advice.unrepeated(context.form.name, question, form, error)
+            if isinstance(error, NothingFoundError):
+                raise NothingFoundError(message, error.outcome) from None
+            raise type(error)(message) from None
+        case = replace(case, good=found.question.good, bad=found.question.bad)
+        narrowed = None if self._has_own_sides else replay.narrowed(case, found, self.folder)
         if narrowed is not None:
             with contextlib.suppress(InputError, NoFailureError):
-                job = self._failing(narrowed, replace(job.options, outputs=()))
-                job.notes.say(f"kept only output {failure.output}, which the script compares")
-        return job
+                failing = self._failing(narrowed, replace(options, outputs=()))
+                failing.notes.say(f"kept only output {failure.output}, which the script compares")
+                return narrowed, failing
+        notes.say(*found.notes)
+        return case, Failing(context, found, notes)
 
-    def _failing(self, case: Case, options: Options) -> Job:
-        """Raises unless it fails."""
-        job = self._open(case, options)
-        find(replace(job, notes=Notes(Listener())), options.stock)
-        return job
+    def _failing(self, case: Case, options: Options) -> Failing:
+        """Raises unless it fails. Its notes are held back until it is chosen."""
+        notes = Notes()
+        return first_failure(subjects_of(case, options, self.session, notes.say), notes)
 
-    def _announced(self, job: Job, failure: Failure, output: Path | None) -> Job:
-        command, files = plain_command(job, output)
-        what = f": at line {failure.line}, {advice.described(failure)}" * failure.is_certain
-        lead = f"ran {self._name} and took its {job.form.name} program{what}"
-        job.notes.release(self.listener, lead)
+    def _announced(
+        self, case: Case, failing: Failing, failure: Failure, output: Path | None
+    ) -> Failing:
+        command, files = plain_command(case, failing.context.form, output)
+        what = (
+            f": at line {failure.line}, {advice.described(failure)}" if failure.is_certain else ""
+        )
+        lead = f"ran {self._name} and took its {failing.context.form.name} program{what}"
+        failing.notes.release(self.listener, lead)
         if output is not None:
-            job.notes.say(f"the same without the script: {command}")
-        return replace(job, case=replace(job.case, files=files))
+            failing.notes.say(f"the same without the script: {command}")
+        return replace(failing, files=files)
 
     def _unrepeated(
         self, failure: Failure, errors: list[InputError | NoFailureError]
@@ -203,10 +216,10 @@ class _Capture:
             + ". ".join(dict.fromkeys(texts))
         )
 
-    def _passing(self, seen: Observation, errors: list[InputError | NoFailureError]) -> Job:
+    def _passing(self, seen: Observation, errors: list[InputError | NoFailureError]) -> Failing:
         if errors and self._has_own_sides:
             return self._or_extracted(errors[0])
-        release = self._environment["tvm"]
+        facts = self._environment
         if not seen.steps:
             idle = "it ends without an error, and compiles nothing in its own process"
             return self._or_extracted(NoFailureError(f"no failure found in {self._name}: {idle}"))
@@ -218,15 +231,18 @@ class _Capture:
                 "If it prints a result that you know to be wrong, let it assert the right one"
             )
         hints.append("--good and --bad compare its program in other ways")
-        raise NoFailureError(
-            f"no failure found: {self._name} passes on TVM {release}. {'. '.join(hints[-3:])}"
+        if LEFT_ASIDE in facts:
+            hints.append(f"The TVM on PYTHONPATH, {facts[LEFT_ASIDE]}, was left aside")
+        raise NothingFoundError(
+            f"no failure found: {self._name} passes on {tvm_named(facts)}. {'. '.join(hints[-3:])}",
+            NotFound(Reason.AGREE, facts),
         )
 
-    def _or_extracted(self, error: InputError | NoFailureError) -> Job:
+    def _or_extracted(self, error: InputError | NoFailureError) -> Failing:
         """A program that stands in the script's text may fail all the same, as it does without a run."""
         try:
-            job = self._failing(self.given, self.host.options)
+            failing = self._failing(self.given, self.host.options)
         except (InputError, NoFailureError, SetupError):
             raise error from None
-        job.notes.release(self.listener, f"{error}. So only the program in its text is used")
-        return job
+        failing.notes.release(self.listener, f"{error}. So only the program in its text is used")
+        return failing

@@ -36,7 +36,7 @@ class Expected:
             return False
         pair = [array.reshape(-1).astype(np.float64) for array in (self.array, output)]
         left, right = map(np.sort, pair) if self.is_reordered else pair
-        return bool((margins(left, right, tolerance.rtol, tolerance.atol, False) <= 1).all())
+        return bool((margins(left, right, *tolerance.bounds(output)[:2], False) <= 1).all())
 
 
 @dataclass(frozen=True)

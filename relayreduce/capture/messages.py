@@ -36,6 +36,7 @@ class Attempt(TypedDict):
     words: list[str]  # of a side, for the build
     device: str  # the kind of its target, if that is no CPU
     inputs: dict[str, Stored]
+    entry: str  # the function that a run calls, if the script names it
 
 
 class Comparison(TypedDict):
@@ -72,4 +73,5 @@ class Event(TypedDict, total=False):
     reference: Reference
     complaint: Complaint
     test: Literal["began", "passed"]
+    read: str  # a file that the script has imported or opened
     unseen: str  # why something could not be written down

@@ -53,6 +53,7 @@ class Observation:
     references: dict[int, Reference] = field(default_factory=dict)
     complaints: list[Complaint] = field(default_factory=list)
     unseen: list[str] = field(default_factory=list)
+    files_read: list[str] = field(default_factory=list)
     excused: set[int] = field(default_factory=set)  # positions within tests that passed
     death: Symptom | None = None  # of its process
 
@@ -85,6 +86,8 @@ def observation_of(
             seen.references[position] = event["reference"]
         elif "complaint" in event:
             seen.complaints.append(event["complaint"])
+        elif "read" in event:
+            seen.files_read.append(event["read"])
         elif "unseen" in event:
             seen.unseen.append(event["unseen"])
         elif event.get("test") == "began":

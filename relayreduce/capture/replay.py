@@ -13,18 +13,20 @@ from relayreduce.capture.failures import EXACT, Expected, Failure
 from relayreduce.capture.messages import Form
 from relayreduce.capture.observation import Observation, Step
 from relayreduce.errors import InputError, NoFailureError
+from relayreduce.find.case import Case
+from relayreduce.find.context import Context, Question
+from relayreduce.find.find import find
+from relayreduce.find.outcome import Found, NotFound
 from relayreduce.formats.keras.layout import from_layout
 from relayreduce.formats.source import Source
 from relayreduce.graph import Edit, Graph, Kind
 from relayreduce.graph.draws import drawn
 from relayreduce.graph.tensor import Array
-from relayreduce.job.context import Case, Job, Notes
-from relayreduce.job.find import find
-from relayreduce.job.progress import Reduction
-from relayreduce.options import Listener, Options
+from relayreduce.options import Options
 from relayreduce.oracle.compare import Tolerance, compare
 from relayreduce.oracle.runs import Mode
-from relayreduce.oracle.sides import DEFAULT_TARGET, EXECUTORS, Side
+from relayreduce.oracle.same_bug import is_same_error
+from relayreduce.oracle.sides import DEFAULT_TARGET, EXECUTORS, Pair, Side, SideKind
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
 
 FOLDER = "script"  # in the output folder
@@ -65,9 +67,15 @@ def case_of(given: Case, seen: Observation, step: Step, form: Form, folder: Path
     )
 
 
-def options_of(given: Options, failure: Failure, form: Form) -> Options:
+def options_of(given: Options, failure: Failure, form: Form, source: Source) -> Options:
+    called = failure.step.attempt["entry"]
+    entry = given.entry or (
+        called if f"def {called}(".encode() in source.data and not form["is_model"] else None
+    )
     schedule = given.schedule or form["schedule"] or None
-    options = replace(given, outputs=given.outputs or form["outputs"], schedule=schedule)
+    options = replace(
+        given, outputs=given.outputs or form["outputs"], schedule=schedule, entry=entry
+    )
     if (own := failure.tolerance) is None:
         return options
     rtol, atol = (own.rtol if given.rtol is None else given.rtol), given.atol
@@ -85,48 +93,40 @@ def side_of(step: Step, program: str, options: Options) -> Side | None:
     return None
 
 
-def is_same_error(theirs: Symptom, ours: Symptom) -> bool:
-    """The script calls TVM from other functions, and names its variables otherwise."""
-    if not theirs.is_error or not ours.is_error:
-        return theirs.kind == ours.kind
-    left, right = (set(s.signature.partition(": ")[2].split()) for s in (theirs, ours))
-    is_same_place = bool(theirs.place) and theirs.place == ours.place
-    return left == right or (is_same_place and 2 * len(left & right) >= len(left | right))
-
-
 @dataclass(frozen=True)
 class Replay:
     """One form of the program, tried for one failure."""
 
-    job: Job
+    context: Context
+    question: Question
     seen: Observation
     failure: Failure
     form: Form
     has_own_tensors: bool  # the script's, so that its results can be compared with the job's
 
-    def verified(self) -> Job:
-        """The job with the sides that show the failure. Raises with the reason if none do."""
-        case, options = self.job.case, self.job.options
+    def verified(self) -> Found:
+        """Finds the sides that show the script's failure. Raises with the reason if none do."""
+        given, options = self.question, self.context.options
         if options.test is not None:
-            return self._with(None, None)[0]
-        if case.bad is not None:
-            return self._with(case.good or next(self._peers(), None), case.bad)[0]
+            return self._with(None, None)
+        if given.bad is not None:
+            return self._with(given.good or next(self._peers(), None), given.bad)
         bad = side_of(self.failure.step, self.form["program"], options)
         assert bad is not None
-        bad = self.job.runners.complete(bad)
+        bad = self.context.runners.complete(bad)
         is_mismatch = self.failure.symptom == Symptom(MISMATCH)
         goods = self._references(bad) if is_mismatch else [*self._peers(), None, bad]
         errors: list[InputError | NoFailureError] = []
-        for good in goods if case.good is None else [case.good]:
+        for good in goods if given.good is None else [given.good]:
             try:
-                job, found = self._with(good, bad)
+                found = self._with(good, bad)
                 self._require_same(found, bad)
-                return job
+                return found
             except (InputError, NoFailureError) as error:
                 errors.append(error)
         with contextlib.suppress(NoFailureError):
             if is_mismatch and self._is_unsteady(bad):
-                return self._with(bad, bad)[0]
+                return self._with(bad, bad)
         raise next(iter(errors), None) or self._no_reference()
 
     def _no_reference(self) -> OtherFailureError:
@@ -145,69 +145,75 @@ class Replay:
             "(--good tvm=RELEASE) or a --test"
         )
 
-    def narrowed(self, folder: Path) -> Case | None:
-        """For a verified job: only the output that the script compared, if others are wrong too."""
-        job, at, graph = self.job, self.failure.output, self._graph
+    def narrowed(self, case: Case, found: Found, folder: Path) -> Case | None:
+        """The case with only the output that the script compared, if others are wrong too."""
+        context, at, graph = self.context, self.failure.output, self._graph
         if at is None or not 1 < len(graph.outputs) == len(self.failure.step.outputs):
             return None
-        outcomes = [job.checker.run(graph, side, self._mode) for side in job.pairs[0]]
+        outcomes = [
+            context.checker.run(graph, side, self._mode) for side in found.question.pairs[0]
+        ]
         others = [[x for n, x in enumerate(o.runs[0]) if n != at] for o in outcomes if o.runs]
-        if len(others) < 2 or compare(others[0], others[1], job.checker.tolerance).margin <= 1:
+        if len(others) < 2 or compare(others[0], others[1], context.checker.tolerance).margin <= 1:
             return None
         graph, path = (
             Edit(outputs=[graph.outputs[at]]).apply(graph),
-            folder / f"narrowed{job.form.suffix}",
+            folder / f"narrowed{context.form.suffix}",
         )
-        path.write_bytes(job.form.file(graph))
+        path.write_bytes(context.form.file(graph))
         inputs, params = (
             {name: tensor.array for name, tensor in graph.tensors(kind).items()}
             for kind in (Kind.INPUT, Kind.CONSTANT)
         )
         params = {} if self.form["is_model"] else params
-        return replace(job.case, source=_source(path), inputs=inputs, params=params)
+        return replace(case, source=_source(path), inputs=inputs, params=params)
 
-    def _with(self, good: Side | None, bad: Side | None) -> tuple[Job, Reduction]:
-        """The search will find it again from the journal, and only then tell of its choices."""
-        job = self.job
-        case = replace(job.case, good=good, bad=bad)
-        job = replace(job, case=case, pairs=job.runners.pairs(good, bad))
-        found = find(replace(job, notes=Notes(Listener())), job.options.stock)
+    def _with(self, good: Side | None, bad: Side | None) -> Found:
+        """The answer's question names the sides that it was found on."""
+        pairs = self.context.runners.pairs(good, bad)
+        found = find(self.context, replace(self.question, pairs=pairs, good=good, bad=bad))
+        if isinstance(found, NotFound):
+            raise found.error()
         if bad is None:
-            return job, found
-        good, bad = found.bug.good, found.bug.bad
-        return replace(job, case=replace(case, good=good, bad=bad), pairs=[(good, bad)]), found
+            return found
+        pair = Pair(found.bug.good, found.bug.bad)
+        return replace(found, question=replace(found.question, pairs=[pair], **pair._asdict()))
 
     def _peers(self) -> Iterator[Side]:
-        program, options = self.form["program"], self.job.options
+        program, options = self.form["program"], self.context.options
         return filter(None, (side_of(peer, program, options) for peer in self.failure.peers))
 
     @property
     def _graph(self) -> Graph:
-        graph, form = self.job.supplied.graph, self.job.form
+        graph, form = self.question.graph, self.context.form
         missing = [node for node in graph.leaves if node.value is None]
-        filled = drawn(graph, missing, form.types(graph), form.rules, self.job.options.seed, 0)
+        filled = drawn(graph, missing, form.types(graph), form.rules, self.context.options.seed, 0)
         return Edit(put=filled).apply(graph)
 
     @property
     def _mode(self) -> Mode:
-        return Mode.STOCK if self.job.options.stock else Mode.FAST
+        return Mode.STOCK if self.context.options.stock else Mode.FAST
 
     def _gives(self, side: Side, mode: Mode, expected: Expected, least: Tolerance = EXACT) -> bool:
-        outcome, own = self.job.checker.run(self._graph, side, mode), self.job.checker.tolerance
-        tolerance = Tolerance(max(own.rtol, least.rtol), max(own.atol, least.atol))
-        return outcome.failure is None and expected.is_among(outcome.runs[0], tolerance)
+        checker = self.context.checker
+        outcome = checker.run(self._graph, side, mode)
+        return any(
+            expected.is_among(run, t)
+            for run in outcome.runs[:1]
+            for t in (checker.tolerance, least)
+        )
 
     def _references(self, bad: Side) -> Iterator[Side]:
         """The script's numpy cannot follow a smaller program, but a side that agrees with it can."""
         yield from self._peers()
-        usual = [good for good, _ in self.job.runners.pairs(None, bad)]
+        usual = [good for good, _ in self.context.runners.pairs(None, bad)]
         if (expected := self.failure.expected) is None:
-            yield from (side for side in usual if side.framework or side.is_interpreter)
+            yield from (side for side in usual if side.kind is not SideKind.TVM)
             return
         tried = {bad}
         for side in itertools.chain(usual, self._other_sides(bad)):
             with contextlib.suppress(InputError):
-                side = self.job.runners.complete(side)
+                side = self.context.runners.complete(side)
                 is_new, tried = side not in tried, tried | {side}
                 if is_new and (not self.has_own_tensors or self._gives(side, self._mode, expected)):
                     yield side
@@ -215,15 +221,15 @@ class Replay:
     def _other_sides(self, bad: Side) -> Iterator[Side]:
         if bad.executor is not None:
             yield from (replace(bad, executor=executor) for executor in EXECUTORS)
-        if (compiler := self.job.runners.compiler_of(bad)) is not None:
-            runs = self.job.checker.passes_run(self._graph, bad, whole=True)
+        if (compiler := self.context.runners.compiler_of(bad)) is not None:
+            runs = self.context.checker.passes_run(self._graph, bad, whole=True)
             yield from (compiler.switch(bad, run.name, False) for run in runs if run.changed)
 
     def _is_unsteady(self, bad: Side) -> bool:
-        seen = self.job.checker.observe(self._graph, bad, bad, Mode.STOCK).symptom
+        seen = self.context.checker.observe(self._graph, bad, bad, Mode.STOCK).symptom
         return seen == Symptom(NONDETERMINISTIC)
 
-    def _require_same(self, found: Reduction, bad: Side) -> None:
+    def _require_same(self, found: Found, bad: Side) -> None:
         theirs, bug = self.failure.symptom, found.bug
         if theirs is None:
             return

@@ -19,7 +19,7 @@ import typer
 import relayreduce
 from relayreduce.cli import options as o
 from relayreduce.cli.ending import complain, explained, show
-from relayreduce.errors import InputError
+from relayreduce.errors import InputError, NoFailureError
 from relayreduce.options import Listener, Options
 
 INTERRUPTED = 130
@@ -69,6 +69,14 @@ def _import_api() -> None:
         del os.environ["OPENBLAS_NUM_THREADS"]
 
 
+def _report_of(error: Exception) -> Any:
+    if not isinstance(error, NoFailureError):
+        return {"status": "error", "symptom": None, "message": str(error)}
+    from relayreduce.job.check import no_failure
+
+    return no_failure(error).report
+
+
 @contextlib.contextmanager
 def _running(given: dict[str, Any], counts_cases: bool = False) -> Iterator[Listener]:
     """Turns every exception, and signals, into a message and an exit code."""
@@ -92,8 +100,7 @@ def _running(given: dict[str, Any], counts_cases: bool = False) -> Iterator[List
         if given["verbose"] and error is not caught:
             complain(traceback.format_exc())
         if given["as_json"]:
-            status = "no-failure" if error.exit_code == 1 else "error"
-            show(json.dumps({"status": status, "symptom": None, "message": str(error)}))
+            show(json.dumps(_report_of(error)))
         raise error from None
 
 
@@ -103,7 +110,7 @@ def _print_result(result: "relayreduce.Result", as_json: bool) -> None:
     if as_json:
         show(json.dumps(result.report, indent=1))
     else:
-        show(summary(result) if result.fails else result.report["message"])
+        show(summary(result))
 
 
 @app.command()

@@ -40,6 +40,10 @@ _SHARED: dict[str, Any] = {
     "pick": Annotated[
         int | None, Option(help="Which program to take from a file that holds several.")
     ],
+    "entry": Annotated[
+        str | None,
+        Option(help="The function to run; by default each public one is tried.", metavar="NAME"),
+    ],
     "schedule": Annotated[
         str | None,
         Option(help="For a TIR kernel: a trace as TVM prints it.", metavar="FILE"),
@@ -62,12 +66,15 @@ _SHARED: dict[str, Any] = {
     ],
     "rtol": Annotated[
         float | None,
-        Option(help="Relative tolerance; 0.001, or a fuzzer's own.", rich_help_panel=_SIDES),
+        Option(
+            help="Relative tolerance; by default by each output's dtype.", rich_help_panel=_SIDES
+        ),
     ],
     "atol": Annotated[
         float | None,
         Option(
-            help="Absolute tolerance; likewise. With neither, integers must be equal.",
+            help="Absolute tolerance; by default by the size of each output's values. "
+            "With neither, integers must be equal.",
             rich_help_panel=_SIDES,
         ),
     ],

@@ -148,7 +148,7 @@ def _of_the_whole(
     outputs = probe.both_outputs(graph)
     assert outputs is not None
     good, bad = (side[output] for side in outputs)
-    error = distance(good, bad) * (margins(good, bad, **vars(probe.checker.tolerance)) > 1)
+    error = distance(good, bad) * (margins(good, bad, *probe.bug.tolerance.bounds(good)) > 1)
     error = np.nan_to_num(error, nan=0, posinf=np.inf)
     is_flat = len(outputs[0]) == len(graph.outputs)
     if is_flat and (alone := seen_alone.get(graph.outputs[output])) is not None:

@@ -10,12 +10,12 @@ from functools import cached_property
 from relayreduce.diagnosis.departures import Departure, departures
 from relayreduce.diagnosis.noise import FLOATS
 from relayreduce.diagnosis.probe import Probe
-from relayreduce.diagnosis.undefined import Undefined, find_undefined
+from relayreduce.diagnosis.undefined import all_flaws
 from relayreduce.graph import Edit, Graph, Kind
-from relayreduce.graph.code import Flaw
+from relayreduce.graph.code import Flaw, Severity
 from relayreduce.graph.convert import with_dtypes
 from relayreduce.graph.types import tensors_in
-from relayreduce.oracle.compare import FORM, Difference, Outputs, compare
+from relayreduce.oracle.compare import FORM, Bounds, Difference, Outputs, compare
 
 CLEAR_EXCESS = 400  # an error that is more than this many times the noise is no rounding
 _WIDE_NOISE = {"float64": 1e-12, "float32": 1e-5}  # it rounds too, if the user allows no difference
@@ -51,12 +51,12 @@ class Measurements:
         self.bug, self._probe, self._graph = probe.bug, probe, graph
 
     @cached_property
-    def undefined(self) -> Undefined | None:
-        return find_undefined(self._probe, self._graph)
-
-    @cached_property
     def flaws(self) -> Sequence[Flaw]:
-        return self._probe.flaws(self._graph)
+        return all_flaws(self._probe, self._graph)
+
+    @property
+    def undefined(self) -> Flaw | None:
+        return next((flaw for flaw in self.flaws if flaw.severity is Severity.UNDEFINED), None)
 
     @cached_property
     def blames_importer(self) -> bool:
@@ -76,7 +76,7 @@ class Measurements:
 
     @cached_property
     def difference(self) -> Difference | None:
-        return self._outputs and compare(*self._outputs, self._probe.checker.tolerance)
+        return self._outputs and compare(*self._outputs, self.bug.tolerance)
 
     @cached_property
     def departure(self) -> Departure | None:
@@ -107,13 +107,18 @@ class Measurements:
             return None
         if self._outputs is None or (outputs := probe.both_outputs(wide)) is None:
             return None
-        given, exact = probe.checker.tolerance, outputs[0]
-        difference = compare(*outputs, replace(given, rtol=max(given.rtol, _WIDE_NOISE[dtype])))
+        given, exact = self.bug.tolerance, outputs[0]
+        # The wider run is held to the tolerance of the program itself.
+        rtol, atol, _ = self.difference.bounds if self.difference else Bounds()
+        difference = compare(
+            *outputs, replace(given, rtol=max(rtol, _WIDE_NOISE[dtype]), atol=atol)
+        )
         if FORM in difference.traits or any(array.dtype.name in narrower for array in exact):
             return None
         good, bad = (
-            probe.margin(exact, [x.astype(e.dtype) for x, e in zip(side, exact, strict=False)])
+            compare(exact, widened, replace(given, rtol=rtol, atol=atol)).margin
             for side in self._outputs
+            for widened in [[x.astype(e.dtype) for x, e in zip(side, exact, strict=False)]]
         )
         return WideRun(dtype, wide, difference, (good, bad))
 

@@ -40,10 +40,10 @@ class Probe:
         return self.rules.flaws(graph, self.record)
 
     def margin(self, expected: Outputs, actual: Outputs) -> float:
-        return compare(expected, actual, self.checker.tolerance).margin
+        return compare(expected, actual, self.bug.tolerance).margin
 
     def blames_importer(self, graph: Graph) -> bool:
-        plain = self.baseline(graph) if self.bug.good.framework else None
+        plain = self.baseline(graph) if self.bug.compares_import else None
         return plain is not None and shows(self.checker, replace(self.bug, bad=plain), graph)
 
 

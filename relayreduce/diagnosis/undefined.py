@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from relayreduce.diagnosis.probe import Probe, operator_alone
 from relayreduce.graph import Edit, Graph, Kind, Node, Tensor, TensorType, leaf
+from relayreduce.graph.code import Flaw, Severity
 from relayreduce.graph.convert import with_dtypes
 from relayreduce.graph.operations import Operation
 from relayreduce.graph.scopes import main_level
@@ -31,11 +31,8 @@ _SIGNED = ("int8", "int16", "int32", "int64")
 _MOST_SEPARATE_RECORDINGS = 24
 
 
-@dataclass(frozen=True)
-class Undefined:
-    node: int
-    kind: str
-    text: str  # names the operator and its values
+def _undefined(node: Node, kind: str, details: str) -> Flaw:
+    return Flaw(kind, f"{kind} in {node.op}{details}", Severity.UNDEFINED, node.id)
 
 
 def _first(is_wrong: Array, operands: Sequence[Array]) -> list[Any] | None:
@@ -97,28 +94,22 @@ def _accumulated(
     return float(array[(array < limits.min) | (array > limits.max)].flat[0:1].sum())
 
 
-def _fault_of(probe: Probe, graph: Graph, node: Node, operands: list[Array]) -> Undefined | None:
+def _fault_of(probe: Probe, graph: Graph, node: Node, operands: list[Array]) -> Flaw | None:
     dtype, operation = _integer_dtype(probe, graph, node), probe.rules.operation(node)
     with np.errstate(all="ignore"):
         for kind, values in faults(operation, operands, dtype) if dtype else ():
             if values is not None:
-                text = (
-                    f"{kind} in {node.op}({', '.join(map(str, values))}), whose result is {dtype}"
-                )
-                return Undefined(node.id, kind, text)
+                call = f"({', '.join(map(str, values))}), whose result is {dtype}"
+                return _undefined(node, kind, call)
     if operation is Operation.ACCUMULATE and dtype in _SIGNED and dtype is not None:
         if total := _accumulated(probe, graph, node, operands, dtype):
-            return Undefined(
-                node.id, OVERFLOW, f"{OVERFLOW} in {node.op}: no {dtype} holds {total:.0f}"
-            )
+            return _undefined(node, OVERFLOW, f": no {dtype} holds {total:.0f}")
     if (indexing := probe.rules.indexing(node, [x.shape for x in operands])) is not None:
         indices, sizes = np.broadcast_arrays(operands[indexing.position], indexing.sizes)
         is_wrong = (indices >= sizes) | (indices < (-sizes if indexing.counts_back else 0))
         if (values := _first(is_wrong, [indices, sizes])) is not None:
-            kind = "an index out of range"
-            return Undefined(
-                node.id, kind, f"{kind} in {node.op}: {values[0]} where the size is {values[1]}"
-            )
+            where = f": {values[0]} where the size is {values[1]}"
+            return _undefined(node, "an index out of range", where)
     return None
 
 
@@ -148,7 +139,7 @@ def _hazards(probe: Probe, graph: Graph) -> list[Node]:
     return list(filter(is_hazard, main_level(graph)))
 
 
-def find_undefined(probe: Probe, graph: Graph) -> Undefined | None:
+def find_undefined(probe: Probe, graph: Graph) -> Flaw | None:
     """The first, since later values mean nothing. None also where the values cannot be had."""
     hazards = [] if probe.bug.symptom.kind == TEST else _hazards(probe, graph)
     values, spare = dict(probe.record(graph) if hazards else {}), _MOST_SEPARATE_RECORDINGS
@@ -162,6 +153,13 @@ def find_undefined(probe: Probe, graph: Graph) -> Undefined | None:
             if found := _fault_of(probe, graph, node, [values[i].array for i in node.inputs]):
                 return found
     return None
+
+
+def all_flaws(probe: Probe, graph: Graph) -> list[Flaw]:
+    """The flaws that the format finds, and the first undefined operator. That costs a recording."""
+    flaws = list(probe.flaws(graph))
+    undefined = None if any(flaw.is_fatal for flaw in flaws) else find_undefined(probe, graph)
+    return flaws if undefined is None else [*flaws, undefined]
 
 
 def defined_part(probe: Probe, graph: Graph) -> Graph:

@@ -54,7 +54,7 @@ def _unsupported(facts: Measurements) -> Verdict | None:
     """Where another side of the same TVM works, it has the feature, and a pass has lost it."""
     symptom = facts.bug.symptom
     if symptom.says_unsupported and not facts.bug.cures:
-        if symptom.on_both_sides or facts.bug.good.is_interpreter or facts.blames_importer:
+        if symptom.on_both_sides or facts.bug.compares_interpreter or facts.blames_importer:
             return Verdict(UNSUPPORTED)
     return None
 
@@ -138,7 +138,7 @@ def _by_noise(facts: Measurements) -> Verdict:
     if wider is not None and _is_clear(wider) and wider.float32_ulps > SAME_ORDER:
         return _fault(facts, *evidence, *_where(wider, "There,"))
     # A runtime without float16 kernels computes in float32, and does not round between operators.
-    if departure is None and facts.bug.good.framework and wide and not wide.sides_differ:
+    if departure is None and facts.bug.compares_import and wide and not wide.sides_differ:
         finer = f"Each operator alone agrees, so {facts.bug.good} keeps more digits between them."
         return Verdict(ROUNDING, (finer, *evidence))
     if departure is None or not departure.is_measured:

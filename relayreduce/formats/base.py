@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar
@@ -34,6 +34,7 @@ class Program:
     graph: Graph  # leaves whose tensors the file does not hold have no value
     spellings: Mapping[str, str] = field(default_factory=dict)  # the user's names of parameters
     knows_constants: bool = True  # the file says which tensors are constants
+    other_entries: Sequence[str] = ()  # the module's other public functions that compute tensors
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Given:
     """The user's own bytes, with no more than the repairs that were noted."""
 
     load: Call  # as in a `Payload`
-    parameters: tuple[str, ...]  # the names that it takes tensors by
+    names: Mapping[str, str]  # its name for each parameter of the graph, in their order
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,26 +79,32 @@ class Format(ABC):
 
     def payload(self, graph: Graph) -> Payload:
         payload = self.written_payload(graph)
-        if graph.is_as_given and self.given is not None:
-            return {
-                **payload,
-                "load": self.given.load,
-                "key": digest_of(payload["key"], self.given),
-            }
-        return payload
+        if not graph.is_as_given or self.given is None:
+            return payload
+        names = self.given.names
+        return Payload(
+            load=self.given.load,
+            inputs={names[name]: tensor for name, tensor in payload["inputs"].items()},
+            params={names[name]: tensor for name, tensor in payload["params"].items()},
+            key=digest_of(payload["key"], self.given),
+        )
 
     def as_given(self, graph: Graph) -> Graph:
-        """`graph`, which was read and has its tensors, marked to run from the user's own bytes if they take those."""
-        names = tuple(node.name for node in graph.parameters)
-        return replace(graph, is_as_given=self.given is not None and self.given.parameters == names)
+        """Marks the graph that was read to be run from the user's own bytes, if they take its tensors."""
+        names = [node.name for node in graph.parameters]
+        fits = self.given is not None and list(self.given.names) == names
+        return replace(graph, is_as_given=fits)
 
     def for_tensors(self, graph: Graph, arrays: Mapping[str, Array]) -> Graph:
         """`graph` with a tensor type for each parameter, where that depends on the user's `arrays`."""
         return graph
 
-    def as_first_read(self, graph: Graph) -> Graph:
-        """`graph` without what the first release dropped in reading it. Its jobs' ids are made of that."""
-        return Edit(put=[replace(node, carried={}) for node in graph]).apply(graph)
+    def entry(self, graph: Graph) -> str:
+        return graph.entry
+
+    def stand_ins(self, graph: Graph) -> Iterator[tuple[Graph, str]]:
+        """Smaller forms of a program that is too large for its reference, each with what was changed."""
+        return iter(())
 
     @abstractmethod
     def script(self, graph: Graph, file_name: str) -> Snippet:

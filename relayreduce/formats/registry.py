@@ -5,14 +5,14 @@ from __future__ import annotations
 from importlib import import_module
 
 from relayreduce.errors import InputError
-from relayreduce.formats import keras, onnx, relax, relay, tensorflow, tir, torch
+from relayreduce.formats import keras, onnx, relax, relax_kernels, relay, tensorflow, tir, torch
 from relayreduce.formats.base import Format, Program
 from relayreduce.formats.source import Source
 from relayreduce.search.passes import PASSES, STRAND, Pass
 from relayreduce.workers.host import Host
 
 # The first that recognises a file reads it, so those with the surest marks come first.
-_FORMATS = (torch, keras, onnx, tensorflow, tir, relax, relay)
+_FORMATS = (torch, keras, onnx, tensorflow, relax_kernels, tir, relax, relay)
 SUFFIXES = tuple(suffix for package in _FORMATS for suffix in package.SUFFIXES)
 
 
@@ -24,7 +24,9 @@ def every_pass() -> list[Pass]:
 
 def read_program(source: Source, host: Host) -> Program:
     package = next(package for package in _FORMATS if package.recognises(source))
-    if host.options.schedule is not None and (package is not tir or relax.recognises(source)):
+    if host.options.schedule is not None and package is not tir:
         raise InputError(f"{source.name}: --schedule is for a module that holds only TIR kernels")
+    if host.options.entry is not None and package not in (relax_kernels, tir, relax, relay):
+        raise InputError(f"{source.name}: --entry is for a module of Relay, Relax or TIR")
     form: type[Format] = import_module(f"{package.__name__}.format").FORMAT
     return form.read(source, host)

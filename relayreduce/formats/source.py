@@ -26,7 +26,9 @@ class Source:
     @property
     def suffix(self) -> str:
         """A folder is a SavedModel, and `data` its `saved_model.pb`."""
-        return "" if self.path is None else ".pb" if self.path.is_dir() else self.path.suffix
+        return (
+            "" if self.path is None else ".pb" if self.path.is_dir() else self.path.suffix.lower()
+        )
 
     @cached_property
     def text(self) -> Passage:

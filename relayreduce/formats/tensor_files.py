@@ -30,7 +30,7 @@ _CONTAINER_DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, tokenize.Toke
 
 
 def read_tensors(path: Path) -> dict[str, Array]:
-    if path.is_dir() or path.suffix == ".pb":
+    if path.is_dir() or path.suffix.lower() == ".pb":
         from relayreduce.formats.onnx.tensor_files import read_protos  # onnx is slow to import
 
         return read_protos(path)

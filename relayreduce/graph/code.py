@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from enum import Enum, auto
 
 
 class Code(ABC):
@@ -28,10 +29,21 @@ class Code(ABC):
         """Counts as attributes do."""
 
 
+class Severity(Enum):
+    DOUBTFUL = auto()  # The result is left open, or could not be checked.
+    UNDEFINED = auto()  # An operator has no defined result for the values that it gets.
+    FATAL = auto()  # The program is not valid on its tensors, and must not be run.
+
+
 @dataclass(frozen=True)
 class Flaw:
-    """Why a failure of a program may not be the compiler's fault."""
+    """A reason why a program's failure may not be the compiler's fault."""
 
     kind: str
     text: str
-    is_fatal: bool = False  # it is no valid program on its tensors, and must not be run
+    severity: Severity = Severity.DOUBTFUL
+    node: int = -1  # the operator, for one that is undefined
+
+    @property
+    def is_fatal(self) -> bool:
+        return self.severity is Severity.FATAL

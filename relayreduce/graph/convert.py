@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from relayreduce.graph.edit import Edit
 from relayreduce.graph.model import Graph, Node
 from relayreduce.graph.rules import Rules
 from relayreduce.graph.tensor import Tensor
@@ -27,14 +26,3 @@ def with_dtypes(graph: Graph, dtypes: Mapping[str, str], rules: Rules) -> list[N
         kind = None if node.type is None else map_tensors(node.type, converted)
         nodes.append(replace(node, attrs=rules.with_dtypes(node, dtypes), type=kind, value=value))
     return nodes
-
-
-def without_size_names(graph: Graph, prefix: str) -> Graph:
-    """With `?` for each declared size whose name starts with `prefix`."""
-
-    def unnamed(kind: TensorType) -> TensorType:
-        shape = ("?" if isinstance(s, str) and s.startswith(prefix) else s for s in kind.shape)
-        return replace(kind, shape=tuple(shape))
-
-    nodes = [replace(node, type=map_tensors(node.type, unnamed)) for node in graph if node.type]
-    return Edit(put=nodes).apply(graph)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from relayreduce.graph.model import Graph, Kind, Node, Region
+from relayreduce.graph.model import Attrs, Graph, Kind, Node, Region
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Edit:
     unpin: frozenset[int] = frozenset()  # no longer among the effects of any region
     outputs: Sequence[int] = ()  # of main, if they change; several become a tuple
     pin: Sequence[int] = ()  # added to the effects of main, so they stay although nothing uses them
+    extras: Attrs = field(default_factory=dict)  # new values for some of the graph's extras
 
     @staticmethod
     def merged(edits: Iterable[Edit]) -> Edit:
@@ -26,6 +27,7 @@ class Edit:
             unpin=frozenset(node_id for edit in edits for node_id in edit.unpin),
             outputs=[output for edit in edits for output in edit.outputs],
             pin=[node_id for edit in edits for node_id in edit.pin],
+            extras={name: value for edit in edits for name, value in edit.extras.items()},
         )
 
     def apply(self, graph: Graph) -> Graph:
@@ -50,7 +52,9 @@ class Edit:
                     regions = tuple(map(relink, node.regions))
                     nodes[node.id] = replace(node, inputs=inputs, regions=regions)
             main = relink(main)
-        return Graph.of(nodes, main, graph.functions, graph.extras, graph.next_id)
+        return Graph.of(
+            nodes, main, graph.functions, {**graph.extras, **self.extras}, graph.next_id
+        )
 
     def _final_targets(self) -> dict[int, int]:
         final: dict[int, int] = {}

@@ -151,6 +151,11 @@ class Graph:
     def __getitem__(self, node_id: int) -> Node:
         return self.nodes[node_id]
 
+    @property
+    def entry(self) -> str:
+        """The name under which `main` is written and run."""
+        return str(self.extras.get("entry", "main"))
+
     @cached_property
     def operators(self) -> list[Node]:
         return [node for node in self if node.is_operator]

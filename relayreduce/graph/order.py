@@ -80,4 +80,5 @@ def canonical_names(graph: Graph) -> dict[int, str]:
 def _odd_names(graph: Graph) -> int:
     names = canonical_names(graph)
     in_order = [node.id for node in graph.parameters] == list(names)
-    return sum(graph[node_id].name != name for node_id, name in names.items()) + (not in_order)
+    odd = sum(graph[node_id].name != name for node_id, name in names.items())
+    return odd + (not in_order) + (graph.entry != "main")

@@ -1,1 +1,1 @@
-"""One job from start to end: read, find the failure, search, diagnose, report."""
+"""One shrink, from a failure that was found to the published result. `shrink.py` lists its stages."""

@@ -1,4 +1,4 @@
-"""Does the program fail, and how?"""
+"""`check`: says whether a program fails and how, without shrinking it."""
 
 from __future__ import annotations
 
@@ -7,52 +7,73 @@ from dataclasses import replace
 from relayreduce.diagnosis.explain import Diagnosis
 from relayreduce.diagnosis.measurements import Measurements
 from relayreduce.diagnosis.verdict import weigh
-from relayreduce.errors import NoFailureError, UnfinishedError
+from relayreduce.errors import NoFailureError
+from relayreduce.find.context import Context
+from relayreduce.find.find import find
+from relayreduce.find.first import Failing, first_failure
+from relayreduce.find.outcome import Found, NothingFoundError
 from relayreduce.job import stages
 from relayreduce.job.confirmation import report_data
-from relayreduce.job.context import Job
-from relayreduce.job.find import find
 from relayreduce.job.progress import Reduction
 from relayreduce.oracle import cures, same_bug
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.timing import OutOfTime
-from relayreduce.report.data import SCHEMA
+from relayreduce.privacy import without_home
 from relayreduce.report.files import report_of
+from relayreduce.report.report import NoFailure, Status
 from relayreduce.report.result import Result
 
 
-def check(job: Job, explains: bool) -> Result:
+def check(failing: Failing, explains: bool) -> Result:
+    failing = _on_stock_builds(failing)
+    context, found, diagnosis = failing.context, Reduction.of(failing.found), Diagnosis()
+    stages.limit_candidates(context, found)
     try:
-        found = find(job, job.options.stock)
-        is_fast = found.bug.mode is Mode.FAST
-        if is_fast and same_bug.confirmed(job.checker, found.bug, found.best.graph) is None:
-            found = find(job, is_stock=True)
+        if explains:
+            found = _with_cures(context, found)
+            diagnosis = stages.diagnose(context, found)
+        else:
+            facts = Measurements(context.probe(found.bug), found.best.graph)
+            diagnosis = Diagnosis(weigh(facts, is_thorough=False))
     except OutOfTime:
-        raise UnfinishedError("--max-time ran out before any failure was confirmed") from None
-    except NoFailureError as error:
-        return no_failure(error, len(job.supplied.graph.operators))
-    diagnosis, graph = Diagnosis(), found.best.graph
-    try:
-        found, diagnosis = _explained(job, found) if explains else (found, _at_a_glance(job, found))
-    except OutOfTime:
-        job.notes.say("--max-time ran out during the diagnosis")
-    data = report_data(job, found.bug, graph, found.given, found.bug.symptom, diagnosis)
-    return Result(report_of(data, "fails", job.deadline.elapsed, 0, job.notes.texts))
+        failing.notes.say("--max-time ran out during the diagnosis")
+    data = report_data(context, found, found.best.evidence, diagnosis)
+    seconds = context.session.deadline.elapsed
+    return Result(report_of(data, Status.FAILS, seconds, 0, failing.notes.texts))
 
 
-def no_failure(error: NoFailureError, operators: int) -> Result:
-    report = {"schema": SCHEMA, "status": "no-failure", "symptom": None, "message": str(error)}
-    return Result(report | {"ops_before": operators, "ops_after": operators})
+def no_failure(error: NoFailureError) -> Result:
+    if not isinstance(error, NothingFoundError):
+        return Result(NoFailure(message=str(error)))
+    outcome = error.outcome
+    report = NoFailure(
+        message=str(error),
+        ops_before=outcome.operators,
+        ops_after=outcome.operators,
+        compared=[{"good": str(good), "bad": str(bad)} for good, bad in outcome.pairs],
+        rtol=outcome.bounds.rtol if outcome.pairs else None,
+        atol=outcome.bounds.atol if outcome.pairs else None,
+        environment={name: without_home(fact) for name, fact in outcome.environment.items()},
+    )
+    return Result(report)
 
 
-def _explained(job: Job, found: Reduction) -> tuple[Reduction, Diagnosis]:
-    graph = found.best.graph
-    job.listener.progress("diagnosing", len(graph.operators), 0)
-    bug = replace(found.bug, cures=cures.find_cures(job.checker, found.bug, graph))
-    bug = replace(bug, sufficient_passes=cures.sufficient_passes(job.checker, bug, graph))
-    found = replace(found, bug=bug)
-    return found, stages.diagnose(job, found)
+def _on_stock_builds(failing: Failing) -> Failing:
+    """A failure that only the incremental check sees is none, so the search for one goes on."""
+    context, found = failing.context, failing.found
+    is_fast = found.bug.mode is Mode.FAST
+    if not is_fast or same_bug.confirmed(context.checker, found.bug, found.original.graph):
+        return failing
+    outcome = find(context, found.question, is_stock=True)
+    failing.notes.say(*outcome.notes)
+    if isinstance(outcome, Found):
+        return replace(failing, found=outcome)
+    return _on_stock_builds(first_failure(failing.later, failing.notes, [outcome]))
 
 
-def _at_a_glance(job: Job, found: Reduction) -> Diagnosis:
-    return Diagnosis(weigh(Measurements(job.probe(found.bug), found.best.graph), is_thorough=False))
+def _with_cures(context: Context, found: Reduction) -> Reduction:
+    checker, graph = context.checker, found.best.graph
+    context.session.listener.progress("diagnosing", len(graph.operators), 0)
+    bug = replace(found.bug, cures=cures.find_cures(checker, found.bug, graph))
+    bug = replace(bug, sufficient_passes=cures.sufficient_passes(checker, bug, graph))
+    return replace(found, bug=bug)

@@ -2,25 +2,47 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 
+from relayreduce.errors import InputError, NoFailureError
+from relayreduce.find.case import Case
+from relayreduce.find.context import Context, subjects_of
+from relayreduce.find.first import Failing, first_failure
+from relayreduce.find.session import Notes
 from relayreduce.formats.source import Source
-from relayreduce.job.context import Case, Job, Notes, open_job
-from relayreduce.job.journal import Journal
-from relayreduce.job.progress import Reduction
+from relayreduce.graph import Graph
+from relayreduce.oracle import same_bug
+from relayreduce.oracle.bug import Bug
 
 
-def lowered_job(job: Job, reduction: Reduction, notes: Notes, journal: Journal) -> Job | None:
-    bug = reduction.bug
-    compiler, graph = job.runners.compiler_of(bug.bad), reduction.best.graph
-    plain = job.baseline(bug, graph) if job.form.frontend.framework else None
+def imported_failure(context: Context, bug: Bug, graph: Graph, notes: Notes) -> Failing | None:
+    """The failure of what the importer makes of a model, if that fails too."""
+    compiler, frontend = context.runners.compiler_of(bug.bad), context.form.frontend
+    plain = context.baseline(bug, graph) if frontend.framework else None
     imported = compiler.imported(graph, bug.bad) if compiler and plain else None
     if plain is None or imported is None:
         return None
-    is_comparable = job.runners.compiler_of(bug.good) is compiler
+    is_comparable = context.runners.compiler_of(bug.good) is compiler
     good, bad = (replace(s, layout=None) for s in (bug.good if is_comparable else plain, bug.bad))
     source = Source("the imported model", imported["source"].encode())
     case = Case(source, imported["inputs"], imported["params"], good, bad)
-    options = replace(job.options, python=job.host.python_for(bug.bad), tvm=None, pick=None)
-    start, threads = job.form.frontend.start, job.checker.threads
-    return open_job(case, options, job.host.workers, threads, notes, job.deadline, journal, start)
+    python = context.form.host.python_for(bug.bad)
+    options = replace(context.options, python=python, tvm=None, pick=None, entry="main")
+    with contextlib.suppress(NoFailureError, InputError):
+        subjects = subjects_of(case, options, context.session, notes.say, frontend.start)
+        return first_failure(subjects, notes)
+    return None
+
+
+def handed_over(failing: Failing) -> Failing | None:
+    """Keras and TensorFlow are slow to build, so a pass's bug is shrunk in the imported form alone."""
+    context, bug, graph = failing.context, failing.found.bug, failing.found.original.graph
+    may_hand_over = context.form.frontend.hands_over_pass_bugs and not bug.symptom.on_both_sides
+    if not may_hand_over or context.probe(bug).blames_importer(graph):
+        return None
+    lowered = imported_failure(context, bug, graph, failing.notes)
+    if lowered is None or not same_bug.is_handed_over(bug, lowered.found.bug):
+        return None
+    failing.notes.say("the importer is not at fault, so the search carries on in Relay")
+    return replace(lowered, files=failing.files)

@@ -6,11 +6,12 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
-from relayreduce.diagnosis.undefined import find_undefined
+from relayreduce.diagnosis.undefined import all_flaws
 from relayreduce.errors import RelayReduceError
+from relayreduce.find.context import Context
+from relayreduce.find.outcome import state_of
 from relayreduce.graph import Graph, Types, Values
-from relayreduce.job.context import Job
-from relayreduce.job.progress import Progress, Reduction, state_of
+from relayreduce.job.progress import Progress, Reduction
 from relayreduce.oracle import same_bug
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.finding import Finding
@@ -24,36 +25,34 @@ from relayreduce.workers.pool import Cancelled
 
 
 class BugProblem:
-    def __init__(self, job: Job, bug: Bug, progress: Progress, guards: Guards) -> None:
-        self.rules, self.seed = job.form.rules, job.options.seed
-        self._job, self._bug, self._progress = job, bug, progress
-        self._guards = {**same_bug.step_guards(bug, self._undefined_in), **guards}
-
-    def _undefined_in(self, graph: Graph) -> str | None:
-        found = find_undefined(self._job.probe(self._bug), graph)
-        return None if found is None else found.kind
+    def __init__(self, context: Context, bug: Bug, progress: Progress, guards: Guards) -> None:
+        self.rules, self.seed = context.form.rules, context.options.seed
+        self._context, self._bug, self._progress = context, bug, progress
+        self._guards, self._probe = guards, context.probe(bug)
 
     def infer(self, graph: Graph) -> Types | None:
-        return self._job.form.types(graph) or None
+        return self._context.form.types(graph) or None
 
     def record(self, graph: Graph) -> Values:
-        return self._job.recorder.values(self._bug.good, graph)
+        return self._context.recorder.values(self._bug.good, graph)
 
     def suspect(self, graph: Graph) -> int | None:
-        return self._job.recorder.suspect(self._bug, graph)
+        return self._context.recorder.suspect(self._bug, graph)
 
     def test(self, graph: Graph, current: State, is_faithful: bool) -> Trial:
-        bug, checker = self._bug, self._job.checker
-        if not same_bug.keeps_kind(current.graph, graph, self._job.form.types, self.rules):
+        bug, checker = self._bug, self._context.checker
+        if not same_bug.keeps_kind(current.graph, graph, self._context.form.types, self.rules):
             return Trial(graph, is_hopeless=True, evidence=Finding())
-        flaws = self._job.probe(bug).flaws
-        if (found := flaws(graph)) and not same_bug.stays_valid(flaws(current.graph), found):
+        doubts = self._probe.flaws(current.graph)
+        if not same_bug.stays_valid(doubts, self._probe.flaws(graph)):
             return Trial(graph, is_hopeless=True, evidence=Finding())
+        flaws = [*doubts, *filter(None, [bug.undefined])]
         finding = same_bug.look(checker, bug, graph)
         if same_bug.keeps(bug, current.evidence, finding, is_faithful):
             if (
                 same_bug.keeps_error(checker, bug, current.graph, graph)
                 and same_bug.is_as_frequent(checker, bug, graph)
+                and same_bug.stays_valid(flaws, all_flaws(self._probe, graph))
                 and same_bug.meets(self._guards, graph)
             ):
                 return Trial(graph, state_of(graph, finding), evidence=finding)
@@ -71,14 +70,14 @@ class BugProblem:
         ends_job = isinstance(error, (RelayReduceError, OutOfTime, Cancelled, OSError))
         if ends_job or os.environ.get("RELAYREDUCE_STRICT"):
             raise error
-        self._job.notes.say(
+        self._progress.notes.say(
             f"relayreduce's own pass `{name}` raised {type(error).__name__} ({str(error)[:200]}), "
             "so an edit was skipped and the result may be larger than it could be"
         )
 
 
 def guarded_search(
-    job: Job,
+    context: Context,
     progress: Progress,
     phase: str,
     start: Reduction,
@@ -97,14 +96,14 @@ def guarded_search(
         steps.append(replace(start, best=state))
         progress.step(steps[-1])
 
-    problem = BugProblem(job, start.bug, progress, in_force)
-    result = Search(problem, start.best, job.checker.threads, on_step).run(passes).graph
+    problem = BugProblem(context, start.bug, progress, in_force)
+    result = Search(problem, start.best, context.checker.threads, on_step).run(passes).graph
     unasked = [name for name in guards if name not in in_force and len(steps) > 1]
     if not (broken := {name: guards[name] for name in unasked if not guards[name](result)}):
         return steps[-1]
-    job.listener.detail(f"that has lost {' and '.join(broken)}; going back")
+    progress.detail(f"that has lost {' and '.join(broken)}; going back")
     in_force = {**in_force, **broken}
     # In growing strides from the end: a step may be sound although an earlier one was not.
     earlier = (steps[-1 - (1 << n)] for n in range((len(steps) - 2).bit_length()))
     sound = next((step for step in earlier if same_bug.meets(in_force, step.best.graph)), start)
-    return guarded_search(job, progress, phase, sound, passes, guards, in_force)
+    return guarded_search(context, progress, phase, sound, passes, guards, in_force)

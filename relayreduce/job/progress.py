@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from relayreduce.find.context import Question
+from relayreduce.find.outcome import Found
+from relayreduce.find.session import Notes, Session
 from relayreduce.graph import Graph
-from relayreduce.job.context import Job
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.same_bug import is_another
@@ -22,18 +24,21 @@ class Reduction:
     original: State  # with all its tensors, and its constants marked
     best: State
     given: Graph  # the original with its undefined operators, if those had to be cut out
+    question: Question
 
-
-def state_of(graph: Graph, finding: Finding) -> State:
-    difference = finding.difference
-    return State(graph, finding, (difference.output, difference.index) if difference else None)
+    @staticmethod
+    def of(found: Found) -> Reduction:
+        return Reduction(found.bug, found.original, found.original, found.given, found.question)
 
 
 class Progress:
     """Hears from the stages, which never read it. A job that is stopped goes on from `latest`."""
 
-    def __init__(self, job: Job, start: Reduction, on_step: Callable[[Progress], None]) -> None:
-        self._job, self._on_step, self._phase = job, on_step, ""
+    def __init__(
+        self, session: Session, notes: Notes, start: Reduction, on_step: Callable[[Progress], None]
+    ) -> None:
+        self._session, self._on_step, self._phase = session, on_step, ""
+        self.notes, self.detail = notes, session.listener.detail
         self.latest = start
         self.checked: set[str] = set()
         self.others: dict[Symptom, Graph] = {}  # the smallest program for each
@@ -45,11 +50,11 @@ class Progress:
 
     def step(self, reduction: Reduction) -> None:
         self.latest, size = reduction, reduction.best.size
-        seconds = round(self._job.deadline.elapsed, 2)
+        seconds = round(self._session.deadline.elapsed, 2)
         self.steps.append(
             {"seconds": seconds, "operators": size.operators, "elements": size.elements}
         )
-        self._job.listener.detail(
+        self.detail(
             f"check {len(self.checked)}: {size.operators} operators, {size.elements} elements"
         )
         self._on_step(self)
@@ -64,4 +69,4 @@ class Progress:
 
     def _show(self) -> None:
         operators = len(self.latest.best.graph.operators)
-        self._job.listener.progress(self._phase, operators, len(self.checked))
+        self._session.listener.progress(self._phase, operators, len(self.checked))

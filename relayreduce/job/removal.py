@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from relayreduce.find.context import Context
 from relayreduce.graph import Edit, Graph, Kind, Values, leaf
 from relayreduce.graph.scopes import main_level
-from relayreduce.job.context import Job
 from relayreduce.job.progress import Reduction
 from relayreduce.oracle import same_bug
 
@@ -17,7 +17,7 @@ def _own_operators(shrunk: Reduction) -> list[int]:
     return [n.id for n in main_level(shrunk.original.graph) if n.is_operator and n.id in kept]
 
 
-def piece_of(job: Job, shrunk: Reduction) -> Graph | None:
+def piece_of(context: Context, shrunk: Reduction) -> Graph | None:
     """The result's operators as the original has them: with all between them, on their own values."""
     original, inside = shrunk.original.graph, set(_own_operators(shrunk))
     for node in original:
@@ -25,7 +25,10 @@ def piece_of(job: Job, shrunk: Reduction) -> Graph | None:
     outputs = [node_id for node_id in shrunk.best.graph.outputs if node_id in inside]
     if not outputs or not original.is_dataflow:
         return None
-    values, uncut = job.recorder.values(shrunk.bug.good, original), inside | original.constant_ids
+    values, uncut = (
+        context.recorder.values(shrunk.bug.good, original),
+        inside | original.constant_ids,
+    )
     cuts = [
         leaf(i, Kind.INPUT, x)
         for i, x in values.items()
@@ -54,17 +57,19 @@ def cut_out(graph: Graph, operators: Sequence[int], values: Values) -> Graph:
     return rest
 
 
-def without(job: Job, shrunk: Reduction) -> Graph | None:
+def without(context: Context, shrunk: Reduction) -> Graph | None:
     """The original less one of the bug's operators if that is enough, as the others may serve more bugs."""
     bug, original, own = shrunk.bug, shrunk.original.graph, _own_operators(shrunk)
-    values, piece = job.recorder.values(bug.good, original), piece_of(job, shrunk)
+    values, piece = context.recorder.values(bug.good, original), piece_of(context, shrunk)
 
     def is_enough(node_id: int) -> bool:
-        if piece is None or not job.form.types(rest := cut_out(piece, [node_id], values)):
+        if piece is None or not context.form.types(rest := cut_out(piece, [node_id], values)):
             return False
-        return node_id in piece.nodes and same_bug.look(job.checker, bug, rest).is_healthy
+        return node_id in piece.nodes and same_bug.look(context.checker, bug, rest).is_healthy
 
-    is_in_piece = piece is not None and same_bug.shows(job.checker, bug, piece)
+    is_in_piece = piece is not None and same_bug.shows(context.checker, bug, piece)
     single = next(filter(is_enough, reversed(own)), None) if is_in_piece else None
     rest = cut_out(original, own if single is None else [single], values)
-    return rest if len(rest.operators) < len(original.operators) and job.form.types(rest) else None
+    return (
+        rest if len(rest.operators) < len(original.operators) and context.form.types(rest) else None
+    )

@@ -6,8 +6,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from relayreduce.graph.code import Flaw
+from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.runs import Mode
-from relayreduce.oracle.sides import Side
+from relayreduce.oracle.sides import Side, SideKind
 from relayreduce.oracle.symptom import CRASH, NONDETERMINISTIC, TEST, Symptom
 
 _MISS_CHANCE = 0.02
@@ -39,7 +41,18 @@ class Bug:
     cures_of_original: tuple[Cure, ...] | None = None
     """Set if `cures` do not heal the original, which then holds several bugs."""
     verdict: str | None = None
-    undefined: str | None = None  # the kind of undefined behaviour that it needs
+    undefined: Flaw | None = None  # the undefined behaviour that it needs
+    is_as_recorded: bool = True  # False if a fuzzer saw another failure in this program.
+    tolerance: Tolerance = Tolerance(least_size=1.0)  # noqa: RUF009
+
+    @property
+    def compares_import(self) -> bool:
+        """Whether the good side is the model's own runtime, so that the importer may be at fault."""
+        return self.good.kind is SideKind.FRAMEWORK
+
+    @property
+    def compares_interpreter(self) -> bool:
+        return self.good.kind is SideKind.INTERPRETER
 
     @property
     def trials(self) -> int:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import MutableMapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -11,16 +12,18 @@ import msgspec
 
 from relayreduce.cache import Cache
 from relayreduce.graph import Graph
-from relayreduce.oracle import stored
+from relayreduce.graph.model import digest_of
+from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.finding import Finding, judge
 from relayreduce.oracle.runs import Effort, Mode, Outcome, PassRun, SideRunner
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import NONDETERMINISTIC, TIMEOUT, Symptom
 from relayreduce.oracle.threads import Threads
-from relayreduce.oracle.timing import Deadline, first_timeout, scaled_timeout
+from relayreduce.oracle.timing import Deadline, Usage, first_timeout, scaled_timeout, scaled_usage
 
 STEADINESS_RUNS = 8
+_DEBUG_SLACK = 3
 _KEPT_BYTES, _LEAST_OUTCOME_BYTES = 1 << 27, 1 << 15
 
 
@@ -33,21 +36,47 @@ class Checker:
         deadline: Deadline,
         threads: Threads,
         timeout: float | None = None,
-        has_integer_outputs: Callable[[Graph], bool] = lambda graph: False,
     ) -> None:
         self.runners, self.tolerance, self.threads = runners, tolerance, threads
         self._journal, self._deadline, self._timeout = journal, deadline, timeout
-        self._has_integer_outputs, self.slowest = has_integer_outputs, 0.0
+        self.slowest, self._needed = 0.0, Usage()  # the most that any run has taken so far
+        self._has_own_timeout, self._has_run = timeout is not None, False
+        self._most: Usage | None = None
+        self._setups: dict[Side, str] = {}
         self._outcomes = Cache[Outcome](_KEPT_BYTES, lambda o: max(o.bytes, _LEAST_OUTCOME_BYTES))
 
     def timeout_for(self, graph: Graph) -> float:
         return self._timeout or first_timeout(graph)
 
-    def scale_timeout(self) -> None:
-        """A resume replays the first checks and cannot time them, so the journal holds the result."""
-        if self.slowest and stored.TIMEOUT_KEY not in self._journal:
-            self._journal[stored.TIMEOUT_KEY] = scaled_timeout(self.slowest)
-        self._timeout = self._timeout or self._journal.get(stored.TIMEOUT_KEY)
+    def _key(self, sides: Sequence[Side], *parts: object) -> str:
+        """A key of the journal. It names what the sides run on, so a changed TVM is asked anew."""
+        for side in (side for side in sides if side not in self._setups):
+            self._setups[side] = digest_of(side, self.runners.environment(side))
+        return digest_of([self._setups[side] for side in sides], parts)
+
+    def limit_candidates(self, bug: Bug, original: Graph, value_bytes: int) -> None:
+        """From now on, a run that takes far more time or memory than the original did is ended.
+
+        A resumed job replays the first checks and cannot measure them, so the journal holds the limits.
+        """
+        key = self._key([bug.bad], "limits", original.digest)
+        if self.slowest and key not in self._journal:
+            most = scaled_usage(self._needed, value_bytes)
+            # Only a program that has run to its end shows how long a run may take.
+            if self._has_own_timeout or bug.symptom.kind == TIMEOUT or not self._has_run:
+                most = replace(most, run_seconds=math.inf)
+            self._journal[key] = scaled_timeout(self.slowest), most.run_seconds, most.bytes
+        if key in self._journal:
+            seconds, *usage = self._journal[key]
+            self._timeout, self._most = self._timeout or seconds, Usage(*usage)
+
+    def _most_for(self, graph: Graph, side: Side, mode: Mode) -> Usage | None:
+        """A confirmation is of a program that is known to end. Only control flow can run for ever."""
+        if self._most is None or mode is Mode.FRESH:
+            return None
+        compiles_as_it_runs = side.executor == "debug"
+        slack = math.inf if graph.is_dataflow else _DEBUG_SLACK if compiles_as_it_runs else 1
+        return replace(self._most, run_seconds=self._most.run_seconds * slack)
 
     def _seconds_for(self, graph: Graph) -> float:
         return min(self._deadline.seconds_left(), self.timeout_for(graph))
@@ -66,15 +95,15 @@ class Checker:
         for count in (repeats, STEADINESS_RUNS):
             if (outcome := self._outcomes.get((*key, count))) is not None:
                 return replace(outcome, runs=outcome.runs[:repeats])
-        started, effort = (
-            time.monotonic(),
-            Effort(mode, self._seconds_for(graph), repeats, traced, last_stage),
-        )
+        started, most = time.monotonic(), self._most_for(graph, side, mode)
+        effort = Effort(mode, self._seconds_for(graph), repeats, traced, last_stage, most)
         outcome = self.runners.run(graph, side, effort)
         if outcome.failure is not None and outcome.failure.kind == TIMEOUT:
             self._deadline.seconds_left()  # it is no observation if the job's own time ran out
         else:
             self.slowest = max(self.slowest, time.monotonic() - started)
+            self._needed = self._needed.or_more(outcome.usage)
+            self._has_run |= bool(outcome.runs)
         if outcome.bytes < _KEPT_BYTES // 4:  # or a recording would push the original's out
             self._outcomes.put((*key, repeats), outcome)
         return outcome
@@ -84,7 +113,7 @@ class Checker:
     ) -> list[PassRun]:
         if (compiler := self.runners.compiler_of(side)) is None:
             return []
-        key = stored.passes_key(graph, side, shown, whole)
+        key = self._key([side], "passes", graph.digest, list(shown), whole)
         if key not in self._journal:
             runs = compiler.passes_run(graph, side, self._seconds_for(graph), shown, whole)
             self._deadline.seconds_left()
@@ -99,17 +128,26 @@ class Checker:
         mode: Mode,
         expected: Symptom | None = None,
         trial: int = 0,
+        tolerance: Tolerance | None = None,
     ) -> Finding:
         """With `expected`, the good side is spared where the bad side alone rules that out."""
-        key = stored.finding_key(graph, good, bad, mode, expected, trial)
-        if self.tolerance.exact_integers and self._has_integer_outputs(graph):
-            key = stored.exact_key(key)
-        if key not in self._journal or stored.is_cut_short(self._journal[key]):
-            self._journal[key] = asdict(self._observe(graph, good, bad, mode, expected, trial))
-        return stored.finding_from(self._journal[key])
+        tolerance = tolerance or self.tolerance
+        wanted = expected and (expected.kind, expected.signature, expected.on_both_sides)
+        key = self._key([good, bad], graph.digest, mode, wanted, trial, tolerance)
+        if key not in self._journal:
+            finding = self._observe(graph, good, bad, mode, expected, trial, tolerance)
+            self._journal[key] = asdict(finding)
+        return msgspec.convert(self._journal[key], Finding)
 
     def _observe(
-        self, graph: Graph, good: Side, bad: Side, mode: Mode, expected: Symptom | None, trial: int
+        self,
+        graph: Graph,
+        good: Side,
+        bad: Side,
+        mode: Mode,
+        expected: Symptom | None,
+        trial: int,
+        tolerance: Tolerance,
     ) -> Finding:
         is_thorough = expected in (None, Symptom(NONDETERMINISTIC)) or mode is Mode.FRESH
         repeats = STEADINESS_RUNS if is_thorough else 1
@@ -128,4 +166,4 @@ class Checker:
             wanted = None if expected.is_wrong_result else replace(expected, on_both_sides=False)
             if second.failure != wanted:
                 return Finding(second.failure, is_incremental=second.is_incremental)
-        return judge(first or self.run(graph, good, mode, 1, trial), second, self.tolerance)
+        return judge(first or self.run(graph, good, mode, 1, trial), second, tolerance)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
-from relayreduce.graph.tensor import Array
+from relayreduce.graph.tensor import Array, dtype_kind
 from relayreduce.pieces import PIECE, pieces
 
 Outputs = Sequence[Array]
@@ -18,11 +19,54 @@ GOOD_NOT_FINITE = "good side not finite"
 BAD_NOT_FINITE = "bad side not finite"
 
 
+_USUAL_RTOL, _FLOAT64_RTOL = 1e-3, 1e-6
+
+
+class Bounds(NamedTuple):
+    """The tolerance of one output: an element may be off by `atol + rtol * abs(expected)`."""
+
+    rtol: float = _USUAL_RTOL
+    atol: float = _USUAL_RTOL
+    exact_integers: bool = True
+
+
+def usual_size(array: Array) -> float:
+    """The mean magnitude of the finite elements, to one digit. It is 1 if that is more, or is 0."""
+    total, count = 0.0, 0
+    for piece in pieces(array) if dtype_kind(array.dtype.name) == "f" else ():
+        sizes = np.abs(piece.astype(np.float64))
+        sizes = np.minimum(sizes[np.isfinite(sizes)], 1e30)
+        total, count = total + float(sizes.sum()), count + sizes.size
+    return min(float(f"{total / count:.1g}"), 1.0) if total else 1.0
+
+
 @dataclass(frozen=True)
 class Tolerance:
-    rtol: float = 1e-3
-    atol: float = 1e-3
+    """What is None follows the dtype and the size of each output on the good side."""
+
+    rtol: float | None = None
+    atol: float | None = None
     exact_integers: bool = True
+    least_size: float = 0.0
+    """No output counts as smaller. A shrink takes this from the original, so that it cannot slip to a
+    program whose output is only the residue of rounding."""
+
+    @staticmethod
+    def given(rtol: float | None, atol: float | None) -> Tolerance:
+        return Tolerance(rtol, atol, exact_integers=rtol is None and atol is None)
+
+    def bounds(self, good: Array) -> Bounds:
+        relative, least = _USUAL_RTOL, 0.0
+        if dtype_kind(good.dtype.name) == "f":
+            limits = ml_dtypes.finfo(good.dtype)  # type: ignore[no-untyped-call]
+            two_ulps = float(f"{2 * float(limits.eps):.2g}")
+            relative = _FLOAT64_RTOL if limits.bits >= 64 else max(_USUAL_RTOL, two_ulps)
+            least = 2 * float(limits.smallest_subnormal)
+        atol = self.atol
+        if atol is None:
+            size = 1 if self.least_size >= 1 else max(usual_size(good), self.least_size)
+            atol = float(f"{max(relative * size, least):.2g}")
+        return Bounds(relative if self.rtol is None else self.rtol, atol, self.exact_integers)
 
 
 @dataclass(frozen=True)
@@ -32,6 +76,8 @@ class Difference:
     index: tuple[int, ...] = ()
     traits: tuple[str, ...] = ()
     description: str = ""
+    bounds: Bounds = Bounds()  # noqa: RUF009
+    size: float = 1.0  # the usual size of that output on the good side
 
 
 def margins(good: Array, bad: Array, rtol: float, atol: float, exact_integers: bool) -> Array:
@@ -45,18 +91,23 @@ def margins(good: Array, bad: Array, rtol: float, atol: float, exact_integers: b
         return np.where(is_same, 0.0, np.where(np.isnan(ratio), np.inf, ratio))
 
 
-def assert_same(actual: Outputs, expected: Outputs, **tolerance: Any) -> None:
+def assert_same(
+    actual: Outputs, expected: Outputs, rtol: Any, atol: Any, exact_integers: bool
+) -> None:
     assert len(actual) == len(expected), f"{len(actual)} outputs, not {len(expected)}"
-    for a, e in zip(actual, expected):  # noqa: B905
+    rtols, atols = np.resize(rtol, len(actual)), np.resize(atol, len(actual))
+    for a, e, r, t in zip(actual, expected, rtols, atols):  # noqa: B905
         is_alike = (a.shape, a.dtype) == (e.shape, e.dtype)
-        assert is_alike and (margins(e, a, **tolerance) <= 1).all(), f"{a!r} instead of {e!r}"
+        assert is_alike and (margins(e, a, r, t, exact_integers) <= 1).all(), (
+            f"{a!r} instead of {e!r}"
+        )
 
 
-def _worst_element(good: Array, bad: Array, tolerance: Tolerance) -> tuple[float, int, int]:
-    """Its margin and flat index, and how many elements are beyond the tolerance."""
+def _worst_element(good: Array, bad: Array, bounds: Bounds) -> tuple[float, int, int]:
+    """Returns its margin and flat index, and how many elements are beyond the tolerance."""
     margin, at, wrong = 0.0, 0, 0
     for number, (left, right) in enumerate(zip(pieces(good), pieces(bad), strict=True)):
-        errors = margins(left, right, **vars(tolerance))
+        errors = margins(left, right, *bounds)
         wrong += int(np.count_nonzero(errors > 1))
         if errors.max() > margin:
             margin, at = float(errors.max()), number * PIECE + int(errors.argmax())
@@ -67,7 +118,8 @@ def compare(good: Outputs, bad: Outputs, tolerance: Tolerance) -> Difference:
     traits = tuple(
         trait
         for trait, arrays in ((GOOD_NOT_FINITE, good), (BAD_NOT_FINITE, bad))
-        if not all(np.isfinite(x).all() for a in arrays if a.dtype.kind == "f" for x in pieces(a))
+        for floats in [[a for a in arrays if dtype_kind(a.dtype.name) == "f"]]
+        if not all(np.isfinite(piece).all() for a in floats for piece in pieces(a))
     )
     if len(good) != len(bad):
         return Difference(
@@ -79,12 +131,16 @@ def compare(good: Outputs, bad: Outputs, tolerance: Tolerance) -> Difference:
             forms = [f"{array.dtype}{list(array.shape)}" for array in (left, right)]
             description = f"output {position} is {forms[1]} instead of {forms[0]}"
             return Difference(math.inf, position, (), (*traits, FORM), description)
-        margin, at, wrong = _worst_element(left, right, tolerance)
+        bounds = tolerance.bounds(left)
+        margin, at, wrong = _worst_element(left, right, bounds)
+        worst = worst if position else replace(worst, bounds=bounds)
         if margin > worst.margin:
             index = tuple(int(i) for i in np.unravel_index(at, left.shape))
             description = (
                 f"output {position} differs in {wrong} of {left.size} "
                 f"elements, at worst {right[index]!s} instead of {left[index]!s}"
             )
-            worst = Difference(margin, position, index, traits, description)
+            worst = Difference(
+                margin, position, index, traits, description, bounds, usual_size(left)
+            )
     return worst

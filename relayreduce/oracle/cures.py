@@ -56,7 +56,7 @@ def find_cures(checker: Checker, bug: Bug, graph: Graph) -> tuple[Cure, ...]:
     singles = [Cure((name,)) for name in suspects] + [Cure((name,), True) for name in missing]
     if cures := healing(singles, bug) or _joint_cure(checker, bug, graph, suspects, missing):
         return cures
-    if bug.good.framework and bug.symptom.is_wrong_result:
+    if bug.compares_import and bug.symptom.is_wrong_result:
         return ()  # next to an importer, a low-level pass is too unlikely to be worth a build each
     whole = _passes(checker, graph, bug.bad, whole=True)
     rest = [Cure((name,)) for name in whole if name not in suspects]

@@ -12,8 +12,6 @@ from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
 
 @dataclass(frozen=True)
 class Finding:
-    """Journals store it by the names of its fields."""
-
     symptom: Symptom | None = None
     difference: Difference | None = None
     good_failure: Symptom | None = None  # the good side failed, and not as the bad side did

@@ -1,9 +1,10 @@
 """Every test of "is this the same bug?", from the cheapest to the widest.
 
 1. A program shows the bug: it has the same symptom.
-2. A step of the search keeps it: `keeps_kind`, `stays_valid`, `keeps`, `keeps_error`, `step_guards`.
+2. A step of the search keeps it: `keeps_kind`, `stays_valid`, `keeps`, `keeps_error`.
 3. The result of a stage keeps it: `guards`, which cost several checks each.
-4. A failure is the one that a fuzzer saw: `is_recorded`. A small program explains it: `explains`.
+4. A failure is the one that a fuzzer or a script saw: `is_recorded`, `is_same_error`.
+   A small program explains it: `explains`.
 5. The shipped script shows it: `script_shows`.
 6. Two cases of a triage hold one bug: `BugKey`.
 """
@@ -20,13 +21,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from relayreduce.graph import Graph, Rules, TensorType, TupleType, Type, Types
-from relayreduce.graph.code import Flaw
+from relayreduce.graph.code import Flaw, Severity
 from relayreduce.graph.operations import Operation
 from relayreduce.graph.tensor import Array
 from relayreduce.oracle.bug import Bug, Cure, culprits_of
 from relayreduce.oracle.checker import Checker
+from relayreduce.oracle.compare import Difference
 from relayreduce.oracle.finding import Finding
-from relayreduce.oracle.record import Record
+from relayreduce.oracle.fuzzer_log import FuzzerLog
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import (
@@ -63,7 +65,7 @@ def look(checker: Checker, bug: Bug, graph: Graph) -> Finding:
 
 
 def _observe(checker: Checker, bug: Bug, graph: Graph, trial: int) -> Finding:
-    return checker.observe(graph, bug.good, bug.bad, bug.mode, bug.symptom, trial)
+    return checker.observe(graph, bug.good, bug.bad, bug.mode, bug.symptom, trial, bug.tolerance)
 
 
 def shows(checker: Checker, bug: Bug, graph: Graph) -> bool:
@@ -143,7 +145,7 @@ def keeps_error(checker: Checker, bug: Bug, before: Graph, after: Graph) -> bool
     """
     counts = {(node.id, node.op): len(node.inputs) for node in before.operators}
     loses_operand = any(len(n.inputs) < counts.get((n.id, n.op), 0) for n in after.operators)
-    if bug.cures or not bug.good.framework or bug.symptom.kind != MISMATCH or not loses_operand:
+    if bug.cures or not bug.compares_import or bug.symptom.kind != MISMATCH or not loses_operand:
         return True
 
     def errors(graph: Graph) -> list[Array]:
@@ -157,20 +159,17 @@ def keeps_error(checker: Checker, bug: Bug, before: Graph, after: Graph) -> bool
             ]
 
     old, new = errors(before), errors(after)
+    atol = (look(checker, bug, before).difference or Difference(0)).bounds.atol
     return [x.shape for x in old] != [x.shape for x in new] or all(
-        np.allclose(y, x, _ERROR_DRIFT, checker.tolerance.atol, equal_nan=True)
-        for x, y in zip(old, new, strict=True)
+        np.allclose(y, x, _ERROR_DRIFT, atol, equal_nan=True) for x, y in zip(old, new, strict=True)
     )
 
 
 def stays_valid(before: Sequence[Flaw], after: Sequence[Flaw]) -> bool:
-    """A step may keep a doubt that there was, but adds none."""
-    return all(not flaw.is_fatal and flaw.kind in {old.kind for old in before} for flaw in after)
-
-
-def step_guards(bug: Bug, undefined_in: Callable[[Graph], str | None]) -> Guards:
-    """A defined program stays defined, and an undefined one stays so in the same way."""
-    return {"what is defined in it": lambda graph: undefined_in(graph) == bug.undefined}
+    """A step may drop a doubt, but adds none. An undefined program stays so, in the same way."""
+    old, new = ({(flaw.kind, flaw.severity) for flaw in flaws} for flaws in (before, after))
+    needed = {(kind, severity) for kind, severity in old if severity is Severity.UNDEFINED}
+    return needed <= new <= old and not any(flaw.is_fatal for flaw in after)
 
 
 def is_as_frequent(checker: Checker, bug: Bug, graph: Graph) -> bool:
@@ -195,7 +194,7 @@ def heals(checker: Checker, bug: Bug, cure: Cure, graph: Graph) -> bool:
     good = cured if bug.symptom.on_both_sides else bug.good
     expected = bug.symptom if bug.symptom.is_wrong_result else Symptom(MISMATCH)
     return all(
-        checker.observe(graph, good, cured, bug.mode, expected, trial).is_healthy
+        checker.observe(graph, good, cured, bug.mode, expected, trial, bug.tolerance).is_healthy
         for trial in range(bug.trials)
     )
 
@@ -230,7 +229,7 @@ def meets(asked: Guards, graph: Graph) -> bool:
 # 4. The original
 
 
-def is_recorded(record: Record, symptom: Symptom) -> bool:
+def is_recorded(record: FuzzerLog, symptom: Symptom) -> bool:
     """A log may lack the exception's name or the end of its text, so either may hold the other."""
     if record.kind in ERRORS and symptom.is_error:
         recorded, seen = (
@@ -239,6 +238,15 @@ def is_recorded(record: Record, symptom: Symptom) -> bool:
         )
         return WAS_PRINTED in record.log or recorded <= seen or seen <= recorded
     return record.kind in (None, symptom.kind, MISMATCH if symptom.is_wrong_result else None)
+
+
+def is_same_error(theirs: Symptom, ours: Symptom) -> bool:
+    """A reporter's script calls TVM from other functions, and names its variables otherwise."""
+    if not theirs.is_error or not ours.is_error:
+        return theirs.kind == ours.kind
+    left, right = (set(s.signature.partition(": ")[2].split()) for s in (theirs, ours))
+    is_same_place = bool(theirs.place) and theirs.place == ours.place
+    return left == right or (is_same_place and 2 * len(left & right) >= len(left | right))
 
 
 def explains(checker: Checker, bug: Bug, original: Graph, isolated: Side | None) -> bool:

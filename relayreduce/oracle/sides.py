@@ -7,13 +7,16 @@ import os
 import re
 import shlex
 from dataclasses import dataclass, field, replace
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from relayreduce.errors import InputError
 
 DEFAULT_TARGET = "llvm"
 EXECUTORS = ("graph", "vm", "debug")
-INTERPRETER, SCHEDULE = "interpreter", "schedule"
+SCHEDULE = "schedule"
+# A side's runner is one of these, or one of the frameworks.
+TVM, INTERPRETER, TEST, WITHOUT_TEST = "tvm", "interpreter", "test", ""
 FRAMEWORKS = ("onnxruntime", "onnx.reference", "keras", "tensorflow", "torch")
 _SETTINGS = ("pipeline", "target", "layout", "python", "tvm")
 _ESCAPE = "" if os.name == "nt" else "\\"
@@ -22,9 +25,23 @@ _OPTION = re.compile(r"[A-Za-z_]\w*(\.\w+)+")
 _BARE_ARGUMENTS = re.compile(r"(?<!\S)(?:\+[\w.]+=(?=\[)|[\w.]+=(?=\{\s*\"))")
 
 
+class SideKind(Enum):
+    TVM = auto()
+    FRAMEWORK = auto()  # a model's own runtime
+    INTERPRETER = auto()  # relayreduce's own interpreter of kernels
+    TEST = auto()  # the user's test
+
+
+_KINDS = {
+    TVM: SideKind.TVM,
+    INTERPRETER: SideKind.INTERPRETER,
+    **dict.fromkeys([TEST, WITHOUT_TEST], SideKind.TEST),
+}
+
+
 @dataclass(frozen=True)
 class Side:
-    framework: str | None = None
+    runner: str = TVM
     level: int | None = None
     executor: str | None = None
     required: tuple[str, ...] = ()  # each a name, or `name=JSON list of arguments`
@@ -36,7 +53,6 @@ class Side:
     python: str | None = None
     tvm: str | None = None
     options: tuple[tuple[str, bool | int | float | str], ...] = ()
-    is_interpreter: bool = False  # relayreduce's own, of kernels
     is_scheduled: bool = False  # a kernel's schedule is applied
     names_target: bool = field(default=False, compare=False)  # the job's own is not the default
 
@@ -45,9 +61,9 @@ class Side:
         side = Side()
         for word in _words(text):
             side = side._with_word(word, text)
-        if side.framework and replace(side, python=None) != Side(side.framework):
-            raise InputError(f"side {text!r}: {side.framework} takes no other word but python=")
-        if side.is_interpreter and replace(side, is_scheduled=False) != Side(is_interpreter=True):
+        if side.kind is SideKind.FRAMEWORK and replace(side, python=None) != Side(side.runner):
+            raise InputError(f"side {text!r}: {side.runner} takes no other word but python=")
+        if side.runner == INTERPRETER and replace(side, is_scheduled=False) != Side(INTERPRETER):
             raise InputError(f"side {text!r}: {INTERPRETER} takes no other word but {SCHEDULE}")
         return side
 
@@ -57,10 +73,8 @@ class Side:
             return self._set("level", int(word[1]), text)
         if word in EXECUTORS:
             return self._set("executor", word, text)
-        if word in FRAMEWORKS:
-            return self._set("framework", word, text)
-        if word == INTERPRETER:
-            return replace(self, is_interpreter=True)
+        if word in (*FRAMEWORKS, INTERPRETER):
+            return self._set("runner", word, text)
         if word == SCHEDULE:
             return replace(self, is_scheduled=True)
         if word == "optimize-first":
@@ -80,9 +94,13 @@ class Side:
         )
 
     def _set(self, name: str, value: Any, text: str) -> Side:
-        if getattr(self, name) not in (None, value):
+        if getattr(self, name) not in (getattr(Side(), name), value):
             raise InputError(f"side {text!r} names more than one {name}")
         return replace(self, **{name: value})
+
+    @property
+    def kind(self) -> SideKind:
+        return _KINDS.get(self.runner, SideKind.FRAMEWORK)
 
     @property
     def names_tvm(self) -> bool:
@@ -115,9 +133,10 @@ class Side:
 
     @property
     def words(self) -> list[str]:
-        words = [self.framework, None if self.level is None else f"O{self.level}", self.executor]
-        words += [INTERPRETER] * self.is_interpreter + [SCHEDULE] * self.is_scheduled
-        words += ["optimize-first"] * self.optimize_first
+        words = [None if self.runner == TVM else self.runner]
+        words += [None if self.level is None else f"O{self.level}", self.executor]
+        words += [SCHEDULE if self.is_scheduled else None]
+        words += ["optimize-first" if self.optimize_first else None]
         words += [f"+{step}" for step in self.required] + [f"-{name}" for name in self.disabled]
         settings = {name: getattr(self, name) for name in _SETTINGS}
         if self.target == DEFAULT_TARGET and not self.names_target:
@@ -128,7 +147,9 @@ class Side:
         return [word for word in words if word]
 
 
-Pair = tuple[Side, Side]  # the good side and the bad
+class Pair(NamedTuple):
+    good: Side
+    bad: Side
 
 
 def split_words(text: str) -> list[str]:

@@ -16,6 +16,7 @@ WRONG_RESULTS = (MISMATCH, NONDETERMINISTIC)
 ERRORS = (COMPILE_ERROR, RUNTIME_ERROR)
 # The signatures of errors that say nothing of the program.
 BUILD_FAULT, OWN_FAULT = "a fault of this build", "a fault of relayreduce"
+OUT_OF_REACH = "a limit of this machine or of relayreduce"
 
 WAS_PRINTED = "error diagnostics were emitted"  # such an error holds none of its own text
 _MESSAGE_LIMIT, _DETAIL_LIMIT = 600, 4000
@@ -64,7 +65,7 @@ class Symptom:
 
     @property
     def is_no_finding(self) -> bool:
-        return self.signature in (BUILD_FAULT, OWN_FAULT)
+        return self.signature in (BUILD_FAULT, OWN_FAULT, OUT_OF_REACH)
 
     @property
     def says_unsupported(self) -> bool:

@@ -9,12 +9,10 @@ from relayreduce.diagnosis.explain import Diagnosis
 from relayreduce.formats.base import Format
 from relayreduce.graph import Graph
 from relayreduce.oracle.bug import Bug, Cure, culprits_of
-from relayreduce.oracle.compare import Tolerance
+from relayreduce.oracle.compare import Bounds
 from relayreduce.oracle.runs import Outcome
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import Symptom
-
-SCHEMA = 1
 
 
 @dataclass(frozen=True)
@@ -24,10 +22,11 @@ class ReportData:
     graph: Graph
     original: Graph
     symptom: Symptom  # as stock builds see it
-    tolerance: Tolerance
+    bounds: Bounds  # the tolerance of the output that differs
     environment: Mapping[str, str]
     cured_sides: Mapping[Cure, Side]
     diagnosis: Diagnosis
+    entry: str = ""  # the function that fails, in a module that has several
     outcomes: tuple[Outcome, Outcome] = (Outcome(), Outcome())  # of the stock builds that failed
 
     @property

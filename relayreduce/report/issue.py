@@ -16,11 +16,13 @@ from relayreduce.oracle.bug import culprits_of
 from relayreduce.oracle.compare import FORM, Outputs, compare, margins
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, TEST
+from relayreduce.privacy import anonymous
 from relayreduce.report.data import ReportData
-from relayreduce.report.markdown import anonymous, mermaid_label
+from relayreduce.report.markdown import mermaid_label
 from relayreduce.report.picture import label_of, visible_operands
 from relayreduce.report.script import Script
 from relayreduce.report.templates import render
+from relayreduce.runners.messages import LEFT_ASIDE, TVM_FOLDER
 
 BODY_LIMIT = 65_536  # GitHub's
 _MOST_DRAWN_NODES = 60
@@ -68,10 +70,10 @@ def _only_nan_differs(data: ReportData) -> bool:
     good, bad = (outcome.runs for outcome in data.outcomes)
     if data.symptom.kind != MISMATCH or not (good and bad):
         return False
-    if FORM in compare(good[0], bad[0], data.tolerance).traits:
+    if FORM in compare(good[0], bad[0], data.bug.tolerance).traits:
         return False
     return all(
-        ((margins(x, y, **vars(data.tolerance)) <= 1) | (x != x) | (y != y)).all()
+        ((margins(x, y, *data.bug.tolerance.bounds(x)) <= 1) | (x != x) | (y != y)).all()
         for x, y in zip(good[0], bad[0], strict=True)
     )
 
@@ -132,11 +134,16 @@ def issue_text(data: ReportData, script: Script) -> str:
         "diagram": _diagram(data),
         "program": "" if "PROGRAM = '''" in script.text else data.form.text(data.graph),
         "language": data.form.language,
-        "environment": data.environment,
+        "environment": {
+            name: fact
+            for name, fact in data.environment.items()
+            if fact and not name.endswith(("_build", TVM_FOLDER, LEFT_ASIDE))
+        },
         "version": __version__,
         "sizes": (len(data.original.operators), len(data.graph.operators)),
         "statements": (data.original.statements, data.graph.statements),
         "has_attachments": bool(script.attachments),
+        "own_files": script.own_files,
         "lacks_test": symptom.kind == TEST and script.fallback is None,
         "script": anonymous(script.text) if symptom.kind == TEST else script.text,
     }

@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import getpass
 import re
-from pathlib import Path
-
-_LOCAL_PATH = re.compile(r"(?<![\w./:*-])(?:~?/|[A-Za-z]:\\)(?:[^\s\"'`/\\]+[/\\])+([^\s\"'`/\\]*)")
 
 
 def printable(text: str) -> str:
@@ -39,14 +34,6 @@ def mermaid_label(text: str) -> str:
     return "".join(
         c if c.isascii() and (c.isalnum() or c in " ._,") else f"#{ord(c)};" for c in text
     )
-
-
-def anonymous(text: str) -> str:
-    """Without the folders of paths, and without the user's name."""
-    text = _LOCAL_PATH.sub(r"\1", text.replace(str(Path.home()) + "/", "/home/user/"))
-    with contextlib.suppress(OSError, KeyError):
-        return re.sub(rf"\b{re.escape(getpass.getuser())}(?=@)", "user", text)
-    return text
 
 
 def counted(count: int, noun: str) -> str:

@@ -13,7 +13,7 @@ from relayreduce.oracle.bug import Cure
 from relayreduce.oracle.checker import STEADINESS_RUNS
 from relayreduce.oracle.compare import assert_same
 from relayreduce.oracle.runs import Outcome
-from relayreduce.oracle.sides import Side
+from relayreduce.oracle.sides import Side, SideKind
 from relayreduce.oracle.symptom import NONDETERMINISTIC, TEST, TIMEOUT
 from relayreduce.report.data import ReportData
 from relayreduce.report.embed import embed
@@ -22,6 +22,7 @@ from relayreduce.runners.base import Snippet
 from relayreduce.runners.selection import Runners
 
 _MOST_INLINE_ELEMENTS = 1000
+_EXPECTED = "expected.npz"
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,13 @@ class Script:
     text: str
     attachments: tuple[str, ...]  # the files that it needs beside it
     good_python: str | None  # if the good side needs an interpreter of its own
-    files: Mapping[str, bytes]  # the attachments that are the user's own
+    files: Mapping[str, bytes]  # the attachments that are not the program or its tensors
     fallback: Script | None  # what works on this machine alone, should this not work
+
+    @property
+    def own_files(self) -> list[str]:
+        """The attachments that are copies of the user's files."""
+        return [name for name in self.files if name != _EXPECTED]
 
 
 def _tensors(name: str, tensors: Mapping[str, Tensor], is_inline: bool) -> str:
@@ -57,7 +63,7 @@ def _sides(data: ReportData, cure: Cure | None) -> dict[str, Side]:
     sides |= {"bad": bug.bad} | ({} if cure is None else {"cured": data.cured_sides[cure]})
     for built, outcome in zip((bug.good, bug.bad), data.outcomes, strict=True):
         for name, side in sides.items():
-            if not side.framework and (side.python, side.tvm) == (built.python, built.tvm):
+            if side.kind is SideKind.TVM and (side.python, side.tvm) == (built.python, built.tvm):
                 options = {**dict(side.options), **outcome.workaround}
                 sides[name] = replace(side, options=tuple(options.items()))
     return sides
@@ -72,9 +78,19 @@ def _recorded(outcome: Outcome) -> Snippet:
     if sum(array.size for array in outputs) <= _MOST_INLINE_ELEMENTS:
         lines = "".join(f"    {array_literal(array, '    ')},\n" for array in outputs)
         return Snippet(f"{lead}\nreturn [[\n{lines}]]")
-    files = {"expected.npz": npz_bytes({f"arr_{at}": array for at, array in enumerate(outputs)})}
-    code = f'{lead}\nreturn [list(np.load(HERE / "expected.npz").values())]'
+    files = {_EXPECTED: npz_bytes({f"arr_{at}": array for at, array in enumerate(outputs)})}
+    code = f'{lead}\nreturn [list(np.load(HERE / "{_EXPECTED}").values())]'
     return Snippet(code, attachments=list(files), files=files)
+
+
+def _tolerance(data: ReportData) -> str:
+    """The arguments of `assert_same`, with a number for each output where they differ."""
+    runs = data.outcomes[0].runs or data.outcomes[1].runs
+    each = [data.bug.tolerance.bounds(output) for run in runs[:1] for output in run] or [
+        data.bounds
+    ]
+    columns = dict(zip(each[0]._fields, map(list, zip(*each, strict=True)), strict=True))
+    return ", ".join(f"{k}={v[0] if len(set(v)) == 1 else v}" for k, v in columns.items())
 
 
 def repro_script(
@@ -89,7 +105,7 @@ def repro_script(
         program = form.script(graph, f"{stem}{form.suffix}")
     sides = {
         name: _recorded(data.outcomes[0])
-        if s.is_interpreter
+        if s.kind is SideKind.INTERPRETER
         else runners.of(s).script(graph, s, program.value)
         for name, s in _sides(data, cure).items()
     }
@@ -154,7 +170,7 @@ def _assembled(
         sides={name: side.code for name, side in sides.items()},
         seconds=seconds if kind == TIMEOUT else None,
         runs=STEADINESS_RUNS if kind == NONDETERMINISTIC else 1,
-        tolerance=", ".join(f"{name}={value!r}" for name, value in vars(data.tolerance).items()),
+        tolerance=_tolerance(data),
         bug=data.bug,
     )
     files = {name: content for snippet in snippets for name, content in snippet.files.items()}

@@ -17,6 +17,7 @@ from relayreduce.oracle.symptom import (
     COMPILE_ERROR,
     CRASH,
     MISMATCH,
+    OUT_OF_REACH,
     OWN_FAULT,
     RUNTIME_ERROR,
     TIMEOUT,
@@ -86,12 +87,12 @@ def failure_of(reply: Reply[Any]) -> Symptom | None:
     stages = [note["stage"] for note in reply.notes if "stage" in note and phase == "compile"]
     stage = stages[-1] if stages else ""
     if reply.kind in ("build-fault", "own", "refused"):
-        fault = OWN_FAULT if reply.kind == "own" else BUILD_FAULT
+        fault = {"own": OWN_FAULT, "build-fault": BUILD_FAULT, "refused": OUT_OF_REACH}[reply.kind]
         return Symptom(COMPILE_ERROR, fault, message=reply.message.strip())
     if reply.is_out_of_memory:  # that is this machine's failure, and no bug to report
-        return Symptom(COMPILE_ERROR, BUILD_FAULT, message=f"out of memory ({reply.cause})")
+        return Symptom(COMPILE_ERROR, OUT_OF_REACH, message=f"out of memory ({reply.cause})")
     if reply.status == "runaway":
-        return Symptom(RUNTIME_ERROR, BUILD_FAULT, message=reply.message)
+        return Symptom(RUNTIME_ERROR, OUT_OF_REACH, message=reply.message)
     if reply.status == "error":
         return replace(
             error_symptom(phase, reply.message, reply.log, reply.where, reply.place), stage=stage

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from relayreduce.oracle.record import DEBUG_RECORD_FAULT
+from relayreduce.oracle.fuzzer_log import DEBUG_RECORD_FAULT
 from relayreduce.oracle.runs import Outcome
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import BUILD_FAULT, COMPILE_ERROR, Symptom

@@ -5,15 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypedDict
 
-from relayreduce.workers.remote.messages import Arrays, Call, Outputs
+from relayreduce.workers.remote.messages import Arrays, Call, Environment, Outputs
 
 Built = Callable[[Arrays, int], list[Outputs]]
 """Runs the inputs through so many new executors. Uninitialised memory shows between executors."""
-UNCHECKED = "unchecked"  # among the doubts of a `Meaning`
+UNCHECKED, TOO_LARGE = "unchecked", "too large"  # kinds of doubt in a `Meaning`
 # These are keys of an `Environment`.
 SOURCES = "tvm_python_build"  # the digest of TVM's Python files
 TVM_FOLDER = "tvm_folder"
 LEFT_ASIDE = "tvm_left_aside"  # the folder of a TVM on PYTHONPATH that was not used
+
+
+def build_of(environment: Environment) -> tuple[str, ...]:
+    """The facts that tell one TVM from another, wherever each is installed."""
+    return tuple(environment.get(key, "") for key in ("tvm", "tvm_build", SOURCES))
+
+
+def tvm_named(environment: Environment) -> str:
+    folder = environment.get(TVM_FOLDER)
+    return f"TVM {environment.get('tvm')}" + (f" in {folder}" if folder else "")
+
+
+def tvms_named(environment: Environment) -> str:
+    """Also names the good side's TVM, if that is another."""
+    prefix = "good side's "
+    good = {k.removeprefix(prefix): v for k, v in environment.items() if k.startswith(prefix)}
+    other = f" (the good side on {tvm_named({**environment, **good})})" if good else ""
+    return tvm_named(environment) + other
 
 
 class Payload(TypedDict):
@@ -45,12 +63,16 @@ class RelaySettings(TypedDict):
     options: PassOptions
 
 
-class RelaxSettings(TypedDict):
-    importer: Callable[[Any], Any] | None
+class TVMScriptSettings(TypedDict):
+    entry: str
     passes: list[tuple[str, list[Any]]]
     pipeline: str
     target: Any
     options: PassOptions
+
+
+class RelaxSettings(TVMScriptSettings):
+    importer: Callable[[Any], Any] | None
 
 
 class Step(TypedDict):
@@ -68,13 +90,8 @@ class Refusal(TypedDict):
     reason: str
 
 
-class KernelSettings(TypedDict):
-    entry: str
+class KernelSettings(TVMScriptSettings):
     steps: list[Step]
-    passes: list[tuple[str, list[Any]]]
-    pipeline: str
-    target: Any
-    options: PassOptions
 
 
 class Meaning(TypedDict):

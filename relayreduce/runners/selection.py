@@ -10,13 +10,14 @@ from relayreduce.errors import InputError
 from relayreduce.graph import Graph
 from relayreduce.oracle.compare import Outputs
 from relayreduce.oracle.runs import Effort, Mode, Outcome
-from relayreduce.oracle.sides import Pair, Side
+from relayreduce.oracle.sides import INTERPRETER, Pair, Side, SideKind
 from relayreduce.runners import user_test
 from relayreduce.runners.base import Runner
 from relayreduce.runners.build_faults import past_aborts
 from relayreduce.runners.compiler import Compiler
 from relayreduce.runners.framework import FrameworkRunner
 from relayreduce.runners.frontend import RELAX, RELAY, TIR, Framework, Runnable
+from relayreduce.runners.messages import build_of
 from relayreduce.runners.relax.runner import RelaxRunner
 from relayreduce.runners.relay.runner import RelayRunner
 from relayreduce.runners.tir.runner import InterpreterRunner, KernelRunner
@@ -34,26 +35,26 @@ class Runners:
         self._host, self._program, self._original = host, program, original
         frontend, test = program.frontend, host.options.test
         self._compilers = {ir: _COMPILERS[ir](host, program) for ir in frontend.importers}
-        own = frontend.framework
-        self.framework = None if own is None else FrameworkRunner(host, program, own)
-        self._frameworks = {} if own is None else {own.name: FrameworkRunner(host, program, own)}
+        self._framework, self._others = frontend.framework, dict[str, Runner]()
+        if (own := self._framework) is not None:
+            self._others[own.name] = FrameworkRunner(host, program, own)
         if own is not None and own.reference is not None:
             reference = Framework(*own.reference, own.start)
-            self._frameworks[reference.name] = FrameworkRunner(host, program, reference)
-        self._test = None if test is None else user_test.UserTest(host, program, test)
+            self._others[reference.name] = FrameworkRunner(host, program, reference)
+        if TIR in self._compilers:
+            self._others[INTERPRETER] = InterpreterRunner(host, program)
+        if test is not None:
+            runner = user_test.UserTest(host, program, test)
+            self._others |= {side.runner: runner for side in user_test.SIDES}
 
     def of(self, side: Side) -> Runner:
-        if self._test is not None and side in user_test.SIDES:
-            return self._test
-        if (side.is_interpreter or side.is_scheduled) and TIR not in self._compilers:
+        if (side.kind is SideKind.INTERPRETER or side.is_scheduled) and TIR not in self._compilers:
             raise InputError(f"side '{side}': that is for a program that is a TIR kernel")
-        if side.is_interpreter:
-            return InterpreterRunner(self._host, self._program)
-        if not side.framework:
+        if side.kind is SideKind.TVM:
             return self._compiler(side)
-        if side.framework not in self._frameworks:
-            raise InputError(f"side '{side}': {side.framework} does not run {self._program.name}")
-        return self._frameworks[side.framework]
+        if side.runner not in self._others:
+            raise InputError(f"side '{side}': {side.runner} does not run {self._program.name}")
+        return self._others[side.runner]
 
     def compiler_of(self, side: Side) -> Compiler | None:
         return runner if isinstance(runner := self.of(side), Compiler) else None
@@ -71,67 +72,91 @@ class Runners:
         return past_aborts(lambda tried: self.of(side).run(graph, tried, effort), side)
 
     def environment(self, side: Side) -> Environment:
-        side = self._plain_side if self.of(side) is self._test else side
+        side = self._plain_side if side.kind is SideKind.TEST else side
         return self.of(side).environment(side)
 
     def complete(self, side: Side) -> Side:
-        is_plain = not (side.framework or side.is_interpreter or side.is_scheduled)
-        runner = self._compiler(side) if is_plain else self.of(side)
-        return runner.complete(side, self._original)
+        return self.of(side).complete(side, self._original)
 
     def pairs(self, good: Side | None, bad: Side | None) -> list[Pair]:
         """The sides to compare, the likeliest first."""
-        if self._test is not None:
+        if self._host.options.test is not None:
             return [user_test.SIDES]
-        if bad is not None and bad.is_interpreter:
+        if bad is not None and bad.kind is SideKind.INTERPRETER:
             raise InputError("the interpreter can only be the good side")
+        across = self._across_tvms(good, bad)
         if trace_of(self._original).lines and not (good and good.is_scheduled):
             bad = replace(bad or Side(), is_scheduled=True)
-        good, bad = (side and self.complete(side) for side in (good, bad))
         if good is not None and bad is not None:
-            return [(good, bad)]
-        pairs = self._default_pairs(good, bad)
+            pairs = [Pair(good, bad)]
+        elif good is not None and across:  # The bad sides are those of the job's own TVM.
+            usual = self._default_pairs(self.complete(across[0].bad), None)
+            pairs = [*across, *(Pair(good, pair.bad) for pair in usual)]
+        else:
+            pairs = [*across, *self._default_pairs(*(s and self.complete(s) for s in (good, bad)))]
         complete = {side: self.complete(side) for side in dict.fromkeys(itertools.chain(*pairs))}
-        return list(dict.fromkeys((complete[left], complete[right]) for left, right in pairs))
+        return list(dict.fromkeys(Pair(complete[left], complete[right]) for left, right in pairs))
+
+    def _across_tvms(self, good: Side | None, bad: Side | None) -> list[Pair]:
+        """If the one side that is given names a TVM, it is compared with itself on the job's TVM."""
+        given, options = good or bad, self._host.options
+        if given is None or (good and bad) or given.kind is not SideKind.TVM or not given.names_tvm:
+            return []
+        twin = replace(given, python=None, tvm=None)
+        if good is None:
+            is_chosen = options.python or options.tvm
+            return [Pair(twin, given)] if is_chosen and not self.are_same(twin, given) else []
+        if twin == Side() and self.are_same(given, twin):
+            raise InputError(
+                f"side '{given}' is the TVM that the job runs on, so there is nothing to compare it "
+                "with. Give the other one with --python or --tvm"
+            )
+        return [Pair(given, twin)]
+
+    def are_same(self, first: Side, second: Side) -> bool:
+        """Whether they have the same words and the same build, under whichever interpreter."""
+        words = {replace(side, python=None, tvm=None) for side in (first, second)}
+        builds = (build_of(self.environment(side)) for side in (first, second))
+        return len(words) == 1 and len(set(builds)) == 1
 
     def _default_pairs(self, good: Side | None, bad: Side | None) -> list[Pair]:
         """A model's importer is tried first, so that a pass is not blamed for it."""
-        if self.framework is None or (good is not None and not good.framework):
+        if self._framework is None or (good is not None and good.kind is SideKind.TVM):
             return self._compiler(good or bad).default_pairs(good, bad)
-        own = good or Side(self.framework.framework.name)
+        own = good or Side(self._framework.name)
         if bad is not None:
-            return [
-                (own, bad),
-                *([] if bad.framework else self._compiler(bad).default_pairs(None, bad)),
-            ]
+            compiler = self.compiler_of(bad)
+            return [Pair(own, bad), *(compiler.default_pairs(None, bad) if compiler else ())]
         within_tvm = self._compiler(None).default_pairs(None, None)
-        plain, layouts = within_tvm[0][0], self._program.frontend.layouts
-        pairs = within_tvm if good is None else [(own, side) for _, side in within_tvm]
+        layouts = self._program.frontend.layouts.also_tried
         return [
-            (own, plain),
-            *pairs,
-            *((own, Side(level=0, layout=name)) for name in layouts.also_tried),
+            Pair(own, within_tvm[0].good),
+            *(within_tvm if good is None else (Pair(own, pair.bad) for pair in within_tvm)),
+            *(Pair(own, Side(level=0, layout=name)) for name in layouts),
         ]
 
     @cached_property
     def _plain_side(self) -> Side:
         """What runs the program where the user's test stands in for the sides."""
-        return self.complete(self._default_pairs(None, None)[0][0])
+        return self.complete(self._default_pairs(None, None)[0].good)
 
-    def recording_side(self, good: Side) -> Side:
-        """Where the values of inner nodes are taken from."""
-        if self.of(good) is self._test:
-            return self._plain_side
-        if self.framework is None:
-            return self._compiler(good).recording_side(good)
-        own = self._frameworks.get(str(good.framework), self.framework).framework
-        return Side(own.name, python=good.python if good.framework or own.start is None else None)
+    def recording_sides(self, good: Side) -> list[Side]:
+        """Where the values of inner nodes are taken from. TVM stands in for a framework that lacks a kernel."""
+        if good.kind is SideKind.TEST:
+            return [self._plain_side]
+        if good.kind is SideKind.FRAMEWORK:
+            return [good]
+        if self._framework is None:
+            return [self._compiler(good).recording_side(good)]
+        python = good.python if self._framework.start is None else None
+        return [Side(self._framework.name, python=python), good]
 
     def stand_in(self, good: Side) -> Side | None:
         """An implementation that is independent of `good`, if that is a model's own runtime."""
-        runner = self._frameworks.get(str(good.framework))
-        reference = None if runner is None else runner.framework.reference
-        return None if reference is None else replace(good, framework=reference[0])
+        own = self._framework
+        if own is None or own.reference is None or good.runner != own.name:
+            return None
+        return replace(good, runner=own.reference[0])
 
     def reference(self, good: Side, graph: Graph) -> tuple[str, Outputs] | None:
         """The name and the result of an implementation that is independent of both sides."""
@@ -141,13 +166,15 @@ class Runners:
         if (side := self.stand_in(good)) is None:
             return None
         outcome = self.run(graph, side, Effort(Mode.STOCK, READING_SECONDS))
-        return None if outcome.failure else (str(side.framework), outcome.runs[0])
+        return None if outcome.failure else (side.runner, outcome.runs[0])
 
     def other_python(self, good: Side, bad: Side) -> str | None:
         """The good side's interpreter, if the bad side's cannot run both."""
         main, other = self.of(bad).runtime(bad), self.of(good).runtime(good)
-        if main.python == other.python:
+        if main.python == other.python or good.kind is SideKind.INTERPRETER:
             return None
-        is_anywhere = good.framework and not good.python and main.start != other.start
-        probe = request(scripts.can_import, str(good.framework))
+        is_anywhere = (
+            good.kind is SideKind.FRAMEWORK and not good.python and main.start != other.start
+        )
+        probe = request(scripts.can_import, good.runner)
         return None if is_anywhere and self._host.ask(main, probe).result else other.python

@@ -21,14 +21,15 @@ from relayreduce.errors import (
 )
 from relayreduce.graph import Graph
 from relayreduce.oracle.runs import Effort, Outcome
-from relayreduce.oracle.sides import Side, split_words
+from relayreduce.oracle.sides import WITHOUT_TEST, Pair, Side, split_words
 from relayreduce.oracle.symptom import TEST, Symptom
+from relayreduce.privacy import split_at_home
 from relayreduce.runners.base import Runner, Snippet
 from relayreduce.runners.frontend import Runnable
 from relayreduce.workers.commands import Ending, run_command
 from relayreduce.workers.host import Host
 
-SIDES = Side(), Side(framework="test")
+SIDES = Pair(Side(WITHOUT_TEST), Side(TEST))  # The good side runs nothing, and never fails.
 _LARGEST_ATTACHED_BYTES = 1 << 20
 _SEEN = Symptom(TEST, message="the test sees the bug")
 _SHOWN_LINES = 5
@@ -71,6 +72,12 @@ def _portable(words: Sequence[str]) -> tuple[list[str], dict[str, bytes]]:
     return spelled, files
 
 
+def _spelled(word: str) -> str:
+    """The word as Python, which leaves the name of the home folder out of the script."""
+    parts = [ascii(part) if part else "" for part in split_at_home(word)]
+    return ' + os.path.expanduser("~") + '.join(parts).strip(" +") or ascii(word)
+
+
 def _last_lines(ending: Ending) -> list[str]:
     return ending.output.strip().splitlines()[-_SHOWN_LINES:]
 
@@ -85,7 +92,7 @@ class UserTest(Runner):
         self._last = Ending(0, "")
 
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
-        return Outcome(self._seen(graph, effort.seconds) if side == SIDES[1] else None, [[]])
+        return Outcome(self._seen(graph, effort.seconds) if side == SIDES.bad else None, [[]])
 
     def _seen(self, graph: Graph, seconds: float) -> Symptom | None:
         with self._turns, tempfile.TemporaryDirectory(prefix="relayreduce-test-") as folder:
@@ -129,7 +136,7 @@ class UserTest(Runner):
 
     @staticmethod
     def _calling(words: Sequence[str], files: Mapping[str, bytes], program: str) -> Snippet:
-        spelled = [f"str(HERE / {word!a})" if word in files else ascii(word) for word in words]
+        spelled = [f"str(HERE / {word!a})" if word in files else _spelled(word) for word in words]
         lines = [f"os.chmod({spelled[0]}, 0o755)"] if words[0] in files else []
         # A test that is not there exits as one does that sees no bug.
         lines += [

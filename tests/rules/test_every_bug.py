@@ -4,10 +4,9 @@ import json
 
 import pytest
 from toy import build, chain, has, has_pair, op, tensor
-from toy_compiler import ERROR, ToyCompiler, fault, toy_job
+from toy_compiler import ERROR, ToyCompiler, fault, shrink, toy_job
 
 from relayreduce import Listener
-from relayreduce.job.every_bug import shrink_bugs
 from relayreduce.report.summary import summary
 
 IN_A_ROW = chain(["neg", "sin", "abs", "neg", "sigmoid", "neg"])
@@ -16,7 +15,7 @@ SIN_THEN_ABS, SIGMOID = has_pair("sin", "abs"), has("sigmoid")
 
 
 def every_bug(program, *faults, folder=None, **options):
-    return shrink_bugs(toy_job(program, ToyCompiler(*faults), all=True, **options), folder)
+    return shrink(toy_job(program, ToyCompiler(*faults), all=True, **options), folder)
 
 
 def found(result):
@@ -75,7 +74,7 @@ def test_each_bug_has_a_folder_which_a_plain_shrink_leaves_alone(tmp_path):
     faults = fault("A", SIN_THEN_ABS), fault("B", SIGMOID)
     result = every_bug(IN_A_ROW, *faults, folder=tmp_path)
     assert "in bugs/2/" in summary(result)
-    plain = shrink_bugs(toy_job(IN_A_ROW, ToyCompiler(*faults)), tmp_path)
+    plain = shrink(toy_job(IN_A_ROW, ToyCompiler(*faults)), tmp_path)
     assert "the original still fails with it; --all" in summary(plain)
     report = json.loads((tmp_path / "report.json").read_text())
     assert [bug["folder"] for bug in report["bugs"]] == [".", "bugs/2"]

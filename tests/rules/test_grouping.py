@@ -3,19 +3,24 @@
 import os
 from pathlib import Path
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
 from relayreduce.campaign.cases import find_cases
 from relayreduce.campaign.grouping import summarise
+from relayreduce.campaign.stamps import Stamps
+from relayreduce.campaign.task import CaseResult, Outcome
+from relayreduce.options import Options
 from relayreduce.oracle.same_bug import BugKey
 from relayreduce.oracle.symptom import error_symptom
+from relayreduce.report.report import BugSummary
 from relayreduce.report.summary import triage_summary
 
 
 def entry(operators, verdict="miscompile", message="", signature="", status="reduced"):
     kind = "compile-error" if signature else "mismatch"
-    return {
-        "outcome": "bug",
+    bug = {
         "status": status,
         "symptom": {"kind": kind, "signature": signature, "message": message},
         "culprit_passes": ["P"],
@@ -23,8 +28,8 @@ def entry(operators, verdict="miscompile", message="", signature="", status="red
         "ops_after": len(operators),
         "elements_after": 1,
         "kinship": {"cause": [kind, signature, verdict or "", "P"], "operators": operators},
-        "issue": "issue.md",
     }
+    return CaseResult(Outcome.BUG, bugs=[msgspec.convert(bug, BugSummary)])
 
 
 def members(groups):
@@ -37,7 +42,7 @@ def test_the_best_result_stands_for_its_group_and_rounding_stands_apart():
         "b": entry(["sin"], status="duplicate"),
         "c": entry(["exp"]),
         "d": entry(["sin"], "rounding"),
-        "e": {"outcome": "no-failure", "message": "fine"},
+        "e": CaseResult(Outcome.NO_FAILURE, "fine"),
     }
     summary = summarise(entries, {"b"}, 6)
     assert members(summary["groups"]) == [("a", ["a", "b"], False), ("c", ["c"], True)]
@@ -47,8 +52,8 @@ def test_the_best_result_stands_for_its_group_and_rounding_stands_apart():
 
 def test_the_last_line_counts_no_case_twice():
     entries = {
-        "a": {**entry(["sin"], "rounding"), "not_as_recorded": "the fuzzer saw a crash"},
-        "b": {"outcome": "no-failure", "message": "fine"},
+        "a": replace(entry(["sin"], "rounding"), not_as_recorded="the fuzzer saw a crash"),
+        "b": CaseResult(Outcome.NO_FAILURE, "fine"),
     }
     assert triage_summary(summarise(entries, set(), 2), Path("out")) == (
         "bugs: 0, cases: 2 (1 with another failure than recorded), rounding: 1, no failure: 1. "
@@ -67,10 +72,10 @@ def test_a_case_that_is_a_link_changes_with_its_target(tmp_path):
     (tmp_path / "cases").mkdir()
     (tmp_path / "target").write_text("one")
     os.symlink(tmp_path / "target", tmp_path / "cases/1.relay")
-    (case,) = find_cases(tmp_path / "cases", tmp_path / "out")
-    before = case.stamp
+    (case,) = find_cases(tmp_path / "cases", tmp_path / "out").cases
+    before = Stamps(Options()).of(case)
     (tmp_path / "target").write_text("another")
-    assert case.stamp != before
+    assert Stamps(Options()).of(case) != before
 
 
 def error(operator, message, place="src/a.cc:3", verdict="", culprit="P"):
@@ -121,10 +126,10 @@ def test_errors_are_grouped_by_the_check_that_fails(first, second, is_one):
 
 
 def test_a_case_with_several_bugs_is_in_several_groups():
-    second = {**entry(["exp"]), "folder": "bugs/2", "issue": None}
-    entries = {"a": {**entry(["sin"]), "more": [second]}, "b": entry(["exp", "add"])}
+    bugs = [*entry(["sin"]).bugs, replace(entry(["exp"]).bugs[0], folder="bugs/2")]
+    entries = {"a": CaseResult(Outcome.BUG, bugs=bugs), "b": entry(["exp", "add"])}
     groups = summarise(entries, set(), 2)["groups"]
     assert [(group["cases"], group["issue"]) for group in groups] == [
         (["a", "b"], "cases/a/bugs/2/issue.md"),
-        (["a"], "issue.md"),
+        (["a"], "cases/a/issue.md"),
     ]

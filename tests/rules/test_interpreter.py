@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from relayreduce.graph.code import Flaw
+from relayreduce.graph.code import Flaw, Severity
 from relayreduce.oracle.same_bug import stays_valid
 from relayreduce.runners.tir.worker.interpreter import interpret
 from relayreduce.runners.tir.worker.terms import (
@@ -174,6 +174,6 @@ def test_running_iterations_at_once_changes_no_result(copies, rows):
 
 
 def test_a_step_may_keep_a_doubt_but_adds_none():
-    doubt, other, fault = Flaw("a", ""), Flaw("b", ""), Flaw("a", "", is_fatal=True)
+    doubt, other, fault = Flaw("a", ""), Flaw("b", ""), Flaw("a", "", Severity.FATAL)
     assert stays_valid([doubt], [doubt]) and stays_valid([doubt], [])
     assert not stays_valid([doubt], [other]) and not stays_valid([doubt], [fault])

@@ -5,12 +5,23 @@ from dataclasses import replace
 
 import pytest
 from toy import chain, has, has_pair, ops
-from toy_compiler import BAD, ERROR, GOOD, ToyCompiler, fault, garbage, off_by, toy_job
+from toy_compiler import (
+    BAD,
+    ERROR,
+    GOOD,
+    ToyCompiler,
+    check,
+    fault,
+    garbage,
+    off_by,
+    shrink,
+    toy_job,
+)
 
 from relayreduce import InputError, Listener, NoFailureError, SetupError, UnfinishedError
-from relayreduce.job import identity
-from relayreduce.job.check import check
-from relayreduce.job.shrink import shrink
+from relayreduce.find.find import find
+from relayreduce.folder import identity
+from relayreduce.options import Options
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.same_bug import BugKey
 from relayreduce.oracle.sides import Side
@@ -146,7 +157,8 @@ class StopsAt(Listener):
 
 def out_of_time_at(phase, *faults, **options):
     job = toy_job(PROGRAM, ToyCompiler(*faults), listener=StopsAt(phase, None), **options)
-    job.listener.stop = lambda: vars(job.deadline).update(vars(Deadline(1e-9)))
+    session = job.context.session
+    session.listener.stop = lambda: vars(session.deadline).update(vars(Deadline(1e-9)))
     return job
 
 
@@ -159,7 +171,7 @@ def test_running_out_of_time_before_a_failure_is_unfinished_and_not_no_failure(r
 def test_running_out_of_time_during_the_first_look_at_a_test_is_no_traceback():
     def sees(on, graph, mode):
         if len(graph.operators) == 5 and mode is Mode.STOCK:
-            job.listener.stop()
+            job.context.session.listener.stop()
         return Symptom("test") if "A" in on else None
 
     job = out_of_time_at("never", sees, stock=True)
@@ -197,24 +209,48 @@ def test_a_job_that_is_stopped_writes_its_best_and_never_a_worse_result(tmp_path
 
 def test_a_resume_has_the_timeout_of_the_first_run(tmp_path):
     first, second = (toy_job(PROGRAM, ToyCompiler(SIN_THEN_ABS)) for _ in range(2))
-    first.checker.slowest = 7
+    first.context.checker.slowest = 7
     for job in (first, second):
         shrink(job, tmp_path)
-    assert second.checker.timeout_for(PROGRAM) == 70
+    assert second.context.checker.timeout_for(PROGRAM) == 70
 
 
-def test_equal_jobs_have_equal_ids_and_those_of_version_1_are_known():
-    def job(disabled=("A", "B"), **options):
-        bad = Side(level=3, disabled=disabled, options=(("relay.FuseOps.max_depth", 1),))
-        return toy_job(PROGRAM, ToyCompiler(), [(GOOD, bad)], **options)
+def test_an_id_follows_what_the_user_gave_and_not_its_spelling():
+    def job_id(program=b"text", tensors=None, **options):
+        return identity.job_id(program, [tensors], Options(**options))
 
-    ids = {
-        identity.job_id(job(skip=["cut", "swap"], rtol=0.0)),
-        identity.job_id(job(skip=("swap", "cut"), rtol=0)),
-    }
-    assert len(ids) == 1
-    assert identity.job_id(job(("B", "A"))) in set(identity.earlier_ids(job()))
-    assert identity.job_id(job(("B", "C"))) not in set(identity.earlier_ids(job()))
+    assert job_id(skip=["cut", "swap"], rtol=0.0) == job_id(skip=("swap", "cut"), rtol=0)
+    assert job_id(bad="vm  O3", jobs=3, tvm="0.27") == job_id(bad="O3 vm", max_time=1)
+    others = [
+        job_id(b"other"),
+        job_id(seed=1),
+        job_id(tensors={"x": [1]}),
+        job_id(tensors={"x": [2]}),
+    ]
+    assert len({job_id(), *others}) == 5
+
+
+def test_finding_tells_the_user_nothing_and_leaves_the_timeout():
+    class Deaf(Listener):
+        def note(self, text):
+            raise AssertionError(text)
+
+    job = toy_job(PROGRAM, ToyCompiler(SIN_THEN_ABS), listener=Deaf())
+    before = job.context.checker.timeout_for(PROGRAM)
+    assert "bad side 'O3'" in find(job.context, job.question).notes[-1]
+    assert job.context.checker.timeout_for(PROGRAM) == before
+
+
+def test_sides_that_are_the_same_are_an_error_unless_they_look_for_nondeterminism():
+    def same(*faults, **options):
+        return toy_job(PROGRAM, ToyCompiler(*faults), [(BAD, BAD)], **options).asking(
+            good=BAD, bad=BAD
+        )
+
+    with pytest.raises(InputError, match="are the same"):
+        check(same())
+    assert not check(same(repeat=2)).fails
+    assert check(same(fault("B", effect=garbage))).kind == "nondeterministic"
 
 
 def test_a_good_side_that_fails_alone_becomes_the_bad_side():
@@ -236,12 +272,12 @@ def test_a_guessed_side_gives_way_at_its_limit_and_a_given_one_is_refused():
     job = toy_job(PROGRAM, compiler)
     assert check(job, False).report["good"] == "O1 -B"
     with pytest.raises(InputError, match=r"side 'O0': level 0 cannot. Use 'O1 -B'"):
-        check(replace(job, case=replace(job.case, good=GOOD)), False)
+        check(job.asking(good=GOOD), False)
 
 
 def test_a_side_that_was_not_asked_for_is_not_reported_in_place_of_the_users():
     job = toy_job(PROGRAM, ToyCompiler(at_level_0))
-    report = check(replace(job, case=replace(job.case, bad=BAD)), False).report
+    report = check(job.asking(bad=BAD), False).report
     assert report["symptom"] is None
     assert "'O0', which was not asked for, fails" in report["message"]
     assert report["message"].startswith("no failure found: the good side gave no result")
@@ -250,7 +286,7 @@ def test_a_side_that_was_not_asked_for_is_not_reported_in_place_of_the_users():
 def test_the_error_of_the_users_side_is_shrunk_though_the_guessed_side_has_another():
     own = replace(ERROR, signature="the user's own")
     job = toy_job(PROGRAM, ToyCompiler(at_level_0, fault("A", effect=own)))
-    report = check(replace(job, case=replace(job.case, bad=BAD)), False).report
+    report = check(job.asking(bad=BAD), False).report
     assert (report["bad"], report["symptom"]["signature"]) == ("O3", "the user's own")
 
 

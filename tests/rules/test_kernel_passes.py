@@ -15,13 +15,13 @@ from relayreduce.errors import InputError
 from relayreduce.formats.pasted import Passage
 from relayreduce.formats.relax.reader import read_module
 from relayreduce.formats.relax.writer import Writer
+from relayreduce.formats.relax_kernels.calls import CallRules
+from relayreduce.formats.relax_kernels.format import as_text, with_kernels
 from relayreduce.formats.tir.bare import BareRules, graph_of, kernel_of
-from relayreduce.formats.tir.calls import CallRules
 from relayreduce.formats.tir.kernel import Kernel
 from relayreduce.formats.tir.passes import KERNEL_PASSES
 from relayreduce.formats.tir.rules import KERNEL, domain_in
 from relayreduce.formats.tir.trace_text import read_trace
-from relayreduce.formats.tir.under_relax import as_text, with_kernels
 from relayreduce.graph import Domain, Edit, Kind, Node, TensorType, size_of
 from relayreduce.graph.draws import drawn
 from relayreduce.options import Options

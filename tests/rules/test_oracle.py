@@ -6,7 +6,6 @@ import pytest
 from relayreduce import InputError
 from relayreduce.oracle.compare import Tolerance, assert_same, compare
 from relayreduce.oracle.sides import Side
-from relayreduce.oracle.stored import side_key
 from relayreduce.oracle.symptom import error_symptom
 from relayreduce.runners.base import failure_of
 from relayreduce.workers import Reply
@@ -166,5 +165,26 @@ def test_a_crash_keeps_what_the_process_said_last():
     assert symptom.detail == "SIGABRT while compiling\nllvm.cpp:48: Assertion `clean' failed."
 
 
-def test_a_sides_key_is_spelled_as_stored_folders_have_it():
-    assert side_key(Side.parse("+FuseOps=[] pipeline=zero")) == "'+FuseOps=[]' pipeline=zero"
+@pytest.mark.parametrize(
+    ("dtype", "good", "bad", "differs"),
+    [
+        ("float32", [2e-4, 3e-4], [2e-4, 4e-4], True),  # as in a softmax over thousands
+        ("float32", [1, 1e-7], [1, 3e-7], False),
+        ("float32", [-1e9, 0.5], [-1e9, 0.6], True),  # A mask does not loosen the tolerance.
+        ("float32", [0, 0], [1e-8, 0], False),
+        ("float64", [1.0], [1.00001], True),
+        ("float16", [3], [3.002], False),
+        ("bfloat16", [3], [3.015625], False),
+        ("bfloat16", [3], [3.25], True),
+    ],
+)
+def test_the_tolerance_follows_the_dtype_and_the_size_of_the_values(dtype, good, bad, differs):
+    difference = compare([np.array(good, dtype)], [np.array(bad, dtype)], Tolerance())
+    assert (difference.margin > 1) == differs
+
+
+def test_a_given_tolerance_and_the_size_of_the_original_stand():
+    small = [np.float32([2e-4])], [np.float32([4e-4])]
+    assert compare(*small, Tolerance(atol=1e-3)).margin < 1
+    assert compare(*small, Tolerance(least_size=0.5)).margin < 1
+    assert compare(*small, Tolerance()).bounds[:2] == (1e-3, 2e-7)

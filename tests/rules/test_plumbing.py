@@ -40,7 +40,7 @@ def test_worker_code_is_python_3_9(pattern):
 
 def test_the_host_imports_no_compiler_and_no_runtime():
     code = """import importlib, sys, relayreduce.api
-for name in "relay relax onnx keras tensorflow".split():
+for name in "relay relax relax_kernels tir onnx torch keras tensorflow".split():
     importlib.import_module(f"relayreduce.formats.{name}.format")
-print([name for name in sys.modules if name in ("tvm", "onnxruntime", "tensorflow") or ".worker." in name])"""
+print([name for name in sys.modules if name in ("tvm", "onnxruntime", "tensorflow", "torch") or ".worker." in name])"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -10,7 +10,7 @@ import pytest
 from support import is_alive, wait_until
 
 from relayreduce import InputError
-from relayreduce.oracle.symptom import BUILD_FAULT
+from relayreduce.oracle.symptom import OUT_OF_REACH
 from relayreduce.oracle.threads import Threads
 from relayreduce.runners.base import failure_of
 from relayreduce.workers import Reply, Workers, memory
@@ -26,7 +26,7 @@ def child_of(folder):
 
 
 def assert_ends(pid):
-    wait_until(lambda: not psutil.pid_exists(pid) or not is_alive(psutil.Process(pid)))
+    wait_until(lambda: not is_alive(pid))
 
 
 @pytest.mark.parametrize(("last", "code"), [("exit 4", 4), ("wait", None)])
@@ -87,7 +87,7 @@ def test_memory_is_that_of_the_tightest_cgroup(tmp_path, line, file):
 
 
 def test_a_worker_that_the_kernel_kills_is_no_crash_of_tvm():
-    assert failure_of(Reply("crash", None, message="SIGKILL")).signature == BUILD_FAULT
+    assert failure_of(Reply("crash", None, message="SIGKILL")).signature == OUT_OF_REACH
     assert failure_of(Reply("crash", None, message="SIGSEGV")).kind == "crash"
 
 

@@ -10,7 +10,7 @@ import shutil
 import pytest
 
 from relayreduce import SetupError
-from relayreduce.report.folder import OutputFolder
+from relayreduce.folder.folder import OutputFolder
 
 NAMES = ["issue.md", "repro.py", "reduced.relay", "ir/issue.md", "others/1/bug.relay"]
 MINE = {"notes.txt": b"mine", "ir/mine.txt": b"mine"}

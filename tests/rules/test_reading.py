@@ -21,9 +21,9 @@ from relayreduce.formats.onnx.writer import Writer
 from relayreduce.formats.pasted import Passage
 from relayreduce.formats.relax import writer as relax
 from relayreduce.formats.relax.reader import read_module
-from relayreduce.formats.relax.respell import in_todays_spelling
 from relayreduce.formats.relay import repair
 from relayreduce.formats.tensor_files import npz_bytes, read_tensors
+from relayreduce.formats.tvmscript.respell import in_todays_spelling
 from relayreduce.graph import Edit
 from relayreduce.graph.tensor import round_to_digits
 from relayreduce.graph.type_cache import TypeCache

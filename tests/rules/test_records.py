@@ -2,7 +2,6 @@
 
 import json
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,8 +11,7 @@ from toy_compiler import BAD, ERROR, GOOD, ToyCompiler, fault, off_by, toy_job
 from relayreduce import NoFailureError
 from relayreduce.campaign.cases import find_cases
 from relayreduce.campaign.task import shrink_case
-from relayreduce.job.find import find
-from relayreduce.oracle.record import Record
+from relayreduce.oracle.fuzzer_log import FuzzerLog
 from relayreduce.oracle.same_bug import is_recorded
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import Symptom, error_symptom
@@ -30,7 +28,7 @@ def case_in(tmp_path, name, files):
         (tmp_path / name / file).write_bytes(
             content if isinstance(content, bytes) else content.encode()
         )
-    (case,) = find_cases(tmp_path, tmp_path / "out")
+    (case,) = find_cases(tmp_path, tmp_path / "out").cases
     return case.load()
 
 
@@ -46,7 +44,7 @@ def case_in(tmp_path, name, files):
 )
 def test_gencog(tmp_path, files, kind, good, level):
     case = case_in(tmp_path, "7", {"code.txt": "def @main", **files})
-    assert (case.record.kind, case.settings.get("good")) == (kind, good)
+    assert (case.fuzzer_log.kind, case.settings.get("good")) == (kind, good)
     assert case.settings["bad"].split()[0] == level
 
 
@@ -74,7 +72,7 @@ def test_gencog(tmp_path, files, kind, good, level):
 )
 def test_nnsmith(tmp_path, name, files, kind, bad, system):
     case = case_in(tmp_path, name, {"model.onnx": "", **files})
-    assert (case.record.kind, case.settings["bad"], case.system) == (kind, bad, system)
+    assert (case.fuzzer_log.kind, case.settings["bad"], case.system) == (kind, bad, system)
     assert not case.inputs
 
 
@@ -82,11 +80,11 @@ def test_nnsmith_brings_its_tensors_and_the_finding_of_another_compiler_is_not_r
     oracle = pickle.dumps({"input": {"v": np.ones(2)}, "output": {"w": np.zeros(1)}})
     files = {"model.onnx": "", "oracle.pkl": oracle, "meta.json": '{"system": "onnxruntime"}'}
     case = case_in(tmp_path, "a", files)
-    assert (case.inputs["v"].tolist(), [x.tolist() for x in case.record.expected]) == (
+    assert (case.inputs["v"].tolist(), [x.tolist() for x in case.fuzzer_log.expected]) == (
         [1, 1],
         [[0]],
     )
-    assert shrink_case(case, {}, ())[0]["outcome"] == "other-system"
+    assert shrink_case(case, {}, ())[0].outcome == "other-system"
 
 
 @pytest.mark.parametrize(
@@ -119,22 +117,23 @@ def test_nnsmith_brings_its_tensors_and_the_finding_of_another_compiler_is_not_r
 )
 def test_which_failure_is_the_recorded_one(kind, log, seen, is_it):
     symptom = error_symptom("compile", seen, "", "f") if isinstance(seen, str) else seen
-    assert is_recorded(Record("F", kind, log), symptom) == is_it
+    assert is_recorded(FuzzerLog("F", kind, log), symptom) == is_it
 
 
 def found_with(record, *faults):
     job = toy_job(PROGRAM, ToyCompiler(*faults), pairs=[(GOOD, BAD), (GOOD, OTHER)])
-    return find(replace(job, case=replace(job.case, record=record)), False).bug, job.notes.texts
+    failing = job.asking(fuzzer_log=record).failing()
+    return failing.found.bug, failing.notes.texts
 
 
 def test_the_recorded_failure_is_taken_although_another_shows_first():
-    bug, notes = found_with(Record("F", "compile-error"), fault("A"), fault("D", effect=ERROR))
+    bug, notes = found_with(FuzzerLog("F", "compile-error"), fault("A"), fault("D", effect=ERROR))
     assert (bug.symptom, bug.bad) == (ERROR, OTHER)
     assert not any("recorded" in note for note in notes)
 
 
 def test_another_failure_is_taken_with_a_note():
-    bug, notes = found_with(Record("F", "crash", version="0.9"), fault("A"))
+    bug, notes = found_with(FuzzerLog("F", "crash", version="0.9"), fault("A"))
     assert bug.symptom.kind == "mismatch"
     assert notes[0].startswith("F recorded a crash on TVM 0.9. That does not show here")
 
@@ -143,16 +142,16 @@ def test_the_side_that_gives_the_expected_output_is_the_good_one():
     def unless_optimised(on, graph, mode):
         return off_by(1) if "A" not in on and has("sin")(graph) else None
 
-    bug, _ = found_with(Record("F", "mismatch", expected=RIGHT), unless_optimised)
+    bug, _ = found_with(FuzzerLog("F", "mismatch", expected=RIGHT), unless_optimised)
     assert (bug.good, bug.bad) == (BAD, GOOD)
 
 
 @pytest.mark.parametrize(
     ("record", "said"),
     [
-        (Record("F", "mismatch", expected=RIGHT), "which does not show on TVM toy"),
-        (Record("F", "mismatch", expected=off_by(1)(RIGHT)), "from all of these sides alike"),
-        (Record("F", "compile-error", "location of #dbg_declare"), "a fault of its TVM build"),
+        (FuzzerLog("F", "mismatch", expected=RIGHT), "which does not show on TVM toy"),
+        (FuzzerLog("F", "mismatch", expected=off_by(1)(RIGHT)), "from all of these sides alike"),
+        (FuzzerLog("F", "compile-error", "location of #dbg_declare"), "a fault of its TVM build"),
     ],
 )
 def test_a_record_that_does_not_show_is_named(record, said):

@@ -11,7 +11,7 @@ def test_triage_takes_a_trusted_script_in_place_of_the_files_that_it_names(tmp_p
     (tmp_path / "plot.py").write_text("import os\nprint('tvm')\n")
 
     def found(is_trusted):
-        cases = find_cases(tmp_path, tmp_path / "out", is_trusted)
+        cases = find_cases(tmp_path, tmp_path / "out", is_trusted).cases
         return [(case.name, case.program.name, case.inputs is not None) for case in cases]
 
     assert found(False) == [("a", "model.onnx", True)]

@@ -6,11 +6,12 @@ import pytest
 from relayreduce.capture import advice
 from relayreduce.capture.failures import Expected, failures_in, last_use
 from relayreduce.capture.observation import observation_of
-from relayreduce.capture.replay import is_same_error, side_of
+from relayreduce.capture.replay import side_of
 from relayreduce.capture.script import Script
 from relayreduce.formats.source import Source
 from relayreduce.options import Options
 from relayreduce.oracle.compare import Tolerance
+from relayreduce.oracle.same_bug import is_same_error
 from relayreduce.oracle.symptom import CRASH, Symptom, error_symptom
 
 ARRAYS = {

@@ -8,12 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from toy import build, chain, op, tensor
-from toy_compiler import BAD, GOOD, ToyCompiler, fault, off_by, toy_job
+from toy_compiler import BAD, GOOD, ToyCompiler, fault, off_by, shrink, toy_job
 
 from relayreduce import NoFailureError, pieces
 from relayreduce.job import stages
-from relayreduce.job.find import find
-from relayreduce.job.shrink import shrink
 from relayreduce.oracle.compare import Tolerance, compare
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Side
@@ -99,7 +97,7 @@ PAIRS = [(GOOD, BAD), (GOOD, Side(level=4)), (GOOD, Side(level=1))]
 def test_a_large_healthy_program_is_built_whole_on_two_sides(operators, is_stock, levels):
     compiler = Counting()
     with pytest.raises(NoFailureError) as raised:
-        find(toy_job(chain(["neg"] * operators), compiler, PAIRS), is_stock)
+        toy_job(chain(["neg"] * operators), compiler, PAIRS, stock=is_stock).failing()
     whole = [side.level for _, side, mode in compiler.runs if mode is Mode.STOCK]
     assert sorted(whole) == sorted(levels)
     assert ("--stock does that" in str(raised.value)) == (len(levels) == 2)
@@ -107,7 +105,7 @@ def test_a_large_healthy_program_is_built_whole_on_two_sides(operators, is_stock
 
 def test_an_executors_bug_in_a_large_program_is_still_found():
     compiler = ToyCompiler(lambda on, _, mode: mode is not Mode.FAST and "A" in on and off_by(1))
-    assert find(toy_job(chain(["neg"] * 101), compiler, PAIRS), False).bug.mode is Mode.STOCK
+    assert toy_job(chain(["neg"] * 101), compiler, PAIRS).failing().found.bug.mode is Mode.STOCK
 
 
 def test_a_huge_input_is_cut_down_before_any_value_is_recorded(monkeypatch):

@@ -6,17 +6,17 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from toy import build, evaluate, op, ops, tensor
-from toy_compiler import ERROR, WRONG, ToyCompiler, fault, off_by, toy_job
+from toy_compiler import ERROR, WRONG, ToyCompiler, fault, off_by, shrink, toy_job
 
 from relayreduce import NoFailureError
 from relayreduce.diagnosis.departures import Departure
 from relayreduce.diagnosis.measurements import Measurements, WideRun
 from relayreduce.diagnosis.noise import ulps
-from relayreduce.diagnosis.undefined import Undefined, faults, find_undefined
+from relayreduce.diagnosis.undefined import faults, find_undefined
 from relayreduce.diagnosis.verdict import weigh
 from relayreduce.graph import Edit, Tensor, leaf
+from relayreduce.graph.code import Flaw, Severity
 from relayreduce.graph.operations import Operation
-from relayreduce.job.shrink import shrink
 from relayreduce.oracle.bug import Cure
 from relayreduce.oracle.compare import FORM, Difference
 from relayreduce.oracle.symptom import Symptom
@@ -50,7 +50,7 @@ def failing(symptom, **fields):
 @pytest.mark.parametrize(
     ("measured", "verdict"),
     [
-        ({"undefined": Undefined(0, "", "")}, "undefined"),
+        ({"undefined": Flaw("", "", Severity.UNDEFINED)}, "undefined"),
         (failing(replace(LACKS, on_both_sides=True)), "unsupported"),
         (failing(LACKS) | {"blames_importer": True}, "unsupported"),
         (failing(LACKS), None),

@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from relayreduce.formats.relax.vet import is_size, objections, rename_shadows
+from relayreduce.formats.tvmscript.vet import is_size, objections, rename_shadows
 
 
 def module_with(statement, name="f", parameters="A"):

@@ -1,22 +1,28 @@
 """A compiler for the toy language with faults to order, so that whole jobs run without TVM."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from toy import Toy, ToyRules, evaluate, text
 
+from relayreduce import NoFailureError
+from relayreduce.find.case import Case
+from relayreduce.find.context import Context, Question
+from relayreduce.find.first import first_failure
+from relayreduce.find.recording import Recorder
+from relayreduce.find.session import Notes, Session, unfinished_on_timeout
+from relayreduce.folder.journal import Journal
 from relayreduce.formats.base import Format
 from relayreduce.formats.source import Source
-from relayreduce.job.context import Case, Job, Notes
-from relayreduce.job.journal import Journal
-from relayreduce.job.recording import Recorder
-from relayreduce.job.tensors import Supplied
+from relayreduce.job import check as checking
+from relayreduce.job.destination import claimed
+from relayreduce.job.every_bug import shrink_bugs
 from relayreduce.options import Listener, Options
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.checker import Checker
 from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.runs import Effort, Mode, Outcome, PassRun
-from relayreduce.oracle.sides import Side
+from relayreduce.oracle.sides import Pair, Side, SideKind
 from relayreduce.oracle.symptom import MISMATCH, Symptom
 from relayreduce.oracle.threads import Threads
 from relayreduce.oracle.timing import Deadline
@@ -68,7 +74,7 @@ class ToyCompiler:
     change of the outputs.
     """
 
-    essential_passes, framework = frozenset(["Lower"]), None
+    essential_passes = frozenset(["Lower"])
 
     def __init__(self, *faults):
         self.faults, self.scripts, self.known_limits = faults, [], {}
@@ -106,10 +112,13 @@ class ToyCompiler:
         return self
 
     def compiler_of(self, side):
-        return None if side.framework else self
+        return self if side.kind is SideKind.TVM else None
 
-    def recording_side(self, good):
-        return good
+    def are_same(self, first, second):
+        return first == second
+
+    def recording_sides(self, good):
+        return [good]
 
     def environment(self, side):
         return {"tvm": "toy"}
@@ -138,26 +147,41 @@ def checker_of(compiler, deadline=None, journal=None):
     return Checker(compiler, Tolerance(), journal, deadline or Deadline(), Threads())
 
 
+@dataclass
+class ToyJob:
+    context: Context
+    question: Question
+
+    def asking(self, **changes):
+        return ToyJob(self.context, replace(self.question, **changes))
+
+    def failing(self):
+        notes = Notes(self.context.session.listener)
+        return first_failure(iter([(self.context, self.question)]), notes)
+
+
 def toy_job(graph, compiler, pairs=((GOOD, BAD),), listener=None, **options):
-    notes, deadline, journal = (
-        Notes(listener or Listener()),
-        Deadline(options.get("max_time")),
-        Journal(),
-    )
-    host = Host(compiler, Options(jobs=1, **options), notes.say)
-    form, checker = ToyFormat(host, ".toy", ToyRules()), checker_of(compiler, deadline, journal)
-    case, supplied = Case(Source("bug", b"")), Supplied(graph, True, ())
-    recorder = Recorder(form, compiler, checker)
-    return Job(
-        case,
-        host,
-        notes,
-        deadline,
-        journal,
-        form,
-        supplied,
-        compiler,
-        list(pairs),
-        checker,
-        recorder,
-    )
+    deadline, journal = Deadline(options.get("max_time")), Journal()
+    checker = checker_of(compiler, deadline, journal)
+    session = Session(compiler, checker.threads, deadline, journal, listener or Listener())
+    host = Host(compiler, Options(jobs=1, **options), session.listener.note)
+    form = ToyFormat(host, ".toy", ToyRules())
+    context = Context(session, form, compiler, checker, Recorder(form, compiler, checker))
+    return ToyJob(context, Question(graph, [Pair(*pair) for pair in pairs], is_as_read=True))
+
+
+def shrink(job, folder=None, known=()):
+    case, journal = Case(Source("bug", b"")), job.context.session.journal
+    with (
+        unfinished_on_timeout(),
+        claimed(folder, case, job.context.options, journal) as destination,
+    ):
+        return shrink_bugs(job.failing(), destination, known)[1]
+
+
+def check(job, explains=False):
+    try:
+        with unfinished_on_timeout():
+            return checking.check(job.failing(), explains)
+    except NoFailureError as error:
+        return checking.no_failure(error)

@@ -21,10 +21,10 @@ class Build:
     attempt: Attempt
     parameters: Sequence[str] = ()  # Relay's, as far as they are not bound
 
-    def run(self, inputs: Mapping[str, Stored]) -> Attempt:
+    def run(self, inputs: Mapping[str, Stored], entry: str = "") -> Attempt:
         built = self.attempt
         return lineage.attempt(
-            "run", "a run", built["forms"], built["words"], built["device"], inputs
+            "run", "a run", built["forms"], built["words"], built["device"], inputs, entry
         )
 
 

@@ -104,7 +104,7 @@ def _driver(module: Any) -> None:
         observe(module, build=_older_build, lower=_lower)
 
 
-def _function(library: Any, *_: Any, **__: Any) -> Watch | None:
+def _function(library: Any, name: str = "", *_: Any, **__: Any) -> Watch | None:
     if (build := builds.build_of(library)) is None or build.compiler != KERNELS:
         return None
 
@@ -117,7 +117,7 @@ def _function(library: Any, *_: Any, **__: Any) -> Watch | None:
             pairs = zip(arrays, inputs.values())
             return [x for x, before in pairs if record.store_array(x) != before] or arrays[-1:]
 
-        return Watch(build.run(inputs), outputs=written)
+        return Watch(build.run(inputs, name), outputs=written)
 
     return Watch(then=lambda function: observed(function, run))
 

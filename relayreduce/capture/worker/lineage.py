@@ -111,6 +111,7 @@ def attempt(
     words: Sequence[str] = (),
     device: str = "",
     inputs: Mapping[str, Stored] | None = None,
+    entry: str = "",
 ) -> Attempt:
     return Attempt(
         name=name,
@@ -120,4 +121,5 @@ def attempt(
         words=list(words),
         device=device,
         inputs=dict(inputs or {}),
+        entry=entry,
     )

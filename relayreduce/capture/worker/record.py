@@ -7,7 +7,9 @@ import hashlib
 import io
 import json
 import os
+import re
 import sys
+import tempfile
 import traceback
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -117,3 +119,35 @@ def complain(error: BaseException) -> None:
     line = _line_in(reversed(list(traceback.walk_tb(error.__traceback__))))
     is_assertion = isinstance(error, AssertionError)
     write(Event(complaint=Complaint(error=error_of(error), line=line, is_assertion=is_assertion)))
+
+
+def note_reads() -> None:
+    """Writes down each module and file that the script reads from now on, so that triage sees a change.
+
+    Of an installed package only the top `__init__.py` is noted, which a new install rewrites.
+    """
+    own = str(Path(__file__).parents[2])
+    ignored = (
+        os.path.dirname(os.__file__),
+        own,
+        "/proc/",
+        "/sys/",
+        "/dev/",
+        tempfile.gettempdir(),
+        str(_folder),
+    )
+    noted: set[str] = set()
+
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "open" or not isinstance(arguments[0], (str, os.PathLike)):
+            return
+        if arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            return
+        path = re.sub(r"__pycache__.([^.]*)[^/]*\.pyc$", r"\1.py", os.path.abspath(arguments[0]))
+        is_installed = re.search("(site|dist)-packages", path)
+        is_top = re.search(r"-packages.\w+(.__init__)?\.py$", path)
+        if path not in noted and (is_top if is_installed else not path.startswith(ignored)):
+            noted.add(path)
+            write(Event(read=path))
+
+    sys.addaudithook(hear)

@@ -74,7 +74,7 @@ def _machine(package: Any) -> None:
             return None
 
         def run(*given: Any) -> Watch:
-            return Watch(build.run(record.store_positional(given)))
+            return Watch(build.run(record.store_positional(given), key))
 
         return Watch(then=lambda compiled: observed(compiled, run))
 
@@ -86,7 +86,7 @@ def _machine(package: Any) -> None:
         if (build := builds.build_of(machine)) is None:
             return None
         inputs = _vm_inputs.get((hash(machine), func_name), {})
-        return Watch(build.run(inputs), outputs=lambda _: machine.get_outputs(func_name))
+        return Watch(build.run(inputs, func_name), outputs=lambda _: machine.get_outputs(func_name))
 
     observe(
         package.VirtualMachine,

@@ -37,8 +37,8 @@ def start() -> Environment:
     for observer in _OBSERVERS:
         hooks.install(observer.HOOKS)
     with hooks.unobserved():
-        version = import_module("tvm").__version__
-    return {"tvm": version, "ir": "Relay" if importlib.util.find_spec("tvm.relay") else "Relax"}
+        facts: Environment = import_module("relayreduce.runners.worker.environment").describe()
+    return {**facts, "ir": "Relay" if importlib.util.find_spec("tvm.relay") else "Relax"}
 
 
 def _seed(seed: int) -> None:
@@ -84,6 +84,7 @@ def run(
     sys.argv, sys.dont_write_bytecode = [path], True
     testing.borrow(lent)
     _seed(seed)
+    record.note_reads()
     if re.search(r"(?m)^\s*(import|from)\b.*\bkeras\b|\b(tf|tensorflow)\.keras\b", text):
         with contextlib.suppress(ImportError), hooks.unobserved():  # Relay imports only Keras 2
             import_module("relayreduce.formats.keras.worker.sides").import_keras()

@@ -25,7 +25,6 @@ from relayreduce.formats.onnx.writer import Writer
 from relayreduce.formats.python_text import string_literal
 from relayreduce.formats.source import Source
 from relayreduce.graph import Edit, Graph, Kind, Tensor, Types
-from relayreduce.graph.convert import without_size_names
 from relayreduce.graph.tensor import Array
 from relayreduce.graph.types import tensors_in
 from relayreduce.limits import require_within
@@ -101,7 +100,7 @@ class OnnxFormat(Format):
             raise InputError(
                 f"{source.name}: not a valid ONNX model: {str(error).strip()[:400]}"
             ) from None
-        names = tuple(node.name for node in graph.parameters)
+        names = {node.name: node.name for node in graph.parameters}
         given = None if host.options.dims else Given(load.call, names)
         return Program(cls(host, ".onnx", OnnxRules(), declared, is_strict, given=given), graph)
 
@@ -122,12 +121,6 @@ class OnnxFormat(Format):
 
     def for_tensors(self, graph: Graph, arrays: Mapping[str, Array]) -> Graph:
         return with_tensor_inputs(graph, arrays, self.host.say)
-
-    def as_first_read(self, graph: Graph) -> Graph:
-        """It kept nothing unused, and took every size named `unk__` for one that inference made up."""
-        regions = [graph.main, *(region for node in graph for region in node.regions)]
-        pinned = frozenset(effect for region in regions for effect in region.effects)
-        return super().as_first_read(Edit(unpin=pinned).apply(without_size_names(graph, "unk__")))
 
     def infer(self, graph: Graph) -> Types | None:
         with contextlib.suppress(*REJECTIONS):

@@ -11,15 +11,20 @@ from typing import Any
 from relayreduce.errors import InputError
 from relayreduce.formats.base import Format, Given, Program
 from relayreduce.formats.python_text import string_literal
-from relayreduce.formats.relax.first_release import first_reading
 from relayreduce.formats.relax.reader import read_module
 from relayreduce.formats.relax.rules import RelaxRules
-from relayreduce.formats.relax.script import accept, find_script, parsing, require_unrefused
 from relayreduce.formats.relax.syntax import is_open, shape_value
 from relayreduce.formats.relax.tree import UnsupportedError, relax_functions
-from relayreduce.formats.relax.worker import text as tvmscript
 from relayreduce.formats.relax.writer import Writer
 from relayreduce.formats.source import Source
+from relayreduce.formats.tvmscript.script import (
+    accept,
+    entries_of,
+    find_script,
+    parsing,
+    require_unrefused,
+)
+from relayreduce.formats.tvmscript.worker import text as tvmscript
 from relayreduce.graph import Edit, Graph, Kind, OpaqueType, Tensor, TupleType, Type, Types
 from relayreduce.graph.codec import decode_type
 from relayreduce.graph.model import digest_of
@@ -45,16 +50,18 @@ class RelaxFormat(Format):
             raise InputError(f"{source.name}: the module has no Relax function")
         constants = cls._constants(script.metadata, source.name, host)
         accepted, breaks_parser = accept(script, source.name, host, cls.frontend)
+        functions = list(relax_functions(script.module).values())
+        entry, others = entries_of(functions, source.name, host)
         try:
-            graph = read_module(accepted.module, constants, script.symbols, passage.first_line)
+            graph = read_module(
+                accepted.module, constants, script.symbols, passage.first_line, entry
+            )
         except UnsupportedError as error:
             raise InputError(
                 f"{source.name}:{passage.first_line + error.line - 1}: cannot read `{error}`"
             ) from None
         except (RecursionError, ValueError, TypeError) as error:
             raise InputError(f"{source.name}: cannot read the module: {error}") from None
-        if (entry := graph.extras["entry"]) != "main":
-            host.say(f"{source.name} has no function main, so {entry} is the one that is run")
         if any(
             re.match("R.(Callable|DTensor)", n.carried.get("annotation", ""))
             for n in graph.parameters
@@ -71,9 +78,9 @@ class RelaxFormat(Format):
                 host.say(
                     f"{source.name}: the module as relayreduce writes it is not quite the one given"
                 )
-        given = Given(load, tuple(node.name for node in graph.parameters))
+        given = Given(load, {node.name: node.name for node in graph.parameters})
         form = cls(host, ".py", RelaxRules(), given=given, breaks_inference=breaks_parser)
-        return Program(form, graph, script.spellings)
+        return Program(form, graph, script.spellings, other_entries=others)
 
     @classmethod
     def _constants(cls, metadata: str | None, name: str, host: Host) -> dict[str, Any]:
@@ -94,9 +101,6 @@ class RelaxFormat(Format):
             elif not arrays.keys() & {node.name, "arr_0"}:
                 fitted.append(replace(node, value=shape_value(annotation)))
         return Edit(put=fitted).apply(graph)
-
-    def as_first_read(self, graph: Graph) -> Graph:
-        return first_reading(graph)
 
     def infer(self, graph: Graph) -> Types | None:
         writer = Writer(graph)

@@ -21,15 +21,14 @@ from typing import Any
 import numpy as np
 
 from relayreduce.formats.relax import syntax
-from relayreduce.formats.relax.syntax import is_call, literal_of, type_from
+from relayreduce.formats.relax.syntax import literal_of, type_from
 from relayreduce.formats.relax.tree import (
     UnsupportedError,
-    entry_of,
     parts_of,
     relax_functions,
     target_of,
 )
-from relayreduce.formats.relax.vet import dotted
+from relayreduce.formats.tvmscript.vet import dotted, is_call
 from relayreduce.graph import Graph, Kind, Node, Region, Tensor, TensorType
 from relayreduce.graph.codec import Verbatim
 from relayreduce.graph.tensor import dtype_kind
@@ -351,9 +350,9 @@ def read_module(
     constants: Mapping[str, Sequence[Any]],
     symbols: set[str],
     first_line: int,
+    entry: str = "main",
 ) -> Graph:
     reader = _Reader(module, constants, first_line)
-    entry = entry_of(reader.relax_functions)
     tree = reader.relax_functions[entry]
     main, notes = reader.function(tree, {}, is_entry=True)
     pins = [{"returns": reader.code(tree.returns)}] if tree.returns else []

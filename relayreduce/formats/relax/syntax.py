@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from relayreduce.formats.relax.vet import dotted
+from relayreduce.formats.tvmscript.vet import dotted, is_call
 from relayreduce.graph import OpaqueType, Tensor, TensorType, TupleType, Type
 from relayreduce.graph.codec import Verbatim
 from relayreduce.graph.draws import drawn_size
@@ -45,10 +45,6 @@ def code_of(value: Any) -> str:
 
 def tuple_code(items: Sequence[str]) -> str:
     return f"({', '.join(items)}{',' * (len(items) == 1)})"
-
-
-def is_call(node: ast.AST, *callees: str) -> bool:
-    return isinstance(node, ast.Call) and dotted(node.func) in callees
 
 
 def _arguments(node: ast.expr, *names: str) -> dict[str | None, ast.expr]:

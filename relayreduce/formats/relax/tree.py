@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 
 class UnsupportedError(Exception):
@@ -19,15 +19,6 @@ def relax_functions(module: ast.ClassDef) -> dict[str, ast.FunctionDef]:
         for f in functions
         if any(ast.unparse(d).startswith("R.function") for d in f.decorator_list)
     }
-
-
-def entry_of(functions: Mapping[str, ast.FunctionDef]) -> str:
-    """As the build chooses it: `main`, or else the first by name of those that are public."""
-
-    def is_private(name: str) -> bool:
-        return "private=True" in ast.unparse(functions[name].decorator_list[0])
-
-    return min(functions, key=lambda name: (name != "main", is_private(name), name))
 
 
 def parts_of(node: ast.AST) -> Iterator[tuple[ast.AST, str, int | None, ast.expr]]:

@@ -5,21 +5,18 @@ from __future__ import annotations
 import itertools
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from relayreduce.formats.relax.reader import AS_SHAPE, CODE, KEYWORDS, OUTSIDE, PIN
 from relayreduce.formats.relax.syntax import code_of, tuple_code, type_text
+from relayreduce.formats.tvmscript.script import type_variables
 from relayreduce.graph import Graph, Kind, Node, Region
 from relayreduce.graph.model import post_order
 from relayreduce.graph.scopes import MAIN, RegionKey, members_by_region
 
 _HEADER = "# from tvm.script import ir as I\n# from tvm.script import relax as R\n\n"
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
-
-
-def type_variables(names: Iterable[str]) -> str:
-    return "".join(f'{name} = TypeVar("{name}")\n' for name in names)
 
 
 def _indented(lines: Sequence[str]) -> list[str]:
@@ -88,9 +85,8 @@ class Writer:
         functions[entry] = self._function(
             entry, MAIN, graph.main, self._signature, graph.extras, returns, True
         )
-        order = graph.extras.get(
-            "order", functions
-        )  # TVM infers a callee's type only if it is first
+        # TVM infers a callee's type only if it comes first. An entry that was renamed comes last.
+        order = dict.fromkeys([*graph.extras.get("order", ()), *functions])
         texts = ["\n".join(functions[name]) for name in order if name in functions]
         pinned = {"", *(pin.get("definition") for pin in pins)}
         whole = list(graph.extras.get("kept whole", ()))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 from relayreduce.errors import InputError, SetupError
 from relayreduce.formats import pasted
@@ -17,10 +18,9 @@ from relayreduce.formats.relay.printer import HEADER, print_module
 from relayreduce.formats.relay.rules import RelayRules
 from relayreduce.formats.relay.worker import export, text
 from relayreduce.formats.source import Source
-from relayreduce.graph import Edit, Graph, Kind, Node, TupleType, Type, Types
+from relayreduce.graph import Edit, Graph, Kind, Node, TensorType, TupleType, Type, Types
 from relayreduce.graph.codec import Verbatim, decode_graph
-from relayreduce.graph.convert import without_size_names
-from relayreduce.graph.model import digest_of
+from relayreduce.graph.model import digest_of, post_order
 from relayreduce.graph.plain import PlainGraph, PlainNode
 from relayreduce.graph.types import tensors_in
 from relayreduce.limits import require_few_operators
@@ -40,17 +40,15 @@ _LONGEST_EXPLANATION = 4000
 _LONGEST_INLINE_TEXT = 20_000
 
 
-@dataclass(frozen=True, eq=False)
 class RelayFormat(Format):
     name, frontend = "Relay", Frontend(startup.start, {RELAY: None})
-    with_prelude: Graph | None = None  # as it was read, if unused functions were left out
 
     @classmethod
     def read(cls, source: Source, host: Host) -> Program:
         if _is_saved_module(source.text.text):
             check = request(foreign.in_saved_relay, source.text.text)
             cls._require_self_contained(check, source.name, host)
-            parse = request(text.parse_saved, source.text.text).call
+            parse = _with_entry(request(text.parse_saved, source.text.text), host)
             reply, is_typed = cls._load(parse, host)
             if not reply.is_ok:
                 raise InputError(f"{source.name}: TVM cannot load it: {_explanation(reply)}")
@@ -89,6 +87,8 @@ class RelayFormat(Format):
     def _load(cls, parse: Call, host: Host) -> tuple[Reply[PlainGraph], bool]:
         """And whether it has types. If type inference breaks on it, that is the bug to shrink."""
         reply = cls._ask(host, request(export.load, parse))
+        for chosen in (note["entry"] for note in reply.notes if "entry" in note):
+            host.say(f"the module has no @main, so @{chosen} is run in its place")
         if is_internal_error(reply):
             if (untyped := cls._ask(host, request(export.load_untyped, parse))).is_ok:
                 return untyped, False
@@ -99,7 +99,7 @@ class RelayFormat(Format):
         passage = repaired.passage
         if "metadata" in (parsed := "\n".join([*repaired.attributes, passage.text])):
             cls._require_self_contained(request(foreign.in_relay_metadata, parsed), name, host)
-        parse = request(text.parse, passage.text, repaired.metadata).call
+        parse = _with_entry(request(text.parse, passage.text, repaired.metadata), host)
         reply, is_typed = cls._load(parse, host)
         if not reply.is_ok:
             raise InputError(_parse_error(reply, name, passage))
@@ -125,7 +125,7 @@ class RelayFormat(Format):
         is_typed: bool,
     ) -> Program:
         graph, _ = decode_graph(exported)
-        given = parse and Given(parse, tuple(node.name for node in graph.parameters))
+        own_names = {node.id: node.name for node in graph.parameters}
         typed = [
             replace(node, type=node.value.type) for node in graph.leaves if node.value is not None
         ]
@@ -152,22 +152,18 @@ class RelayFormat(Format):
             )
         if any(Verbatim("expression", None) in node.attrs.values() for node in graph.operators):
             host.say("left out attributes of arange that only repeat its computed bounds")
+        names = {node.name: own_names.get(node.id, "") for node in graph.parameters}
+        takes_tensors = sorted(set(names.values())) == sorted(own_names.values())
+        given = Given(parse, names) if parse and takes_tensors else None
         form = cls(
             host,
             ".relay",
             RelayRules(exported["defaults"]),
-            whole if unused else None,
             given=None if unused else given,
             breaks_inference=not is_typed,
         )
-        return Program(form, graph, spellings, knows_constants=False)
-
-    def as_first_read(self, graph: Graph) -> Graph:
-        """It wrote `?` for a size that is a variable, and dropped the attributes of main."""
-        if self.with_prelude is not None:
-            graph = Edit(put=graph.leaves).apply(self.with_prelude)
-        extras = {k: v for k, v in graph.extras.items() if k != "attributes of main"}
-        return super().as_first_read(replace(without_size_names(graph, ""), extras=extras))
+        others = () if host.options.entry else _uncalled_functions(graph)
+        return Program(form, graph, spellings, knows_constants=False, other_entries=others)
 
     def infer(self, graph: Graph) -> Types | None:
         printed = print_module(graph)
@@ -218,6 +214,24 @@ class RelayFormat(Format):
 
 
 FORMAT = RelayFormat
+
+
+def _with_entry(parse: Request[Any], host: Host) -> Call:
+    return request(text.with_entry, parse.call, host.options.entry).call
+
+
+def _uncalled_functions(graph: Graph) -> list[str]:
+    """The global functions on tensors that no other function uses."""
+    names = []
+    for name, closure in graph.functions.items():
+        kinds = [graph[param].type for param in graph[closure].regions[0].params]
+        own = {node.id for node in post_order(graph.nodes, [closure])}
+        uses = (n for n in graph if n.kind is Kind.FUNCTION and n.op == name and n.id not in own)
+        if all(isinstance(k, TensorType) for k in kinds) and not any(
+            graph.users[n.id] for n in uses
+        ):
+            names.append(name)
+    return sorted(names)
 
 
 def _is_saved_module(text: str) -> bool:

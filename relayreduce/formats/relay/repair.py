@@ -237,20 +237,9 @@ def _with_semicolons(text: str) -> str:
     )
 
 
-def _with_main(code: Passage, name: str) -> Passage:
-    defined = re.findall(r"\bdef\s+@([^\s(\[]+)", code.text)
-    if "main" in defined:
+def _with_main(code: Passage) -> Passage:
+    if re.search(r"\bdef\s+@", code.text):
         return code
-    if defined:
-        calls = re.findall(r"@([^\s(\[,);]+)", code.text)
-        entries = [function for function in defined if calls.count(function) == 1] or defined
-        if len(entries) > 1:
-            listed = ", ".join(f"@{function}" for function in entries[:5])
-            raise InputError(
-                f"{name}: there is no @main, and it could be any of {listed}. Rename one"
-            )
-        text = re.sub(rf"@{re.escape(entries[0])}(?![^\s(\[,);])", "@main", code.text)
-        return code.repaired(text, f"took @{entries[0]} for @main")
     if re.match(r"\s*fn\b", code.text):
         return code.repaired(code.text.replace("fn", "def @main", 1), "made the bare fn @main")
     declaration = re.compile(r"\bfree_var\s+(%[^;]+);")
@@ -349,7 +338,7 @@ def _repair(program: Passage, name: str) -> Repaired:
         code = _rebuild_constants(code, result, name)
     bare = re.sub(_COMMENT, lambda comment: _blank(comment[0]), code.text)
     code = _spell_numbers(_rename_variables(replace(code, text=bare), result), result)
-    code = _with_main(code.repaired(_with_semicolons(code.text), "added missing semicolons"), name)
+    code = _with_main(code.repaired(_with_semicolons(code.text), "added missing semicolons"))
     code = code.repaired(
         _with_newer_attributes(code.text), "added attributes that older releases left out"
     )

@@ -18,7 +18,7 @@ from relayreduce.formats.tir.rules import (
 from relayreduce.graph import Domain, Graph, Kind, Node, Region, Tensor, TensorType, Values
 from relayreduce.graph.code import Flaw
 from relayreduce.runners.messages import Meaning
-from relayreduce.runners.tir.examiner import flaws_of
+from relayreduce.runners.tir.interpretation import flaws_of
 from relayreduce.runners.tir.trace import Trace, trace_of
 
 _MOST_NAMED = 4
@@ -62,8 +62,8 @@ class BareRules(KernelRules):
 
     def meaning(self, graph: Graph, node: Node | None = None, is_applied: bool = False) -> Meaning:
         kernel, inputs = kernel_of(graph), list(graph.tensors(Kind.INPUT).values())
-        return self.examiner.meaning(
-            kernel.load(self.examiner.host),
+        return self.interpreter.run(
+            kernel.load(self.interpreter.host),
             kernel.entry,
             inputs,
             trace=trace_of(graph),
@@ -77,7 +77,8 @@ class BareRules(KernelRules):
         return graph.tensors(Kind.INPUT)
 
     def revised(self, graph: Graph, node: Node, revision: Revision) -> Sequence[Node]:
-        known, tensors = {**self.tensors(graph, node), **revision.tensors}, {}
+        known = {revision.renamed.get(k, k): x for k, x in self.tensors(graph, node).items()}
+        known, tensors = {**known, **revision.tensors}, {}
         for parameter in (p for p in revision.kernel.parameters if p.type is not None):
             if parameter.name not in known:
                 return []

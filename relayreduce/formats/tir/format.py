@@ -5,30 +5,31 @@ from __future__ import annotations
 import ast
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from relayreduce.errors import InputError
-from relayreduce.formats import pasted, relax
+from relayreduce.formats import pasted
 from relayreduce.formats.base import Format, Program
 from relayreduce.formats.python_text import string_literal
-from relayreduce.formats.relax.script import Script, accept, find_script
 from relayreduce.formats.source import Source, read_file
 from relayreduce.formats.tir import passes, syntax, trace_text
 from relayreduce.formats.tir.bare import BareRules, graph_of, kernel_of
 from relayreduce.formats.tir.kernel import Kernel
-from relayreduce.formats.tir.under_relax import RelaxWithKernels
+from relayreduce.formats.tir.passes import sizes as extents
+from relayreduce.formats.tir.passes.change import Site, revised
+from relayreduce.formats.tvmscript.script import Script, accept, entries_of, find_script
 from relayreduce.graph import Edit, Graph, Kind, Tensor, TensorType, TupleType, Type, Types
 from relayreduce.graph.draws import UNKNOWN_SIZE
 from relayreduce.graph.model import digest_of
 from relayreduce.graph.tensor import Array
 from relayreduce.runners.base import Snippet
 from relayreduce.runners.frontend import TIR, Frontend
-from relayreduce.runners.messages import Meaning, Payload
-from relayreduce.runners.tir.examiner import Examiner
+from relayreduce.runners.messages import TOO_LARGE, Meaning, Payload
+from relayreduce.runners.tir.interpretation import KernelInterpreter
 from relayreduce.runners.tir.trace import Trace, trace_of
 from relayreduce.runners.tir.worker import stock
 from relayreduce.search.passes import Pass
@@ -38,19 +39,6 @@ from relayreduce.workers.host import Host
 MARKER = re.compile(r"@(?:[\w.]*\bir_module|T\.prim_func)\b")
 _HEADER = "# from tvm.script import ir as I\n# from tvm.script import {} as T\n\n"
 _THREADS = re.compile(r"\b(T\.(thread_binding|launch_thread)|sch\.bind)\(.*(threadIdx|blockIdx)")
-
-
-def entry_of(module: ast.ClassDef) -> str | None:
-    """`main`, or else the first kernel that is public."""
-    kernels = {
-        f.name: ast.unparse(f.decorator_list[0])
-        for f in module.body
-        if isinstance(f, ast.FunctionDef) and f.decorator_list
-    }
-    names = [name for name, decorator in kernels.items() if decorator.startswith("T.prim_func")]
-    return min(
-        names, key=lambda name: (name != "main", "private=True" in kernels[name]), default=None
-    )
 
 
 def _schedule_text(source: Source, host: Host) -> tuple[pasted.Passage, str] | None:
@@ -72,21 +60,19 @@ class TirFormat(Format):
 
     @classmethod
     def read(cls, source: Source, host: Host) -> Program:
-        if relax.recognises(source):
-            return RelaxWithKernels.read(source, host)
         script, breaks_parser = accept(
             find_script(source, host, MARKER), source.name, host, cls.frontend
         )
-        kernel = cls._kernel(script, source.name, host)
+        kernel, others = cls._kernel(script, source.name, host)
         if breaks_parser:
             raise InputError(
                 f"{source.name}: TVM's parser breaks on it, and only kernels that parse are shrunk"
             )
         package = cls._ask(host, request(stock.pass_names)).result[0].partition(".")[0]
-        examiner, trace = Examiner(host, cls.frontend.start), Trace()
+        interpreter, trace = KernelInterpreter(host, cls.frontend.start), Trace()
         if (given := _schedule_text(source, host)) is not None:
             trace = trace_text.read_trace(*given, host.options.trust, package != "tir")
-            if (refusal := examiner.refusal(kernel.load(host), kernel.entry, trace)) is not None:
+            if (refusal := interpreter.refusal(kernel.load(host), kernel.entry, trace)) is not None:
                 raise InputError(f"{given[1]}: {refusal['reason']}")
         if host.options.test is None and _THREADS.search("\n".join([kernel.text, *trace.lines])):
             raise InputError(
@@ -94,26 +80,37 @@ class TirFormat(Format):
             )
         spellings = {p.name: p.argument.arg for p in kernel.parameters} | dict(script.spellings)
         graph = graph_of(kernel, trace, f"line {script.passage.first_line}")
-        return Program(cls(host, ".py", BareRules(examiner), package), graph, spellings)
+        return Program(
+            cls(host, ".py", BareRules(interpreter), package),
+            graph,
+            spellings,
+            other_entries=() if trace.lines else others,
+        )
 
     @staticmethod
-    def _kernel(script: Script, name: str, host: Host) -> Kernel:
-        if (entry := entry_of(script.module)) is None:
+    def _kernel(script: Script, name: str, host: Host) -> tuple[Kernel, list[str]]:
+        """The kernel to run, and the names of the other public ones."""
+        kernels = [
+            function
+            for function in script.module.body
+            if isinstance(function, ast.FunctionDef)
+            if any(ast.unparse(d).startswith("T.prim_func") for d in function.decorator_list)
+        ]
+        if not kernels:
             raise InputError(f"{name}: the module has no prim_func. If another has, give --pick")
         if syntax.uses([script.module], "metadata"):
             raise InputError(
                 f"{name}: a kernel's constants must be in its text, and not in metadata"
             )
+        entry, others = entries_of(kernels, name, host)
         kernel = Kernel(script.module, entry, frozenset(script.symbols))
-        if entry != "main" and len(script.module.body) > 1:
-            host.say(f"{name} has no function main, so {entry} is the one that is run")
         for parameter in (p for p in kernel.parameters if p.type is None):
             host.say(f"no tensor stands for {parameter.name}, so {entry} is built but not run")
-        return kernel
+        return kernel, others
 
     @property
-    def examiner(self) -> Examiner:
-        return self.rules.examiner
+    def interpreter(self) -> KernelInterpreter:
+        return self.rules.interpreter
 
     @property
     def passes(self) -> Sequence[Pass]:
@@ -157,6 +154,25 @@ class TirFormat(Format):
         types: dict[int, Type] = {node.id: node.type for node in graph.leaves if node.type}
         dtypes = TupleType(tuple(TensorType((), dtype) for dtype in kernel_of(graph).dtypes))
         return types | {node.id: dtypes for node in graph if not node.is_leaf}
+
+    def entry(self, graph: Graph) -> str:
+        return kernel_of(graph).entry
+
+    def stand_ins(self, graph: Graph) -> Iterator[tuple[Graph, str]]:
+        """The kernel with smaller extents, as large as the interpreter can run."""
+        site = Site(graph, graph[graph.main.result], self.rules)
+        for change in (
+            extents.for_the_interpreter(site)
+            if self.meaning(graph)["doubts"].get(TOO_LARGE)
+            else ()
+        ):
+            smaller = Edit(put=revised(site, change)).apply(graph)
+            if smaller.digest != graph.digest and self.meaning(smaller)["outputs"] is not None:
+                yield (
+                    smaller,
+                    f"the kernel is too large for the interpreter, so its extents were cut to {change.key}",
+                )
+                return
 
     def is_dynamic(self, graph: Graph) -> bool:
         return False

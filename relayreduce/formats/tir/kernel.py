@@ -8,11 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from relayreduce.formats.relax.script import parsing
-from relayreduce.formats.relax.vet import dotted
-from relayreduce.formats.relax.writer import type_variables
 from relayreduce.formats.tir import syntax
 from relayreduce.formats.tir.syntax import Declaration, callee, within
+from relayreduce.formats.tvmscript.script import parsing, type_variables
+from relayreduce.formats.tvmscript.vet import dotted
 from relayreduce.graph import TensorType
 from relayreduce.graph.code import Code
 from relayreduce.graph.order import SIMPLEST_DTYPES, attribute_cost
@@ -22,6 +21,9 @@ from relayreduce.workers.remote.messages import Call
 
 _TERMS_OF_A_STATEMENT = 30  # so that writing a variable's value in its place is mostly a gain
 _ODD_DTYPE_COST = 50
+_TELLING = re.compile(
+    r"(?<![A-Za-z])(?!(main|root|var|handle)(?![A-Za-z]))[A-Za-z]{3}|[^\x00-\x7f]"
+)
 _OPERATIONS = {
     ast.FloorDiv: "floordiv",
     ast.Mod: "floormod",
@@ -178,6 +180,15 @@ class Kernel(Code):
     def cost(self) -> int:
         values = (node.value for node in within([self.module], ast.Constant))
         odd = sum(dtype not in SIMPLEST_DTYPES for dtype in self.dtypes)
-        return _ODD_DTYPE_COST * odd + sum(
-            attribute_cost(x) for x in values if isinstance(x, (int, float))
-        )
+        numbers = sum(attribute_cost(x) for x in values if isinstance(x, (int, float)))
+        return _ODD_DTYPE_COST * odd + numbers + len(self.telling_names)
+
+    @cached_property
+    def telling_names(self) -> list[str]:
+        """The names of its functions, variables and blocks that may tell what the kernel is for."""
+        names = [f.name for f in within(self.module.body, ast.FunctionDef)]
+        names += [argument.arg for argument in within(self.module.body, ast.arg)]
+        names += [n.id for n in within(self.module.body, ast.Name) if isinstance(n.ctx, ast.Store)]
+        names += [str(label.value) for label in syntax.block_names(self.module)]
+        names += sorted(self.symbols & set(re.findall(r"\w+", _printed(self.module))))
+        return [name for name in dict.fromkeys(names) if _TELLING.search(name)]

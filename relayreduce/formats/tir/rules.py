@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from relayreduce.formats.relax.vet import dotted
 from relayreduce.formats.tir import syntax
 from relayreduce.formats.tir.kernel import Kernel, Parameter
 from relayreduce.formats.tir.syntax import callee, within
+from relayreduce.formats.tvmscript.vet import dotted
 from relayreduce.graph import Attrs, Domain, Graph, Node, Rules, Tensor, TensorType
 from relayreduce.graph.draws import RANGES, draw, generator
 from relayreduce.graph.tensor import dtype_kind
 from relayreduce.runners.messages import Meaning
-from relayreduce.runners.tir.examiner import Examiner
+from relayreduce.runners.tir.interpretation import KernelInterpreter
 from relayreduce.runners.tir.trace import Trace
 
 KERNEL, SCHEDULE = "#kernel", "#schedule"
@@ -32,6 +32,7 @@ class Revision:
     trace: Trace
     tensors: Mapping[str, Tensor] = field(default_factory=dict)  # of new parameters
     symbols: Mapping[str, int] = field(default_factory=dict)  # new values of symbolic sizes
+    renamed: Mapping[str, str] = field(default_factory=dict)  # the new name for each old one
 
 
 def domain_in(kernel: Kernel, parameter: Parameter) -> Domain:
@@ -82,8 +83,8 @@ def fitted(value: Tensor, parameter: Parameter, symbols: Mapping[str, int]) -> T
 
 
 class KernelRules(Rules, ABC):
-    def __init__(self, examiner: Examiner) -> None:
-        self.examiner = examiner
+    def __init__(self, interpreter: KernelInterpreter) -> None:
+        self.interpreter = interpreter
 
     @abstractmethod
     def meaning(self, graph: Graph, node: Node) -> Meaning:

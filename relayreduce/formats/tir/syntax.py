@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from relayreduce.formats.relax.vet import dotted
+from relayreduce.formats.tvmscript.vet import dotted
 
 Tree = TypeVar("Tree", bound=ast.AST)
 Swaps = Mapping[ast.AST, ast.AST | Sequence[ast.AST]]
@@ -188,6 +188,16 @@ def axes(block: ast.With) -> Iterator[Axis]:
 
 def blocks(trees: Iterable[ast.AST]) -> list[ast.With]:
     return [node for node in within(trees, ast.With) if callee(node) in BLOCKS]
+
+
+def block_names(tree: ast.AST) -> list[ast.Constant]:
+    calls = (block.items[0].context_expr for block in blocks([tree]))
+    return [
+        name
+        for call in calls
+        for name in within([call], ast.Constant)
+        if isinstance(name.value, str)
+    ]
 
 
 def is_header(statement: ast.stmt) -> bool:

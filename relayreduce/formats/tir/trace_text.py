@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from relayreduce.errors import InputError
 from relayreduce.formats import pasted
-from relayreduce.formats.relax.vet import dotted
+from relayreduce.formats.tvmscript.vet import dotted
 from relayreduce.runners.tir.trace import Trace, calls_in
 
 _METHODS = """add_unit_loop annotate annotate_buffer_access bind blockize cache_index cache_inplace

@@ -6,6 +6,7 @@ from typing import Any
 
 import jinja2
 
+from relayreduce.privacy import anonymous
 from relayreduce.report import markdown
 
 
@@ -19,7 +20,7 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters.update(
-        code=markdown.code, block=markdown.block, anonymous=markdown.anonymous
+        code=markdown.code, cell=markdown.cell, block=markdown.block, anonymous=anonymous
     )
     return environment
 

@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from relayreduce.graph import Graph
 from relayreduce.oracle.runs import Effort, Outcome, PassRun
-from relayreduce.oracle.sides import DEFAULT_TARGET, Pair, Side
+from relayreduce.oracle.sides import Pair, Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.runners.base import Snippet, refuse_words
 from relayreduce.runners.compiler import (
-    Compiler,
     Limit,
-    keyword_arguments,
-    pass_options,
     require_known,
 )
 from relayreduce.runners.frontend import RELAX, RELAY
 from relayreduce.runners.messages import Imported, RelaxSettings
 from relayreduce.runners.relax.worker import build, incremental, stock
+from relayreduce.runners.tvmscript import TVMScriptCompiler
 from relayreduce.workers import request
 from relayreduce.workers.remote.stand_ins import name_of
 
@@ -32,7 +29,7 @@ _ESSENTIAL_PASSES = """LegalizeOps ToNonDataflow RemovePurityChecking CallTIRRew
     DispatchSampling DispatchSortScan"""
 
 
-class RelaxRunner(Compiler):
+class RelaxRunner(TVMScriptCompiler):
     essential_passes = frozenset(_ESSENTIAL_PASSES.split())
 
     def _importer(self, side: Side) -> Callable[[Any], Any] | None:
@@ -40,15 +37,8 @@ class RelaxRunner(Compiler):
         is_older = frontend.older_relax_importer and self.environment(side)["ir"] == RELAY
         return frontend.older_relax_importer if is_older else frontend.importers[RELAX]
 
-    def _settings(self, side: Side) -> RelaxSettings:
-        steps = [step.partition("=") for step in side.required]
-        return RelaxSettings(
-            importer=self._importer(side),
-            passes=[(name, json.loads(arguments or "[]")) for name, _, arguments in steps],
-            pipeline=str(side.pipeline),
-            target=side.target,
-            options=pass_options(side),
-        )
+    def _settings(self, graph: Graph, side: Side) -> RelaxSettings:
+        return {**self._common_settings(graph, side), "importer": self._importer(side)}
 
     def complete(self, side: Side, graph: Graph) -> Side:
         executor = None if side.executor == "vm" else side.executor
@@ -60,7 +50,7 @@ class RelaxRunner(Compiler):
             layout=side.layout,
         )
         side = replace(self._with_target(side), executor=None, pipeline=side.pipeline or "default")
-        known = self._ask_about(side, request(stock.check_side, self._settings(side)))
+        known = self._ask_about(side, request(stock.check_side, self._settings(graph, side)))
         self._require_runnable(side, request(stock.run_trivially, str(side.target)))
         named = {*side.required_names, *(name for name in side.disabled if "." not in name)}
         require_known(named, known, side)
@@ -82,18 +72,15 @@ class RelaxRunner(Compiler):
             plain.disabling(_MEMORY_PLANNING),
         )
         if bad is not None:
-            return [(plain, bad)] if plain != bad else [(unplanned, bad), (optimised, bad)]
+            return [
+                Pair(side, bad) for side in ([plain] if plain != bad else [unplanned, optimised])
+            ]
         if good is not None:
-            return [(good, plain), (good, optimised)]
-        return [(plain, optimised), (unplanned, plain)]
-
-    def switch(self, side: Side, name: str, on: bool) -> Side:
-        if on:
-            return replace(side, required=(*side.required, name))
-        return side.not_requiring(name) if name in side.required_names else side.disabling(name)
+            return [Pair(good, plain), Pair(good, optimised)]
+        return [Pair(plain, optimised), Pair(unplanned, plain)]
 
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
-        payload, settings = self.program.payload(graph), self._settings(side)
+        payload, settings = self.program.payload(graph), self._settings(graph, side)
         quick = request(
             incremental.run, payload, settings, effort.last_stage, self.host.options.job_count
         )
@@ -103,27 +90,18 @@ class RelaxRunner(Compiler):
     def passes_run(
         self, graph: Graph, side: Side, seconds: float, shown: Sequence[str], whole: bool
     ) -> list[PassRun]:
-        payload, settings = self.program.payload(graph), self._settings(side)
+        payload, settings = self.program.payload(graph), self._settings(graph, side)
         return self._follow(
             request(stock.follow, payload, settings, list(shown), whole), side, seconds
         )
 
     def imported(self, graph: Graph, side: Side) -> Imported | None:
-        payload, settings = self.program.payload(graph), self._settings(side)
+        payload, settings = self.program.payload(graph), self._settings(graph, side)
         return self._ask(side, request(stock.imported, payload, settings)).result
 
     def script(self, graph: Graph, side: Side, program: str) -> Snippet:
-        settings = self._settings(side)
-        importer, passes, options = settings["importer"], settings["passes"], settings["options"]
-        functions: list[Callable[..., Any]] = [importer] if importer else []
-        lines = [
-            f"module = {name_of(importer).name}({program})" if importer else f"module = {program}"
-        ]
-        if passes:
-            lines.append(f"module = apply_passes(module, {passes!a}{keyword_arguments(options)})")
-            functions.append(build.apply_passes)
-        pipeline = side.pipeline != "default" and side.pipeline
-        target = side.target != DEFAULT_TARGET and side.target
-        arguments = keyword_arguments(options, pipeline=pipeline, target=target)
-        lines.append(f"return build_relax(module{arguments})(INPUTS, times)")
-        return Snippet("\n".join(lines), functions=[*functions, build.build_relax])
+        settings = self._settings(graph, side)
+        loading = Snippet(f"module = {program}")
+        if (importer := settings["importer"]) is not None:
+            loading = Snippet(f"module = {name_of(importer).name}({program})", functions=[importer])
+        return self._building(loading, settings, build.apply_passes, build.build_relax)

@@ -141,10 +141,10 @@ class RelayRunner(Compiler):
             if self._listed(bad):
                 required = tuple(step for step in bad.required if not self._is_listed(bad, step))
                 others.insert(0, replace(bad, required=required))
-            return [(side, bad) for side in others]
+            return [Pair(side, bad) for side in others]
         if good is not None:
-            return [(good, side) for side in [*levels, plain]]
-        return [(plain, side) for side in levels] + [(unrewritten, plain)]
+            return [Pair(good, side) for side in [*levels, plain]]
+        return [Pair(plain, side) for side in levels] + [Pair(unrewritten, plain)]
 
     def switch(self, side: Side, name: str, on: bool) -> Side:
         if on:

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 import functools
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Protocol, cast
+from typing import Protocol, cast
 
 from relayreduce.errors import InputError
 from relayreduce.graph import Graph
 from relayreduce.oracle.compare import Outputs, Tolerance, compare
 from relayreduce.oracle.runs import Effort, Outcome, PassRun
-from relayreduce.oracle.sides import DEFAULT_TARGET, Pair, Side
-from relayreduce.oracle.symptom import BUILD_FAULT, RUNTIME_ERROR, Symptom
+from relayreduce.oracle.sides import INTERPRETER, Pair, Side
+from relayreduce.oracle.symptom import OUT_OF_REACH, RUNTIME_ERROR, Symptom
 from relayreduce.runners.base import Runner, Snippet, refuse_words
-from relayreduce.runners.compiler import Compiler, keyword_arguments, pass_options, require_known
+from relayreduce.runners.compiler import require_known
 from relayreduce.runners.frontend import Runnable
 from relayreduce.runners.messages import Imported, KernelSettings, Meaning
-from relayreduce.runners.tir.examiner import Examiner, flaws_of
+from relayreduce.runners.tir.interpretation import KernelInterpreter, flaws_of
 from relayreduce.runners.tir.trace import Trace, trace_of
 from relayreduce.runners.tir.worker import build, schedule, stock
+from relayreduce.runners.tvmscript import TVMScriptCompiler
 from relayreduce.workers import request
 
-INTERPRETER = Side(is_interpreter=True)
 # The passes that a kernel builds without, by what follows their package in their name.
 _OPTIONAL_PASSES = """CommonSubexprElim CommonSubexprElimTIR CompactBufferAllocation HoistIfThenElse
     InjectDoubleBuffer InjectSoftwarePipeline InsertHoistIfThenElse LoopPartition NarrowDataType
@@ -35,7 +34,7 @@ _OPTIMISATIONS = ("disable_cse_tir", "disable_storage_rewrite", "disable_vectori
 
 class KernelProgram(Runnable, Protocol):
     @property
-    def examiner(self) -> Examiner: ...
+    def interpreter(self) -> KernelInterpreter: ...
 
     def meaning(self, graph: Graph, is_applied: bool = False) -> Meaning: ...
 
@@ -44,14 +43,14 @@ class InterpreterRunner(Runner):
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
         meaning = cast(KernelProgram, self.program).meaning(graph, side.is_scheduled)
         if meaning["outputs"] is None:
-            return Outcome(Symptom(RUNTIME_ERROR, BUILD_FAULT, message=flaws_of(meaning)[0].text))
+            return Outcome(Symptom(RUNTIME_ERROR, OUT_OF_REACH, message=flaws_of(meaning)[0].text))
         return Outcome(None, [meaning["outputs"]])
 
     def script(self, graph: Graph, side: Side, program: str) -> Snippet:
         raise InputError("the interpreter can only be the good side")
 
 
-class KernelRunner(Compiler):
+class KernelRunner(TVMScriptCompiler):
     essential_passes = frozenset[str]()  # `passes_run` leaves them out
 
     @property
@@ -64,22 +63,15 @@ class KernelRunner(Compiler):
         off = [at for at, step in enumerate(trace.steps) if step["primitive"] in side.disabled]
         if not off:
             return trace
-        load, entry = self.program.payload(graph)["load"], graph.extras["entry"]
+        load, entry = self.program.payload(graph)["load"], self.program.entry(graph)
         return trace.without(off).mended(
-            functools.partial(self._kernels.examiner.refusal, load, entry)
+            functools.partial(self._kernels.interpreter.refusal, load, entry)
         )
 
     def _settings(self, graph: Graph, side: Side) -> KernelSettings:
-        steps = [step.partition("=") for step in side.required]
         passes = tuple(name for name in side.disabled if "." in name)
-        return KernelSettings(
-            entry=graph.extras["entry"],
-            steps=self._trace(graph, side).steps,
-            passes=[(name, json.loads(arguments or "[]")) for name, _, arguments in steps],
-            pipeline=str(side.pipeline),
-            target=side.target,
-            options=pass_options(replace(side, disabled=passes)),
-        )
+        common = self._common_settings(graph, replace(side, disabled=passes))
+        return {**common, "steps": self._trace(graph, side).steps}
 
     @functools.cache  # noqa: B019  (a runner lives as long as its job)
     def _pass_names(self, python: str | None, tvm: str | None) -> list[str]:
@@ -119,17 +111,14 @@ class KernelRunner(Compiler):
 
     def default_pairs(self, good: Side | None, bad: Side | None) -> list[Pair]:
         if bad is not None and bad.is_scheduled:
-            return [(replace(bad, is_scheduled=False), bad), (INTERPRETER, bad)]
-        return [(good or INTERPRETER, bad or Side())]
+            return [Pair(replace(bad, is_scheduled=False), bad), Pair(Side(INTERPRETER), bad)]
+        return [Pair(good or Side(INTERPRETER), bad or Side())]
 
     def switch(self, side: Side, name: str, on: bool) -> Side:
-        if on:
-            return replace(side, required=(*side.required, name))
-        if name in side.required_names:
-            return side.not_requiring(name)
-        if name.endswith(".VectorizeLoop"):  # told so, the pass makes such loops serial
+        # Told so, that pass makes such loops serial. Without the pass they would not compile.
+        if name.endswith(".VectorizeLoop") and not on and name not in side.required_names:
             return side.with_option(f"{self._package(side)}.disable_vectorize", True)
-        return side.disabling(name)
+        return super().switch(side, name, on)
 
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
         payload, settings = self.program.payload(graph), self._settings(graph, side)
@@ -166,20 +155,9 @@ class KernelRunner(Compiler):
 
     def script(self, graph: Graph, side: Side, program: str) -> Snippet:
         settings = self._settings(graph, side)
-        entry, passes, options = settings["entry"], settings["passes"], settings["options"]
-        functions: list[Callable[..., Any]] = []
-        lines = [f"module = {program}"]
+        loading = Snippet(f"module = {program}")
         if steps := [step["code"] for step in settings["steps"]]:
-            lines.append(f"sch, T = start_schedule(module, {entry!a})")
-            lines += [*steps, "module = sch.mod"]
-            functions.append(schedule.start_schedule)
-        if passes:
-            lines.append(
-                f"module = apply_kernel_passes(module, {passes!a}{keyword_arguments(options)})"
-            )
-            functions.append(build.apply_kernel_passes)
-        pipeline = side.pipeline != "default" and side.pipeline
-        target = side.target != DEFAULT_TARGET and side.target
-        arguments = keyword_arguments(options, pipeline=pipeline, target=target)
-        lines.append(f"return build_kernel(module, {entry!a}{arguments})(INPUTS, times)")
-        return Snippet("\n".join(lines), functions=[*functions, build.build_kernel])
+            start = f"sch, T = start_schedule({program}, {settings['entry']!a})"
+            lines = [start, *steps, "module = sch.mod"]
+            loading = Snippet("\n".join(lines), functions=[schedule.start_schedule])
+        return self._building(loading, settings, build.apply_kernel_passes, build.build_kernel)

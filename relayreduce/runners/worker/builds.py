@@ -25,7 +25,7 @@ def digest_of_contents(paths: Iterable[str]) -> str:
     for path in sorted(paths):
         watch([path])
         with open(path, "rb") as file:
-            for block in iter(lambda: file.read(1 << 20), b""):  # noqa: B023
+            for block in iter(lambda: file.read(1 << 20), b""):
                 digest.update(block)
     return digest.hexdigest()[:16]
 

@@ -17,6 +17,8 @@ def array_of(tensor: Any) -> Any:
 
 
 def flatten(value: Any) -> list[Any]:
+    if value is None:
+        return []
     if hasattr(value, "numpy"):
         return [array_of(value)]
     if isinstance(value, (bool, int, float)):

@@ -27,3 +27,5 @@ def propose(facts: Facts) -> Iterator[Edit]:
     }  # ids order them
     renamed = [replace(graph[old], id=new_ids[old], name=name) for old, name in names.items()]
     yield Edit("names", renamed, new_ids)
+    if graph.entry != "main" and "main" not in graph.functions:
+        yield Edit("entry", extras={"entry": "main"})

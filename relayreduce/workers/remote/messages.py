@@ -8,6 +8,8 @@ from typing import Any, Literal, TypedDict
 Arrays = Mapping[str, Any]  # by name. The host sends tensors, which arrive as arrays
 Outputs = list[Any]  # the arrays of one run
 Environment = dict[str, str]
+# Expressions are walked by recursion, and a sum of many terms is as deep as it is long.
+RECURSION_LIMIT = 12_000
 ErrorKind = Literal["exception", "import", "refused", "build-fault", "own"]
 
 
@@ -39,6 +41,7 @@ class Note(TypedDict, total=False):
 
     phase: Literal["compile", "run"]
     stage: str
+    entry: str  # the function that was chosen in place of main
     workaround: dict[str, bool]  # options that the build needed
     trace: list[tuple[int, float]]
     enter: tuple[str, str | None]  # a pass, and the program before it

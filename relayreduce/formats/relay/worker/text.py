@@ -8,6 +8,9 @@ from typing import Any
 import tvm
 from tvm import relay
 
+from relayreduce.workers.remote.messages import Call, RefusedError, perform
+from relayreduce.workers.remote.server import note
+
 Metadata = Mapping[str, list[Any]]
 
 
@@ -38,10 +41,36 @@ def parse_saved(saved: str) -> Any:
     module = tvm.ir.load_json(saved)
     if not isinstance(module, tvm.IRModule):
         module = tvm.IRModule.from_expr(module)
-    names = [var.name_hint for var in module.get_global_vars()]
-    if "main" not in names and len(names) == 1:
-        module = tvm.IRModule.from_expr(module[names[0]], type_defs=module.type_definitions)
     return relay.transform.InferType()(module)
+
+
+def _callees(function: Any) -> set[str]:
+    names: set[str] = set()
+    relay.analysis.post_order_visit(
+        function, lambda e: names.add(e.name_hint) if isinstance(e, relay.GlobalVar) else None
+    )
+    return names
+
+
+def with_entry(load: Call, name: str | None) -> Any:
+    """Executors run only `main`, so that function takes its place. By default it is main or the first."""
+    module = perform(load)
+    variables = {var.name_hint: var for var in module.get_global_vars()}
+    if (name or "main") == "main" and "main" in variables:
+        return module
+    called = {callee for n, var in variables.items() for callee in _callees(module[var])}
+    if name is None:
+        name = min(variables, key=lambda other: (other in called, other))
+        note({"entry": name})
+    if name not in variables:
+        raise RefusedError(f"--entry {name}, but it has only {', '.join(sorted(variables)[:20])}")
+    functions = {var: module[var] for n, var in variables.items() if n != "main"}
+    main = functions[variables[name]] if name in called else functions.pop(variables[name])
+    if name in called:
+        parameters = [relay.var(p.name_hint, p.checked_type) for p in main.params]
+        main = relay.Function(parameters, variables[name](*parameters))
+    functions[relay.GlobalVar("main")] = main
+    return relay.transform.InferType()(tvm.IRModule(functions, module.type_definitions))
 
 
 def metadata_section(metadata: Metadata) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from relayreduce.formats.tir.passes import buffers, expressions, sizes, statements, steps
+from relayreduce.formats.tir.passes import buffers, expressions, names, sizes, statements, steps
 from relayreduce.formats.tir.passes.change import Move, edits
 from relayreduce.search.passes import PASSES, STRAND, Pass
 from relayreduce.search.rescue import Rescue
@@ -36,6 +36,7 @@ KERNEL_PASSES = (
     _of("sizes", "shrink extents and shapes", sizes.shrink),
     _of("ranks", "drop axes of size 1", sizes.drop_axes),
     _of("numbers", "shrink numbers", expressions.shrink_numbers),
+    _of("names", "replace names that tell what it is for", names.rename, is_cosmetic=True),
 )
 # fmt: on
 

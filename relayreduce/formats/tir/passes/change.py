@@ -9,10 +9,10 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from relayreduce.formats.relax.vet import dotted
 from relayreduce.formats.tir import syntax
 from relayreduce.formats.tir.kernel import Kernel
 from relayreduce.formats.tir.rules import KERNEL, SCHEDULE, KernelRules, Revision
+from relayreduce.formats.tvmscript.vet import dotted
 from relayreduce.graph import Edit, Graph, Node, Tensor
 from relayreduce.graph.tensor import Array
 from relayreduce.runners.tir.trace import Trace
@@ -58,6 +58,8 @@ class Change:
     symbols: Mapping[str, int] = field(default_factory=dict)
     prunes: bool = False  # also drops the buffers that are then unused
     keeps_inner: bool = True  # see `Trace.mended`
+    kernel: Kernel | None = None  # a whole new kernel, in place of swaps
+    renamed: Mapping[str, str] = field(default_factory=dict)  # the new name for each old one
 
 
 Move = Callable[[Site], Iterator[Change]]
@@ -110,22 +112,27 @@ def _false_reductions(kernel: Kernel) -> int:
     return count
 
 
-def _revised(site: Site, change: Change) -> Sequence[Node]:
+def revised(site: Site, change: Change) -> Sequence[Node]:
     old = site.kernel
-    kernel = old.with_swaps(change.swaps) if change.swaps else old
+    kernel = old.with_swaps(change.swaps) if change.swaps else change.kernel or old
     if change.prunes:
         kernel = kernel.with_swaps({node: [] for group in unused(kernel) for node in group})
-    if syntax.free_names(kernel.module) - syntax.free_names(old.module) - {"range"}:
+    known = {*syntax.free_names(old.module), *change.renamed.values(), "range"}
+    if syntax.free_names(kernel.module) - known:
         return []
     trace = site.trace if change.trace is None else change.trace
     if site.trace.lines:
         if _false_reductions(kernel) > _false_reductions(old):
             return []
-        examiner = site.rules.examiner
-        refusal_of = functools.partial(examiner.refusal, kernel.load(examiner.host), kernel.entry)
+        interpreter = site.rules.interpreter
+        refusal_of = functools.partial(
+            interpreter.refusal, kernel.load(interpreter.host), kernel.entry
+        )
         trace = trace.mended(refusal_of, change.keeps_inner)
     return site.rules.revised(
-        site.graph, site.node, Revision(kernel, trace, change.tensors, change.symbols)
+        site.graph,
+        site.node,
+        Revision(kernel, trace, change.tensors, change.symbols, change.renamed),
     )
 
 
@@ -133,7 +140,7 @@ class _Later(Sequence[Node]):
     """The search passes over the edits that it has tried, so most are never made."""
 
     def __init__(self, site: Site, change: Change) -> None:
-        self._nodes = functools.cache(lambda: _revised(site, change))
+        self._nodes = functools.cache(lambda: revised(site, change))
 
     def __len__(self) -> int:
         return len(self._nodes())

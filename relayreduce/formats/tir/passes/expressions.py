@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Mapping
 
-from relayreduce.formats.relax.vet import dotted
 from relayreduce.formats.tir import syntax
 from relayreduce.formats.tir.passes.change import Change, Site, headline
 from relayreduce.formats.tir.syntax import callee, literal, within
+from relayreduce.formats.tvmscript.vet import dotted
 from relayreduce.graph.tensor import dtype_kind
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from relayreduce.formats.relax.vet import dotted
 from relayreduce.formats.tir import syntax
 from relayreduce.formats.tir.kernel import Kernel, type_of
 from relayreduce.formats.tir.passes import steps
 from relayreduce.formats.tir.passes.change import Change, Site, headline
 from relayreduce.formats.tir.passes.ties import Tie, along, ties
 from relayreduce.formats.tir.syntax import Declaration, items, literal, number, within
+from relayreduce.formats.tvmscript.vet import dotted
 
 _LARGE = 32  # from here on, shrinking sizes comes before all else
 
@@ -43,6 +43,24 @@ def cap_if_large(site: Site) -> Iterator[Change]:
         yield from _equal_numbers(site.kernel, _LARGE)
     for name, size in _symbols(site).items():
         yield from (Change((name, n), symbols={name: n}) for n in _smaller(size) if size >= _LARGE)
+
+
+def for_the_interpreter(site: Site) -> Iterator[Change]:
+    """Ever smaller forms of a kernel that the interpreter cannot run. Each key is the largest extent."""
+    for limit in (256, 64, 16):
+        yield from _capped(site, [limit])
+        yield Change(limit, _shifted(site.kernel, limit))
+        yield Change(limit, symbols={name: min(n, limit) for name, n in _symbols(site).items()})
+
+
+def _shifted(kernel: Kernel, limit: int) -> dict[ast.AST, ast.AST]:
+    """Cuts all extents to `limit`. One that is just below another, as n - 1 is, stays just below it."""
+    extents = [loop.stop for loop in syntax.loops(kernel.function)]
+    extents += [size for declaration in kernel.declarations for size in declaration.sizes]
+    extents += [a.extent for block in syntax.blocks([kernel.function]) for a in syntax.axes(block)]
+    large = {node: n for node in map(literal, extents) if node and (n := number(node) or 0) > limit}
+    gaps = {n: max(m - n for m in large.values() if m - n < limit // 4) for n in large.values()}
+    return {node: ast.Constant(limit - gaps[n]) for node, n in large.items()}
 
 
 def _equal_numbers(kernel: Kernel, least: int) -> Iterator[Change]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator, Sequence
 
-from relayreduce.formats.relax.vet import dotted
 from relayreduce.formats.tir import syntax
 from relayreduce.formats.tir.passes.change import Change, Site, halvings, headline, unused
 from relayreduce.formats.tir.syntax import (
@@ -18,6 +17,7 @@ from relayreduce.formats.tir.syntax import (
     uses,
     within,
 )
+from relayreduce.formats.tvmscript.vet import dotted
 
 
 def _key(nodes: Sequence[ast.AST]) -> tuple[str, ...]:

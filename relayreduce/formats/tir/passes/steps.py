@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from relayreduce.formats.relax.vet import dotted
 from relayreduce.formats.tir import syntax
 from relayreduce.formats.tir.passes.change import Change, Site, halvings
 from relayreduce.formats.tir.syntax import items, literal, number, within
+from relayreduce.formats.tvmscript.vet import dotted
 from relayreduce.runners.tir.trace import Trace, calls_in, results_of
 
 _LOOP_MAKERS = ("split", "fuse", "loop_partition")

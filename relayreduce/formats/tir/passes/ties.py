@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from relayreduce.formats.relax.vet import dotted
 from relayreduce.formats.tir import syntax
 from relayreduce.formats.tir.kernel import Kernel
 from relayreduce.formats.tir.syntax import items, literal, number, within
+from relayreduce.formats.tvmscript.vet import dotted
 
 
 @dataclass

@@ -20,15 +20,6 @@ def apply_passes(module: Any, passes: list[tuple[str, list[Any]]], **options: An
     return module
 
 
-def entry_of(module: Any) -> str:
-    """`main`, or else the first by name of the public functions."""
-    return min(  # type: ignore[no-any-return]
-        (var.name_hint != "main", "global_symbol" not in (function.attrs or {}), var.name_hint)
-        for var, function in module.functions.items()
-        if isinstance(function, relax.Function)
-    )[-1]
-
-
 def argument_of(kind: Any, arrays: Iterator[Any]) -> Any:
     """A tuple takes an array for each field. Shapes and scalars are given as arrays too."""
     name = type(kind).__name__
@@ -42,7 +33,11 @@ def argument_of(kind: Any, arrays: Iterator[Any]) -> Any:
 
 
 def build_relax(
-    module: Any, pipeline: str = "default", target: Any = "llvm", **options: Any
+    module: Any,
+    entry: str = "main",
+    pipeline: str = "default",
+    target: Any = "llvm",
+    **options: Any,
 ) -> Built:
     with tvm.transform.PassContext(**options):
         if pipeline == "zero":  # it optimises, but does not lower
@@ -52,11 +47,12 @@ def build_relax(
         )
         if pipeline == "target":
             lowering = relax.get_default_pipeline(tvm.target.Target(target))
-        return on_the_vm(module, relax.build(module, tvm.target.Target(target), None, lowering))
+        return on_the_vm(
+            module, entry, relax.build(module, tvm.target.Target(target), None, lowering)
+        )
 
 
-def on_the_vm(module: Any, executable: Any) -> Built:
-    entry = entry_of(module)
+def on_the_vm(module: Any, entry: str, executable: Any) -> Built:
     kinds = [p.ty if hasattr(p, "ty") else p.struct_info for p in module[entry].params]
 
     def run_once(arrays: Iterator[Any]) -> Outputs:

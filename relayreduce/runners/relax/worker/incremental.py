@@ -14,6 +14,7 @@ from relayreduce.runners.relax.worker import stock
 from relayreduce.runners.relax.worker.build import build_relax, on_the_vm
 from relayreduce.runners.worker.kernels import content_of, kernels_for, name_for
 from relayreduce.runners.worker.stages import PassedError
+from relayreduce.runners.worker.tvmscript import quick_target, structural_hash
 from relayreduce.workers.remote.messages import Arrays, Outputs
 
 _register = getattr(tvm, "register_global_func", None) or tvm.register_func
@@ -26,7 +27,7 @@ def _with_stored_kernels(module: Any, target: Any, options: object, cores: int) 
         if type(function).__name__ == "PrimFunc":
             nameless = function.with_attr("global_symbol", "")
             name = name_for(
-                content_of(nameless.script(), stock.structural_hash(nameless)), target, options
+                content_of(nameless.script(), structural_hash(nameless)), target, options
             )
             sources[name], calls[var] = function.with_attr("global_symbol", name), name
 
@@ -43,12 +44,14 @@ def _with_stored_kernels(module: Any, target: Any, options: object, cores: int) 
     return module
 
 
-def _build(module: Any, pipeline: str, target: Any, cores: int, **options: Any) -> Built:
+def _build(
+    module: Any, entry: str, pipeline: str, target: Any, cores: int, **options: Any
+) -> Built:
     """An error names its kernel, so one is left to a whole build, which names it as TVM would."""
 
     @functools.lru_cache(None)
     def whole() -> Built:
-        return build_relax(module, pipeline, target, **options)
+        return build_relax(module, entry, pipeline, target, **options)
 
     if pipeline not in ("default", "zero") or module.attrs:
         return whole()
@@ -59,7 +62,7 @@ def _build(module: Any, pipeline: str, target: Any, cores: int, **options: Any) 
             lowered = relax.get_pipeline("default_build")(given)
         linked = _with_stored_kernels(lowered, target, options, cores)
         # Given the executable itself, the VM would have a C compiler build its empty library.
-        built = on_the_vm(module, relax.build(linked, cpu, None, None).mod)
+        built = on_the_vm(module, entry, relax.build(linked, cpu, None, None).mod)
     if built is None:
         return whole()
 
@@ -74,6 +77,7 @@ def _build(module: Any, pipeline: str, target: Any, cores: int, **options: Any) 
 def run(payload: Payload, side: RelaxSettings, last_stage: str, cores: int) -> list[Outputs] | None:
     try:
         build = functools.partial(_build, cores=cores)
-        return stock.run_with(build, payload, stock.quick(side), 1, last_stage)
+        quick: RelaxSettings = {**side, "target": quick_target(side["target"])}
+        return stock.run_with(build, payload, quick, 1, last_stage)
     except PassedError:
         return []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -19,14 +18,10 @@ from relayreduce.runners.worker.checks import build_and_run
 from relayreduce.runners.worker.environment import describe
 from relayreduce.runners.worker.pass_watcher import follow_listed, watcher
 from relayreduce.runners.worker.stages import Stages
+from relayreduce.runners.worker.tvmscript import quick_target, readable, structural_hash
 from relayreduce.runners.worker.workarounds import with_workarounds
 from relayreduce.workers.remote.messages import Environment, Outputs, perform
 
-structural_hash = (
-    getattr(tvm.ir, "structural_hash", None) or importlib.import_module("tvm_ffi").structural_hash
-)
-# LLVM's optimiser is half of a build, and without fast-math flags it changes no result.
-_QUICK_LLVM = {"kind": "llvm", "opt-level": 0}
 _TRIVIAL_MODULE = """
 @I.ir_module
 class Module:
@@ -68,10 +63,6 @@ def _module_of(payload: Payload, side: RelaxSettings) -> Any:
     return _modules.fetch((payload["key"], side["importer"]), load).clone()
 
 
-def quick(side: RelaxSettings) -> RelaxSettings:
-    return {**side, "target": _QUICK_LLVM} if side["target"] == "llvm" else side
-
-
 def run_with(
     build: Callable[..., Built],
     payload: Payload,
@@ -86,7 +77,7 @@ def run_with(
         stages.enter("passes")
         module = apply_passes(module, side["passes"], **options)
         stages.enter("kernels")
-        return build(module, side["pipeline"], side["target"], **options)
+        return build(module, side["entry"], side["pipeline"], side["target"], **options)
 
     key = f"{payload['key']}{side}{build is build_relax}"
     return build_and_run(
@@ -98,17 +89,14 @@ def run(payload: Payload, side: RelaxSettings, repeats: int) -> list[Outputs]:
     return run_with(build_relax, payload, side, repeats)
 
 
-def _text(module: Any) -> str:
-    lines = module.script().splitlines()
-    return "\n".join(line for line in lines if not line.startswith("#")).strip()
-
-
 def follow(payload: Payload, side: RelaxSettings, shown: list[str], whole: bool) -> None:
     def attempt(options: PassOptions) -> None:
         module, apply = _module_of(payload, side), functools.partial(apply_passes, **options)
-        module = follow_listed(module, side["passes"], apply, shown, _text, structural_hash)
-        options = {**options, "instruments": [watcher(shown, whole, _text, structural_hash)]}
-        build_relax(module, side["pipeline"], quick(side)["target"], **options)
+        module = follow_listed(module, side["passes"], apply, shown, readable, structural_hash)
+        options = {**options, "instruments": [watcher(shown, whole, readable, structural_hash)]}
+        build_relax(
+            module, side["entry"], side["pipeline"], quick_target(side["target"]), **options
+        )
 
     with_workarounds(attempt, side["options"])
 
@@ -117,4 +105,4 @@ def imported(payload: Payload, side: RelaxSettings) -> Imported:
     positional = {f"arr_{at}": array for at, array in enumerate(payload["inputs"].values())}
     module = _module_of(payload, side)
     source = module.script(show_meta=True)
-    return Imported(source=source, text=_text(module), inputs=positional, params={})
+    return Imported(source=source, text=readable(module), inputs=positional, params={})

@@ -26,7 +26,11 @@ def apply_kernel_passes(module: Any, passes: list[tuple[str, list[Any]]], **opti
 
 
 def build_kernel(
-    module: Any, entry: str, pipeline: str = "default", target: Any = "llvm", **options: Any
+    module: Any,
+    entry: str = "main",
+    pipeline: str = "default",
+    target: Any = "llvm",
+    **options: Any,
 ) -> Built:
     """The outputs of a run are all the kernel's buffers."""
     function = module[entry].with_attr("global_symbol", entry)

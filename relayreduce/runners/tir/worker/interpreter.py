@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from relayreduce.runners.messages import UNCHECKED, Meaning
+from relayreduce.runners.messages import TOO_LARGE, UNCHECKED, Meaning
 from relayreduce.runners.tir.worker.arithmetic import Array, numpy_dtype
 from relayreduce.runners.tir.worker.evaluator import (
     UNWRITTEN,
@@ -41,10 +41,13 @@ from relayreduce.runners.tir.worker.terms import (
 _MOST_WORK = 3_000_000_000  # about ten seconds. It is counted, so that no verdict depends on load
 _MOST_WORK_IN_A_WHILE = 100_000_000
 _MOST_INSTANCES, _MOST_ELEMENTS = 1 << 18, 1 << 26
-_TOO_LONG = "would take too long"
 
 
 class _FaultError(Exception):
+    pass
+
+
+class _TooLargeError(UncheckedError):
     pass
 
 
@@ -149,7 +152,7 @@ class _Run(Evaluator):
         if size * frame.count > _MOST_ELEMENTS:
             if frame.count > 1:
                 raise DependenceError(self._guesses()[0])
-            raise UncheckedError(f"has no room for {buffer.name}")
+            raise _TooLargeError(f"has no room for {buffer.name}")
         values = np.zeros(size * frame.count, numpy_dtype(buffer.dtype))
         self.work += len(values)
         self._place(
@@ -250,7 +253,7 @@ def interpret(
             with np.errstate(all="ignore"):
                 outputs = run.call(function, arrays, blank)
             if run.fault is None and run.has_skipped:
-                raise UncheckedError(_TOO_LONG)
+                raise _TooLargeError("would take too long")
         except DependenceError as error:
             in_order.add(error.loop)
             continue
@@ -258,7 +261,8 @@ def interpret(
             outputs = []
         except UncheckedError as error:
             text = f"the kernel was not checked, as the interpreter {error}"
-            return Meaning(fault=None, doubts={UNCHECKED: text}, outputs=None, allocated={})
+            kind = TOO_LARGE if isinstance(error, _TooLargeError) else UNCHECKED
+            return Meaning(fault=None, doubts={kind: text}, outputs=None, allocated={})
         if run.fault is not None:
             return Meaning(fault=run.fault, doubts={}, outputs=None, allocated={})
         return Meaning(fault=None, doubts=run.doubts, outputs=outputs, allocated=run.allocated)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import Any
 
 import numpy as np
@@ -26,16 +27,19 @@ from relayreduce.runners.tir.worker.schedule import RefusedStepError, apply_step
 from relayreduce.runners.worker.checks import build_and_run
 from relayreduce.runners.worker.environment import describe
 from relayreduce.runners.worker.pass_watcher import follow_listed, watcher
+from relayreduce.runners.worker.tvmscript import quick_target, readable, structural_hash
 from relayreduce.runners.worker.workarounds import with_workarounds
-from relayreduce.workers.remote.messages import Arrays, Call, Environment, Outputs, perform
+from relayreduce.workers.remote.messages import (
+    RECURSION_LIMIT,
+    Arrays,
+    Call,
+    Environment,
+    Outputs,
+    perform,
+)
 from relayreduce.workers.remote.server import note
 
 _IS_NEW = hasattr(tvm, "s_tir")
-_hash = (
-    getattr(tvm.ir, "structural_hash", None) or importlib.import_module("tvm_ffi").structural_hash
-)
-# LLVM's optimiser is most of a build, and without fast-math flags it changes no result.
-_QUICK_LLVM = {"kind": "llvm", "opt-level": 0}
 _TRIVIAL_MODULE = """
 @I.ir_module
 class Module:
@@ -98,7 +102,14 @@ def meaning(
 ) -> Meaning:
     """`is_scheduled` says that a schedule relies on what the kernel's blocks declare."""
     function = _scheduled(load, entry, steps)[entry]
-    return interpret(export(function), list(inputs.values()), blank, _IS_NEW, is_scheduled)
+    usual_limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(
+        RECURSION_LIMIT
+    )  # Only here, so that TVM itself runs as it does elsewhere.
+    try:
+        return interpret(export(function), list(inputs.values()), blank, _IS_NEW, is_scheduled)
+    finally:
+        sys.setrecursionlimit(usual_limit)
 
 
 def run(payload: Payload, side: KernelSettings, repeats: int) -> list[Outputs]:
@@ -114,19 +125,14 @@ def run(payload: Payload, side: KernelSettings, repeats: int) -> list[Outputs]:
 
 
 def run_quickly(payload: Payload, side: KernelSettings) -> list[Outputs] | None:
-    return run(payload, {**side, "target": _QUICK_LLVM} if side["target"] == "llvm" else side, 1)
-
-
-def _text(module: Any) -> str:
-    lines = module.script().splitlines()
-    return "\n".join(line for line in lines if not line.startswith("#")).strip()
+    return run(payload, {**side, "target": quick_target(side["target"])}, 1)
 
 
 def follow(payload: Payload, side: KernelSettings, shown: list[str], lowers: bool) -> None:
     """A primitive of the schedule counts as a pass."""
 
     def around(primitive: str, module: Any, is_done: bool) -> None:
-        text = _text(module) if primitive in shown else None
+        text = readable(module) if primitive in shown else None
         if primitive:
             note({"leave": (True, text)} if is_done else {"enter": (primitive, text)})
 
@@ -138,9 +144,12 @@ def follow(payload: Payload, side: KernelSettings, shown: list[str], lowers: boo
         def apply(module: Any, passes: list[tuple[str, list[Any]]]) -> Any:
             return apply_kernel_passes(module, passes, **options)
 
-        module = follow_listed(module, side["passes"], apply, shown, _text, _hash)
+        module = follow_listed(module, side["passes"], apply, shown, readable, structural_hash)
         if lowers:
-            watched: PassOptions = {**options, "instruments": [watcher(shown, True, _text, _hash)]}
+            watched: PassOptions = {
+                **options,
+                "instruments": [watcher(shown, True, readable, structural_hash)],
+            }
             build_kernel(module, side["entry"], side["pipeline"], side["target"], **watched)
 
     with_workarounds(attempt, side["options"])

@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 
-from relayreduce.formats.relax.syntax import is_call
-from relayreduce.formats.relax.vet import dotted
+from relayreduce.formats.tvmscript.vet import dotted, is_call
 
 # As TVM 0.19 spelled them, and as 0.27 does.
 _FUNCTIONS = {

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from relayreduce.cache import Cache
 from relayreduce.errors import SetupError
 from relayreduce.graph import Tensor
-from relayreduce.graph.code import Flaw
+from relayreduce.graph.code import Flaw, Severity
 from relayreduce.graph.model import digest_of
 from relayreduce.runners.messages import UNCHECKED, Meaning, Refusal
 from relayreduce.runners.tir.trace import Trace
@@ -28,11 +28,11 @@ def _bytes(meaning: Meaning) -> int:
 
 def flaws_of(meaning: Meaning) -> list[Flaw]:
     if meaning["fault"] is not None:
-        return [Flaw(*meaning["fault"], is_fatal=True)]
+        return [Flaw(*meaning["fault"], Severity.FATAL)]
     return [Flaw(kind, text) for kind, text in meaning["doubts"].items()]
 
 
-class Examiner:
+class KernelInterpreter:
     def __init__(self, host: Host, start: Callable[[], Environment]) -> None:
         self.host, self._start = host, start
         self._meanings = Cache[Meaning](_KEPT_BYTES, _bytes)
@@ -41,7 +41,7 @@ class Examiner:
     def _ask(self, question: Request[Result]) -> Reply[Result]:
         return self.host.ask(self.host.tvm_runtime(self._start), question)
 
-    def meaning(
+    def run(
         self,
         load: Call,
         entry: str,

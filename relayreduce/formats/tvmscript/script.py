@@ -5,26 +5,37 @@ from __future__ import annotations
 import ast
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from relayreduce.errors import InputError
 from relayreduce.formats import pasted
 from relayreduce.formats.rejection import is_internal_error
-from relayreduce.formats.relax.respell import in_todays_spelling, spell_non_finite
-from relayreduce.formats.relax.vet import dotted, objections, rename_shadows
-from relayreduce.formats.relax.worker import guard
-from relayreduce.formats.relax.worker import text as tvmscript
-from relayreduce.formats.relax.writer import type_variables
 from relayreduce.formats.source import Source
-from relayreduce.limits import require_few_operators
+from relayreduce.formats.tvmscript.respell import in_todays_spelling, spell_non_finite
+from relayreduce.formats.tvmscript.vet import dotted, objections, rename_shadows
+from relayreduce.formats.tvmscript.worker import guard
+from relayreduce.formats.tvmscript.worker import text as tvmscript
+from relayreduce.limits import (
+    MAX_EXPRESSION_DEPTH,
+    MAX_OPERATORS,
+    require_few_operators,
+    require_within,
+)
 from relayreduce.runners.frontend import Frontend
 from relayreduce.workers import Reply, request
 from relayreduce.workers.host import Host
 from relayreduce.workers.remote.messages import Call
 
 _BOUND_CALL = re.compile(r"(?m)^[^#\n]*?(?: =|return) R\.(?!const|shape\(|prim_value)[a-z]")
+_STATEMENT = re.compile(r"(?m)^[ \t]+[A-Za-z_]")
+_TENSOR_TYPE = re.compile(r"R\.(D?Tensor|Shape|Prim)")
+_INTERNAL = re.compile(r"private=True|'(Primitive|Codegen|Composite)':")
+
+
+def type_variables(names: Iterable[str]) -> str:
+    return "".join(f'{name} = TypeVar("{name}")\n' for name in names)
 
 
 def _definitions(passage: pasted.Passage, marker: re.Pattern[str]) -> Iterator[pasted.Passage]:
@@ -42,6 +53,13 @@ def _definitions(passage: pasted.Passage, marker: re.Pattern[str]) -> Iterator[p
         yield pasted.Passage(textwrap.dedent(part.text), part.first_line, part.repairs)
 
 
+def _depth_of(tree: ast.AST) -> int:
+    level, depth = [tree], 0
+    while level := [child for node in level for child in ast.iter_child_nodes(node)]:
+        depth += 1
+    return depth
+
+
 def _module_of(passage: pasted.Passage, name: str) -> ast.ClassDef:
     tree = pasted.parse_python(passage.text)
     if (
@@ -50,8 +68,9 @@ def _module_of(passage: pasted.Passage, name: str) -> ast.ClassDef:
         or not isinstance(tree.body[0], (ast.ClassDef, ast.FunctionDef))
     ):
         raise InputError(
-            f"{name}:{passage.first_line}: the module that starts here is not valid Python"
+            f"{name}:{passage.first_line}: the module that starts here is not valid Python, or is nested too deeply"
         )
+    require_within(_depth_of(tree), MAX_EXPRESSION_DEPTH, f"{name}: depth of an expression")
     module = ast.parse("class Module: pass").body[0]
     assert isinstance(module, ast.ClassDef)
     definition = tree.body[0]
@@ -93,6 +112,8 @@ def find_script(source: Source, host: Host, marker: re.Pattern[str]) -> Script:
         raise InputError(f"{source.name}: found no TVMScript module in it")
     passage = pasted.pick(found, host.options.pick, source.name, host.say)
     require_few_operators(len(_BOUND_CALL.findall(passage.text)))
+    statements = len(_STATEMENT.findall(passage.text))
+    require_within(statements, MAX_OPERATORS, "number of statements")
     module = _module_of(passage, source.name)
     if base := re.search(r"(?m)^class \w+\((?!object\))([\w.]+)", passage.text):
         host.say(f"{source.name}: left out its base class {base[1]}, and read it as a plain module")
@@ -105,6 +126,28 @@ def find_script(source: Source, host: Host, marker: re.Pattern[str]) -> Script:
     symbols = set(re.findall(r"(?m)^(\w+) = TypeVar\(", whole.text))
     saved = re.search(r'(?ms)^metadata = tvm\.ir\.load_json\((""".*?""")\)', whole.text)
     return Script(module, symbols, saved and ast.literal_eval(saved[1]), passage, spellings)
+
+
+def entries_of(
+    functions: Sequence[ast.FunctionDef], name: str, host: Host
+) -> tuple[str, list[str]]:
+    """The function to run first, and the others that are public and compute tensors."""
+    chosen, names = host.options.entry, [function.name for function in functions]
+    if chosen is not None and chosen not in names:
+        raise InputError(f"{name}: --entry {chosen}, but it has only {', '.join(names[:20])}")
+
+    def is_entry(function: ast.FunctionDef) -> bool:
+        returns = ast.unparse(function.returns) if function.returns else ""
+        gives_no_tensor = returns.startswith("R.") and not _TENSOR_TYPE.search(returns)
+        return not gives_no_tensor and not _INTERNAL.search(ast.unparse(function))
+
+    public = [
+        function.name for function in functions if function.name == "main" or is_entry(function)
+    ]
+    first, *others = (
+        [chosen] if chosen else sorted(public or names[:1], key=lambda n: (n != "main", n))
+    )
+    return first, others
 
 
 def parsing(host: Host, text: str, metadata: str | None = None) -> Call:

@@ -1,4 +1,4 @@
-"""The checks of a job, from which the same command replays to where it was stopped."""
+"""A file of keys and values that is only appended to, so that a kill loses at most one line."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ from typing import Any
 
 
 class Journal(UserDict[str, Any]):
-    """One JSON line for each verdict. It stays in memory until there is a folder to lie in."""
+    """It stays in memory until there is a folder for it to lie in."""
 
     def __init__(self) -> None:
         super().__init__()
         self._path: Path | None = None
         self._lock = threading.Lock()
+        self.loaded: set[str] = set()  # the keys that came from a file
+        self.has_replayed = False  # One of those keys has been read.
 
     def load(self, path: Path) -> None:
         with contextlib.suppress(OSError), path.open("rb") as file:
@@ -24,6 +26,16 @@ class Journal(UserDict[str, Any]):
                 with contextlib.suppress(ValueError, TypeError):  # the line that a kill cut short
                     key, value = json.loads(line)
                     self.data[key] = value
+                    self.loaded.add(key)
+
+    def forget_loaded(self) -> None:
+        with self._lock:
+            while self.loaded:
+                self.data.pop(self.loaded.pop())
+
+    def __getitem__(self, key: str) -> Any:
+        self.has_replayed |= key in self.loaded
+        return self.data[key]
 
     def dump(self) -> bytes:
         with self._lock:

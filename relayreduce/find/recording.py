@@ -65,11 +65,12 @@ class Recorder:
         }
 
     def recorded(self, good: Side, graph: Graph) -> Values:
-        """Only values that were really computed. TVM stands in for a framework that lacks a kernel."""
-        side = self._runners.recording_side(good)
-        values = self._recorded_on(side, graph)
-        if side.framework and not good.framework and values.keys().isdisjoint(self._wanted(graph)):
-            return self._recorded_on(good, graph) if self._runners.compiler_of(good) else values
+        """Only values that were really computed."""
+        values: Values = {}
+        for side in self._runners.recording_sides(good):
+            values = self._recorded_on(side, graph)
+            if not values.keys().isdisjoint(self._wanted(graph)):
+                break
         return values
 
     def _recorded_on(self, side: Side, graph: Graph) -> Values:

@@ -11,7 +11,7 @@ DEBUG_RECORD_FAULT = "#dbg_declare"
 
 
 @dataclass(frozen=True)
-class Record:
+class FuzzerLog:
     by: str
     kind: str | None = None  # of the symptom
     log: str = ""
@@ -28,6 +28,11 @@ class Record:
     @property
     def message(self) -> str:
         return gist(self.log, "") if self.kind in ERRORS else ""
+
+    @property
+    def not_as_recorded(self) -> str:
+        fate = "With that worked around" if self.is_build_fault else "That does not show here, but"
+        return f"{self}. {fate} another failure shows"
 
     def __str__(self) -> str:
         if self.is_build_fault:

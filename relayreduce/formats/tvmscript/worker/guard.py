@@ -16,7 +16,7 @@ import tvm
 import tvm.script
 from tvm.script.parser.core.entry import _default_globals
 
-from relayreduce.formats.relax.vet import is_size, objections
+from relayreduce.formats.tvmscript.vet import is_size, objections
 from relayreduce.runners.worker import foreign
 from relayreduce.workers.remote.messages import RefusedError
 

@@ -10,7 +10,7 @@ import builtins
 import re
 from collections.abc import Iterator
 
-from relayreduce.formats.relax.names import DECORATORS, MODULE_DECORATOR, builds_ir
+from relayreduce.formats.tvmscript.names import DECORATORS, MODULE_DECORATOR, builds_ir
 
 NAMESPACES = ("R", "T", "I")
 _FUNCTIONS = ("range", "float", "int", "min", "max", "TypeVar")
@@ -248,6 +248,10 @@ class _Vet:
         is_method = isinstance(holder, ast.Call) and getattr(holder.func, "attr", "") in _METHODS
         is_taken = callee in ("float", "int", "range", "TypeVar") or builds_ir(callee) or is_method
         return is_taken and not _FORMAT_PATH.search(text)
+
+
+def is_call(node: ast.AST, *callees: str) -> bool:
+    return isinstance(node, ast.Call) and dotted(node.func) in callees
 
 
 def objections(module: ast.ClassDef) -> Iterator[tuple[int, str]]:

@@ -10,14 +10,14 @@ from dataclasses import replace
 
 from relayreduce.formats.base import Program
 from relayreduce.formats.relax.format import RelaxFormat
+from relayreduce.formats.relax_kernels.calls import CALLEE, CallRules, KernelCall, calls_of
 from relayreduce.formats.source import Source
 from relayreduce.formats.tir import passes
-from relayreduce.formats.tir.calls import CALLEE, CallRules, KernelCall, calls_of
 from relayreduce.formats.tir.kernel import Kernel
 from relayreduce.formats.tir.rules import KERNEL
 from relayreduce.graph import Edit, Graph, Node, Types
 from relayreduce.graph.codec import Verbatim
-from relayreduce.runners.tir.examiner import Examiner
+from relayreduce.runners.tir.interpretation import KernelInterpreter
 from relayreduce.search.passes import Pass
 from relayreduce.workers.host import Host
 
@@ -70,7 +70,7 @@ class RelaxWithKernels(RelaxFormat):
     @classmethod
     def read(cls, source: Source, host: Host) -> Program:
         program = super().read(source, host)
-        form = replace(program.form, rules=CallRules(Examiner(host, cls.frontend.start)))
+        form = replace(program.form, rules=CallRules(KernelInterpreter(host, cls.frontend.start)))
         return replace(
             program, form=form, graph=with_kernels(program.graph, form.infer(program.graph) or {})
         )
@@ -79,12 +79,12 @@ class RelaxWithKernels(RelaxFormat):
     def passes(self) -> Sequence[Pass]:
         return passes.UNDER_RELAX
 
-    def as_first_read(self, graph: Graph) -> Graph:
-        return super().as_first_read(as_text(graph))
-
     def infer(self, graph: Graph) -> Types | None:
         types = super().infer(as_text(graph))
         return types if types and all(call.fits(types) for call in calls_of(graph)) else None
 
     def text(self, graph: Graph) -> str:
         return super().text(as_text(graph))
+
+
+FORMAT = RelaxWithKernels

@@ -30,7 +30,7 @@ from relayreduce.graph.code import Flaw
 from relayreduce.graph.codec import Verbatim
 from relayreduce.graph.tensor import dtype_kind
 from relayreduce.runners.messages import Meaning
-from relayreduce.runners.tir.examiner import flaws_of
+from relayreduce.runners.tir.interpretation import flaws_of
 
 CALLEE = "#0"
 _RESULT_KEYS = ("out_ty", "out_sinfo", "#2")
@@ -152,8 +152,8 @@ class CallRules(KernelRules, RelaxRules):
             known.get(p.name) or stand_in(kernel, p, p.type) for p in kernel.parameters if p.type
         ]
         blank = range(len(call.arguments), len(inputs))
-        load = kernel.load(self.examiner.host)
-        return self.examiner.meaning(load, kernel.entry, inputs, blank=list(blank))
+        load = kernel.load(self.interpreter.host)
+        return self.interpreter.run(load, kernel.entry, inputs, blank=list(blank))
 
     def flaws(self, graph: Graph, record: Callable[[Graph], Values]) -> Sequence[Flaw]:
         """None is fatal: a pass of Relax may break on a kernel that is a mere placeholder.
@@ -190,7 +190,8 @@ class CallRules(KernelRules, RelaxRules):
 
 def _called(graph: Graph, call: KernelCall, revision: Revision, first_id: int) -> list[Node]:
     """A parameter is an output if it was one, or is new and written."""
-    kernel, passed = revision.kernel, {parameter.name: i for parameter, i in call.passed}
+    kernel = revision.kernel
+    passed = {revision.renamed.get(p.name, p.name): i for p, i in call.passed}
     fresh = revision.tensors.keys() - syntax.stored(kernel.function)
     outputs = [p for p in kernel.parameters if p.name not in passed and p.name not in fresh]
     if not outputs or outputs != kernel.parameters[-len(outputs) :]:

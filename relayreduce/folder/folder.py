@@ -7,27 +7,21 @@ import hashlib
 import itertools
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from relayreduce.errors import InputError, SetupError
+from relayreduce.folder import migrate, swap
 from relayreduce.formats.registry import SUFFIXES
-from relayreduce.report import swap
 
 JOURNAL_PREFIX = ".journal-"
 _LIST, _LOCK = ".relayreduce-files", ".relayreduce-lock"
-_VERSION_1_SUFFIXES = {
-    "Relay": [".relay"],
-    "Relax": [".py"],
-    "ONNX": [".onnx"],
-    "Keras": [".h5", ".keras"],
-    "TensorFlow": [".pb", ".pbtxt"],
-}
-_CASE_FILES = ("inputs.npz", "params.npz", "repro.py")
-_REPORT_FILES = ("issue.md", "graph.svg", "report.json", "attachments.zip")
+_EARLIER = "earlier"
+_USUAL_FILES = """inputs.npz params.npz repro.py issue.md graph.svg report.json attachments.zip"""
 
 
 def _digest(data: bytes) -> str:
@@ -68,8 +62,8 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 
 class OutputFolder:
-    def __init__(self, path: Path, job: str, earlier_ids: Iterable[str] = ()) -> None:
-        self.path, self._ids = path, {job, *earlier_ids}
+    def __init__(self, path: Path, job: str = "") -> None:
+        self.path, self._job = path, job
 
     @property
     def report(self) -> dict[str, Any]:
@@ -79,27 +73,41 @@ class OutputFolder:
         return {}
 
     def holds_this_job(self) -> bool:
-        return str(self.report.get("job")) in self._ids
+        return self.report.get("job") == self._job
 
     @contextlib.contextmanager
     def claimed(self, force: bool, inputs: Sequence[Path]) -> Iterator[None]:
         with exclusive(self.path):
             self.settle()
-            usual = [*_CASE_FILES, *_REPORT_FILES, *(f"reduced{suffix}" for suffix in SUFFIXES)]
+            usual = [*_USUAL_FILES.split(), *(f"reduced{suffix}" for suffix in SUFFIXES)]
             at_risk = {os.path.realpath(self.path / name) for name in [*usual, *self._written()]}
             for path in (path for path in inputs if os.path.realpath(path) in at_risk):
                 raise InputError(
                     f"{self.path}: writing there would replace the input {path.name}. Choose another with -o"
                 )
-            if (names := names_in(self.path)) and not force and not self.holds_this_job():
-                is_result = "job" in self.report
-                held = (
-                    "the result of another job" if is_result else f"other files, such as {names[0]}"
-                )
-                raise InputError(
-                    f"{self.path}: holds {held}. Choose another with -o, or give --force"
-                )
+            is_undecided = migrate.is_earlier_result(self.report)  # Its id cannot be compared.
+            if names_in(self.path) and not (force or is_undecided or self.holds_this_job()):
+                raise self.refusal()
             yield
+
+    def refusal(self) -> InputError:
+        is_result = "job" in self.report
+        held = (
+            "the result of another job"
+            if is_result
+            else f"other files, such as {names_in(self.path)[0]}"
+        )
+        return InputError(f"{self.path}: holds {held}. Choose another with -o, or give --force")
+
+    def keep_earlier(self) -> str:
+        """Copies the result to a folder within, which is then the user's own. Returns its name."""
+        names = (f"{_EARLIER}{count or ''}" for count in itertools.count())
+        free = next(name for name in names if not os.path.lexists(self.path / name))
+        with self._writing():
+            for name in (name for name in self._written() if not name.startswith(".")):
+                (self.path / free / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(self.path / name, self.path / free / name)
+        return free
 
     def settle(self) -> None:
         """Tidies up after a publication that was cut short."""
@@ -133,8 +141,9 @@ class OutputFolder:
 
     def _written(self) -> set[str]:
         """The files that are as relayreduce wrote them. One that the user has edited is theirs."""
-        is_listed = (self.path / _LIST).exists()
-        listed = _json_object(self.path / _LIST) if is_listed else dict.fromkeys(self._unlisted(""))
+        listed = _json_object(self.path / _LIST)
+        if not (self.path / _LIST).exists():
+            listed = dict.fromkeys(migrate.unlisted_files(self.path, _json_object))
         return {
             name
             for name, digest in listed.items()
@@ -142,23 +151,6 @@ class OutputFolder:
             if name.startswith(JOURNAL_PREFIX)  # it grows
             or digest in (None, _digest((self.path / name).read_bytes()))
         }
-
-    def _unlisted(self, prefix: str) -> Iterator[str]:
-        """Folders of format version 1 have no list, but their report tells what they hold."""
-        if not prefix and "groups" in _json_object(self.path / "triage.json"):
-            yield from ("triage.json", "triage.md")
-        if not prefix and "job" not in self.report:
-            return
-        report = _json_object(self.path / prefix / "report.json")
-        suffixes = _VERSION_1_SUFFIXES.get(str(report.get("format")), [])
-        names = [*_CASE_FILES, *_REPORT_FILES, *(f"reduced{suffix}" for suffix in suffixes)]
-        for other in report.get("others", ()):
-            programs = (f"bug{suffix}" for suffix in suffixes)
-            names += [f"{other['folder']}/{name}" for name in (*_CASE_FILES, *programs)]
-        yield from (prefix + name for name in names if report)
-        if not prefix:
-            yield from (path.name for path in self.path.glob(JOURNAL_PREFIX + "[0-9a-f]" * 16))
-            yield from self._unlisted("ir/")
 
     def _in_the_way(self, files: Mapping[str, bytes], written: set[str]) -> list[str]:
         folders = {parent for name in files for parent in list(Path(name).parents)[:-1]}

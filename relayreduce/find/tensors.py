@@ -27,7 +27,11 @@ Say = Callable[[str], None]
 class Supplied:
     graph: Graph  # parameters that nothing filled have no value
     knows_constants: bool
-    files: tuple[Path, ...]
+    conversions: tuple[str, ...] = ()  # of tensors to their parameters' dtypes
+
+
+class TensorError(InputError):
+    """The tensors do not fit the function's parameters."""
 
 
 def _listed(names: list[str]) -> str:
@@ -52,7 +56,7 @@ def _fitted(array: Array, node: Node, origin: str, converted: list[str]) -> Tens
         if not dtype_kind(array.dtype.name):  # how np.savez stores a dtype that numpy lacks
             array = array.view(dtype)
     if (own := dtype_kind(dtype_name(array.dtype))) == "" or (own in "Uc" and own != family):
-        raise InputError(f"{what} holds {array.dtype}, not numbers")
+        raise TensorError(f"{what} holds {array.dtype}, not numbers")
     if not wanted and array.shape == (1,):
         array = array.reshape(())
     if len(wanted) != array.ndim or any(
@@ -67,7 +71,9 @@ def _fitted(array: Array, node: Node, origin: str, converted: list[str]) -> Tens
             if is_permuted
             else what
         )
-        raise InputError(f"{lead} has shape {list(array.shape)}, but the program wants {node.type}")
+        raise TensorError(
+            f"{lead} has shape {list(array.shape)}, but the program wants {node.type}"
+        )
     with np.errstate(all="ignore"):
         result = array.astype(dtype, copy=False)
         if family == own and family in "fc":
@@ -77,7 +83,7 @@ def _fitted(array: Array, node: Node, origin: str, converted: list[str]) -> Tens
                 result.astype(array.dtype), array
             )
     if not is_intact:
-        raise InputError(
+        raise TensorError(
             f"{what} is {array.dtype.name}, and converting it to {dtype} would change its values"
         )
     if dtype_name(array.dtype) != dtype.name:
@@ -106,7 +112,8 @@ def _match(
     spellings: Mapping[str, str],
     origin: str,
     say: Say,
-) -> list[Node]:
+) -> tuple[list[Node], list[str]]:
+    """Returns the parameters that were filled, and how tensors were converted for them."""
     keys = {
         node.id: key
         for node in free
@@ -140,7 +147,7 @@ def _match(
     ]
     if converted:
         say(f"{origin}: converted {_listed(converted)}")
-    return filled
+    return filled, converted
 
 
 def _arrays(tensors: Tensors, role: str) -> tuple[Mapping[str, Array], str]:
@@ -157,6 +164,15 @@ def _item_bytes(dtype: str) -> int:
     return np.dtype(dtype).itemsize if dtype_kind(dtype) else 1
 
 
+def bytes_of_values(graph: Graph, form: Format) -> dict[int, int]:
+    kinds = {node.id: node.type for node in graph.parameters} | dict(form.types(graph))
+    return {
+        node_id: kind.elements * _item_bytes(kind.dtype)
+        for node_id, kind in kinds.items()
+        if isinstance(kind, TensorType)
+    }
+
+
 def _check_limits(graph: Graph, form: Format) -> None:
     require_few_operators(len(graph.operators))
     for node in graph.parameters:
@@ -164,15 +180,12 @@ def _check_limits(graph: Graph, form: Format) -> None:
             raise InputError(
                 f"parameter {node.name} has the type {node.type}, which no npz can hold"
             )
-    kinds = {node.id: node.type for node in graph.parameters} | dict(form.types(graph))
-    sizes = {
-        node_id: kind.elements * _item_bytes(kind.dtype)
-        for node_id, kind in kinds.items()
-        if isinstance(kind, TensorType)
-    }
+    sizes, types = bytes_of_values(graph, form), form.types(graph)
     for node_id, size in sizes.items():
         name = graph[node_id].name or graph[node_id].op
-        require_within(size, MAX_TENSOR_BYTES, f"bytes of {name}, a {kinds[node_id]}")
+        require_within(
+            size, MAX_TENSOR_BYTES, f"bytes of {name}, a {types.get(node_id, graph[node_id].type)}"
+        )
     require_within(
         sum(sizes[node.id] for node in graph.parameters),
         MAX_TENSOR_BYTES,
@@ -195,12 +208,13 @@ def supply(program: Program, inputs: Tensors | None, params: Tensors | None, say
     def free() -> list[Node]:
         return [node for node in graph.parameters if node.value is None]
 
+    conversions: list[str] = []
     if inputs is not None:
         arrays, origin = given["inputs"]
-        filled = _match(arrays, free(), spellings, origin, say)
+        filled, conversions = _match(arrays, free(), spellings, origin, say)
         if arrays and free() and not filled:
             wanted = _listed([node.name for node in free()])
-            raise InputError(
+            raise TensorError(
                 f"{origin}: none of its tensors ({_listed(list(arrays))}) is named as a parameter ({wanted})"
             )
         graph = Edit(put=filled).apply(graph)
@@ -213,7 +227,8 @@ def supply(program: Program, inputs: Tensors | None, params: Tensors | None, say
     if params is not None:
         arrays, origin = given.get("params") or _arrays(params, "params")
         unnamed = free() if inputs is not None or "arr_0" not in arrays else free()[-len(arrays) :]
-        constants = _match(arrays, unnamed, spellings, origin, say)
+        constants, converted = _match(arrays, unnamed, spellings, origin, say)
+        conversions += converted
         graph = Edit(
             put=[replace(node, kind=form.rules.leaf_kinds[-1]) for node in constants]
         ).apply(graph)
@@ -221,7 +236,5 @@ def supply(program: Program, inputs: Tensors | None, params: Tensors | None, say
     clashing = [
         replace(n, name=f"{n.name}_") for n in graph.parameters if re.fullmatch(r"cut\d+_*", n.name)
     ]
-    files = tuple(Path(t) for t in (inputs, params) if t is not None and not isinstance(t, Mapping))
-    return Supplied(
-        Edit(put=clashing).apply(graph), params is not None or program.knows_constants, files
-    )
+    knows_constants = params is not None or program.knows_constants
+    return Supplied(Edit(put=clashing).apply(graph), knows_constants, tuple(conversions))

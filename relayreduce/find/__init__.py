@@ -1,0 +1,1 @@
+"""Reads a program, and finds the sides, constants and tensors with which it fails."""

@@ -1,0 +1,139 @@
+"""Answers a `Question`. It tells the user nothing itself, and changes nothing but the caches."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from relayreduce.diagnosis.undefined import defined_part, find_undefined
+from relayreduce.errors import InputError
+from relayreduce.find.context import Context, Question
+from relayreduce.find.outcome import Found, NotFound, Reason, state_of
+from relayreduce.find.recorded import recorded_first, why_unseen
+from relayreduce.find.sightings import Sighting, Sightings, Tally
+from relayreduce.graph import Edit, Graph
+from relayreduce.graph.model import post_order
+from relayreduce.graph.operations import Operation
+from relayreduce.oracle import same_bug
+from relayreduce.oracle.bug import Bug
+from relayreduce.oracle.compare import Bounds
+from relayreduce.oracle.finding import Finding
+from relayreduce.oracle.runs import Mode
+from relayreduce.oracle.symptom import BUILD_FAULT, MISMATCH, NONDETERMINISTIC, OWN_FAULT, TEST
+
+_DIVISIONS = (Operation.DIVIDE, Operation.REMAINDER)
+
+
+def find(context: Context, question: Question, is_stock: bool = False) -> Found | NotFound:
+    """With `is_stock`, or with `--stock`, every check is a stock build."""
+    sightings = Sightings(context, question, is_stock or context.options.stock)
+    for sighting in recorded_first(context, question, sightings, sightings.tally):
+        if (found := _vetted(context, question, sighting, sightings.tally)) is not None:
+            return found
+    return _not_found(context, question, sightings.tally)
+
+
+def _vetted(context: Context, question: Question, sighting: Sighting, tally: Tally) -> Found | None:
+    """Returns None if the program is undefined only on tensors that were drawn for it."""
+    (bug, finding), graph = _bug_of(context, sighting), sighting.graph
+    if bug.symptom.is_wrong_result and (why := _randomness(context, question)):
+        raise InputError(why)
+    notes = [*tally.notes, *sighting.choices]
+    original, probe = state_of(graph, finding), context.probe(bug)
+    if (undefined := find_undefined(probe, graph)) is not None:
+        rest = defined_part(probe, graph)
+        if (finding := same_bug.look(context.checker, bug, rest)).symptom == bug.symptom:
+            notes.append(
+                f"it meets {undefined.text}, but fails without that too, so that is cut out"
+            )
+            original = state_of(rest, finding)
+        elif _depends_on_draws(context, question, graph, undefined.node):
+            tally.remark(
+                f"Some drawn tensors were left out, as with them it meets {undefined.kind}"
+            )
+            return None
+        else:
+            bug = replace(bug, undefined=undefined)
+    if (log := question.fuzzer_log) is not None and not same_bug.is_recorded(log, bug.symptom):
+        bug = replace(bug, is_as_recorded=False)
+        notes.append(log.not_as_recorded)
+    notes += _announcements(context, question, bug, original.graph)
+    return Found(question, bug, original, graph, tuple(notes))
+
+
+def _bug_of(context: Context, sighting: Sighting) -> tuple[Bug, Finding]:
+    """Settles the tolerance, which is the usual one unless the failure shows only in small values."""
+    checker, finding, symptom = context.checker, sighting.finding, sighting.finding.symptom
+    assert symptom is not None
+    mode = Mode.FAST if finding.is_incremental and symptom.kind != NONDETERMINISTIC else Mode.STOCK
+    tolerance = replace(checker.tolerance, least_size=1.0)
+    if finding.difference is not None and (size := finding.difference.size) < 1:
+        seen_on, trial = Mode.FRESH if sighting.trial else mode, sighting.trial
+        usual = checker.observe(sighting.graph, *sighting.pair, seen_on, None, trial, tolerance)
+        if usual.symptom is not None and usual.symptom == symptom:
+            finding, symptom = usual, usual.symptom
+        else:
+            tolerance = replace(tolerance, least_size=size)
+    bug = Bug(*sighting.pair, symptom, mode, tolerance=tolerance)
+    may_be_flaky = symptom.kind != MISMATCH and bug.may_be_flaky
+    if sighting.trial or may_be_flaky or context.options.repeat > 1:
+        assumed = replace(bug, mode=Mode.FRESH, rate=0.5) if sighting.trial else bug
+        if (rate := same_bug.measured_rate(checker, assumed, sighting.graph)) < 1:
+            bug = replace(bug, mode=Mode.FRESH, rate=max(rate, 0.05))
+    return bug, finding
+
+
+def _announcements(context: Context, question: Question, bug: Bug, graph: Graph) -> list[str]:
+    notes = [f"the function {question.entry} fails"] if question.entry else []
+    is_test = bug.symptom.kind == TEST
+    sides = f"good side '{bug.good}', bad side '{bug.bad}': {bug.symptom}"
+    notes.append(bug.symptom.message if is_test else sides)
+    if bug.rate < 1:
+        notes.append(
+            f"it shows in {bug.rate:.0%} of runs, so each check is run up to {bug.trials} times"
+        )
+    if is_test and graph.leaves:
+        trivial = Edit(outputs=[graph.leaves[0].id], unpin=frozenset(graph.main.effects))
+        if same_bug.shows(context.checker, bug, trivial.apply(graph)):
+            notes.append(
+                "warning: the test also sees the bug in a program that only returns its input"
+            )
+    return notes
+
+
+def _depends_on_draws(context: Context, question: Question, graph: Graph, node_id: int) -> bool:
+    drawn_ids = {node.id for node in question.graph.leaves if node.value is None}
+    is_division = context.form.rules.operation(graph[node_id]) in _DIVISIONS
+    deciding = graph[node_id].inputs[1:] if is_division else [node_id]
+    return any(node.id in drawn_ids for node in post_order(graph.nodes, deciding))
+
+
+def _randomness(context: Context, question: Question) -> str | None:
+    for node in question.graph.operators:
+        if context.form.rules.operation(node) is Operation.RANDOM:
+            return (
+                f"the outputs depend on the random operator {node.op}, so they cannot be compared"
+            )
+    return None
+
+
+def _not_found(context: Context, question: Question, tally: Tally) -> NotFound:
+    signatures, log = {fault.signature for fault in tally.faults}, question.fuzzer_log
+    reason = Reason.AGREE if tally.has_good_result else Reason.NOTHING_COMPARED
+    if signatures and (not tally.agreeing or OWN_FAULT in signatures):
+        reason = Reason.UNCHECKED
+    else:
+        for remark in filter(None, [_randomness(context, question), why_unseen(context, question)]):
+            tally.remark(remark)
+    missing = sum(node.value is None for node in question.graph.leaves)
+    return NotFound(
+        reason,
+        context.environment(question.pairs[0]),
+        list(tally.agreeing) or question.pairs,
+        tally.remarks,
+        tally.notes,
+        max(tally.agreeing.values(), default=Bounds()),
+        f"Tensors drawn with seed {context.options.seed}: {missing}" if missing else "",
+        met_build_fault=BUILD_FAULT in signatures or bool(log and log.is_build_fault),
+        operators=len(question.graph.operators),
+        entries=[question.entry] if question.entry else [],
+    )

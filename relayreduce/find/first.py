@@ -1,0 +1,71 @@
+"""Finds the first failure among the functions of a module, and tells the user what was chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from relayreduce.errors import InputError, OptionError, RelayReduceError
+from relayreduce.find.context import Context, Question, Subject
+from relayreduce.find.find import find
+from relayreduce.find.outcome import Found, NotFound, Reason
+from relayreduce.find.session import Notes
+from relayreduce.runners.user_test import UserTest
+
+
+@dataclass(frozen=True)
+class Failing:
+    """Where a shrink starts."""
+
+    context: Context
+    found: Found
+    notes: Notes
+    later: Iterator[Subject] = field(default_factory=lambda: iter(()))  # functions not yet tried
+    files: Mapping[str, bytes] = field(default_factory=dict)  # what was taken from a script
+
+
+def first_failure(
+    subjects: Iterator[Subject], notes: Notes, earlier: Sequence[NotFound] = ()
+) -> Failing:
+    """Raises if there is none. `earlier` holds the answers for functions that were tried before."""
+    answers, refusal = list(earlier), None
+    for context, question in subjects:
+        try:
+            outcome = find(context, question)
+        except InputError as error:
+            if not answers:
+                raise
+            left_out = f"The function {question.entry} was left out, as {error}"
+            answers[0] = replace(answers[0], remarks=[*answers[0].remarks, left_out])
+            continue
+        notes.say(*outcome.notes)
+        if isinstance(outcome, Found):
+            return Failing(context, outcome, notes, subjects)
+        answers.append(outcome)
+        refusal = _refusal(context, question, outcome)
+    raise refusal or _merged(answers).error()
+
+
+def _refusal(context: Context, question: Question, outcome: NotFound) -> RelayReduceError | None:
+    """Where the user's test or sides are the likelier reason why nothing fails."""
+    if isinstance(test := context.runners.of(question.pairs[0].bad), UserTest):
+        return test.rejection() if question.is_as_read else None
+    is_given = question.is_as_read and question.good is not None and question.bad is not None
+    if is_given and context.options.repeat == 1 and context.runners.are_same(*question.pairs[0]):
+        if outcome.reason is Reason.AGREE:
+            return OptionError(
+                f"the good and the bad side are the same, '{question.pairs[0].bad}' on one TVM, so "
+                "nothing was compared. To look for results that change from run to run, give --repeat"
+            )
+    return None
+
+
+def _merged(answers: Sequence[NotFound]) -> NotFound:
+    """The weakest answer stands for the whole module."""
+    weakest = max(answers, key=lambda answer: answer.reason.value)
+    return replace(
+        weakest,
+        remarks=list(dict.fromkeys(remark for answer in answers for remark in answer.remarks)),
+        entries=[entry for answer in answers for entry in answer.entries],
+        bounds=max(answer.bounds for answer in answers),
+    )

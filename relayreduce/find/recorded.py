@@ -1,0 +1,72 @@
+"""Prefers the failure that a fuzzer recorded, and says what became of that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from relayreduce.find.context import Context, Question
+from relayreduce.find.sightings import Sighting, Tally
+from relayreduce.graph import Graph
+from relayreduce.oracle import same_bug
+from relayreduce.oracle.compare import compare
+from relayreduce.oracle.runs import Mode
+from relayreduce.oracle.sides import Pair, Side, SideKind
+from relayreduce.oracle.symptom import MISMATCH, Symptom
+
+
+def recorded_first(
+    context: Context, question: Question, seen: Iterable[Sighting], tally: Tally
+) -> Iterator[Sighting]:
+    """Another failure than the recorded one is taken only once that has been looked for in vain."""
+    log, others = question.fuzzer_log, list[Sighting]()
+    for sighting in filter(None, (_as_expected(context, question, s, tally) for s in seen)):
+        assert sighting.finding.symptom is not None
+        if log is None or log.is_build_fault or same_bug.is_recorded(log, sighting.finding.symptom):
+            yield sighting
+        else:
+            others.append(sighting)
+    yield from others
+
+
+def _as_expected(
+    context: Context, question: Question, sighting: Sighting, tally: Tally
+) -> Sighting | None:
+    """The side that gives the output which the fuzzer expected is the good one."""
+    graph, (good, bad), log = sighting.graph, sighting.pair, question.fuzzer_log
+    if log is None or sighting.finding.symptom != Symptom(MISMATCH):
+        return sighting
+    mode = Mode.FAST if sighting.finding.is_incremental else Mode.STOCK
+    if [_gives_expected(context, question, graph, s, mode) for s in (good, bad)] != [False, True]:
+        return sighting
+    why = f"'{bad}' gives the output that {log.by} expected, and '{good}' does not"
+    if good.kind is SideKind.FRAMEWORK:
+        tally.remark(why)
+        return None
+    if (finding := context.checker.observe(graph, bad, good, mode)).symptom is None:
+        return None
+    choices = (*sighting.choices, f"{why}, so the sides are swapped")
+    return Sighting(graph, Pair(bad, good), finding, choices=choices)
+
+
+def _gives_expected(
+    context: Context, question: Question, graph: Graph, side: Side, mode: Mode
+) -> bool | None:
+    """Returns None where that cannot be told."""
+    expected = question.fuzzer_log.expected if question.fuzzer_log else ()
+    if not expected or any(node.value is None for node in question.graph.leaves):
+        return None
+    if (outcome := context.checker.run(graph, side, mode)).failure is not None:
+        return None
+    return compare(expected, outcome.runs[0], context.checker.tolerance).margin <= 1
+
+
+def why_unseen(context: Context, question: Question) -> str | None:
+    """Says what became of the recorded failure, where no failure shows."""
+    if (log := question.fuzzer_log) is None:
+        return None
+    if log.is_build_fault:
+        return f"{log}. It was worked around"
+    side = question.pairs[0].bad
+    if _gives_expected(context, question, question.graph, side, Mode.STOCK) is False:
+        return f"{log}. Its expected output does differ, but from all of these sides alike"
+    return f"{log}, which does not show on TVM {context.runners.environment(side).get('tvm')} here"

@@ -1,0 +1,157 @@
+"""Tries each variant of a program on each pair of sides, and sorts what it sees."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from relayreduce.find.comparisons import Comparison, comparisons
+from relayreduce.find.context import Context, Question
+from relayreduce.find.variants import Variant, variants
+from relayreduce.graph import Graph
+from relayreduce.graph.draws import RANGES
+from relayreduce.oracle.compare import Bounds
+from relayreduce.oracle.finding import Finding
+from relayreduce.oracle.runs import Mode
+from relayreduce.oracle.sides import Pair, Side, SideKind
+from relayreduce.oracle.symptom import Symptom
+
+_QUICK_SECONDS = 5  # A check that is quicker is repeated before the failure is given up.
+_RETRIES = 3
+_MOST_OPERATORS_TO_BUILD_OFTEN = 100
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A failure, which may yet turn out to be the program's own fault."""
+
+    graph: Graph
+    pair: Pair
+    finding: Finding
+    trial: int = 0
+    choices: tuple[str, ...] = ()  # what was decided for the user
+
+
+class Tally:
+    """What has been seen so far that is no failure."""
+
+    def __init__(self) -> None:
+        self.agreeing: dict[Pair, Bounds] = {}
+        self.has_good_result = False
+        self.faults: list[Symptom] = []  # errors that say nothing of the program
+        self.remarks: list[str] = []  # what limits an answer of "no failure"
+        self.notes: list[str] = []  # what the user is told in any case
+
+    def remark(self, text: str) -> None:
+        if (sentence := text[0].upper() + text[1:]) not in self.remarks:
+            self.remarks.append(sentence)
+
+
+class Sightings:
+    """Incremental checks go first. Stock builds then look for what those cannot see."""
+
+    def __init__(self, context: Context, question: Question, is_stock: bool) -> None:
+        self._context, self._question, self._is_stock = context, question, is_stock
+        self.tally = Tally()
+        self._seen: dict[tuple[str, Pair], Finding] = {}  # by a graph's digest and a planned pair
+        self._built_whole: list[Side] = []
+        self._last_resorts: list[Sighting] = []
+
+    def __iter__(self) -> Iterator[Sighting]:
+        for mode, trial, draws in self._rounds():
+            for variant in variants(self._context, self._question, draws):
+                yield from self._of_variant(variant, mode, trial)
+            if mode is not Mode.FAST:
+                yield from sorted(self._last_resorts, key=lambda s: s.pair.good == s.pair.bad)
+                self._last_resorts.clear()
+
+    def _rounds(self) -> Iterator[tuple[Mode, int, int]]:
+        """Yields how to build, the number of the trial, and how many ranges of values to draw from."""
+        yield Mode.STOCK if self._is_stock else Mode.FAST, 0, len(RANGES)
+        if not self._is_stock:
+            yield Mode.STOCK, 0, 2
+        for trial in itertools.count(1):
+            is_quick = (
+                len(self._question.pairs) == 1 and self._context.checker.slowest < _QUICK_SECONDS
+            )
+            if trial >= max(self._context.options.repeat, _RETRIES if is_quick else 0):
+                return
+            yield Mode.FRESH, trial, 1
+
+    def _of_variant(self, variant: Variant, mode: Mode, trial: int) -> Iterator[Sighting]:
+        if variant.refusal:
+            self.tally.remark(f"Some drawn tensors were left out, as with them {variant.refusal}")
+            return
+        if variant.stands_in:
+            self.tally.remark(variant.choices[-1])
+        graph = variant.graph
+        for planned in self._question.pairs if trial else self._unseen_pairs(graph, mode):
+            for compared in comparisons(self._context, self._question, graph, planned, mode, trial):
+                self._seen[graph.digest, planned] = compared.finding
+                self._count(planned, compared)
+                symptom = compared.finding.symptom
+                if symptom is not None and not symptom.is_no_finding:
+                    yield Sighting(graph, compared.pair, compared.finding, trial, variant.choices)
+                elif (failure := compared.finding.good_failure) and not failure.is_no_finding:
+                    self._on_good_failure(variant, compared.pair, failure, mode)
+
+    def _unseen_pairs(self, graph: Graph, mode: Mode) -> list[Pair]:
+        """Leaves out the pairs that stock builds have compared, and for a large program most others.
+
+        Where incremental checks agree, a stock build adds only the executor and LLVM's optimiser.
+        The first two sides try those, on fused and on unfused kernels.
+        """
+        is_large = mode is Mode.STOCK and len(graph.operators) > _MOST_OPERATORS_TO_BUILD_OFTEN
+        pairs, built, runners = [], self._built_whole, self._context.runners
+        for pair in self._question.pairs:
+            seen = self._seen.get((graph.digest, pair))
+            if seen is not None and not seen.is_incremental:
+                continue
+            if is_large and len(built) >= 2 and seen is not None and seen.is_healthy:
+                named = " and ".join(f"'{side}'" for side in built)
+                self.tally.remark(
+                    f"Only {named} were also built whole; --stock does that for every side"
+                )
+                continue
+            pairs.append(pair)
+            if is_large:
+                built += [side for side in pair if runners.compiler_of(side) and side not in built]
+        return pairs
+
+    def _count(self, planned: Pair, compared: Comparison) -> None:
+        tally, pair, finding = self.tally, compared.pair, compared.finding
+        tally.notes += compared.notes
+        tally.has_good_result |= finding.good_failure is None
+        if pair.good.runner != planned.good.runner:
+            tally.remark(f"'{pair.good}' stood in for '{planned.good}'")
+        if (problem := finding.symptom or finding.good_failure) is None:
+            bounds = finding.difference.bounds if finding.difference else Bounds()
+            tally.agreeing[pair] = max(bounds, tally.agreeing.get(pair, bounds))
+        elif problem.is_no_finding:
+            tally.faults.append(problem)
+            side = pair.bad if finding.symptom else pair.good
+            tally.remark(f"'{side}' gave no result, through {problem.signature}: {problem.message}")
+
+    def _on_good_failure(self, variant: Variant, pair: Pair, failure: Symptom, mode: Mode) -> None:
+        """That is a failure too, though less likely the one that the user came for."""
+        (good, bad), question = pair, self._question
+        is_framework = good.kind is SideKind.FRAMEWORK
+        if is_framework and failure.says_unsupported:
+            lack = f"'{good}' lacks what this model needs ({failure.message[:200]})"
+            self.tally.remark(f"{lack}, so TVM could only be compared with itself")
+            return
+        is_unasked = question.good is None and question.bad is not None and not is_framework
+        swapped = (
+            Pair(bad, good),
+            f"'{good}' is the side that fails, so it is taken as the bad side",
+        )
+        alone = Pair(bad, bad), f"'{good}' fails too, in another way, so '{bad}' stands alone"
+        for other, choice in [alone] if is_unasked else [swapped, alone]:
+            finding = self._context.checker.observe(variant.graph, *other, mode)
+            if finding.symptom is not None and not finding.symptom.is_no_finding:
+                choices = (*variant.choices, choice)
+                self._last_resorts.append(Sighting(variant.graph, other, finding, choices=choices))
+                return
+        if is_unasked:
+            self.tally.remark(f"'{good}', which was not asked for, fails: {failure}")

@@ -1,0 +1,119 @@
+"""Opens what earlier format versions stored. No other module knows how they differ from today's.
+
+Version 1 had no list of the files that it wrote. Versions 1 and 2 made a job's id of their own
+reading of the program, and stamped a triage's cases in other ways. Their journals of checks are
+caches, and are ignored.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from relayreduce.folder.identity import content_of
+from relayreduce.graph.model import digest_of
+from relayreduce.options import Options
+from relayreduce.oracle.sides import Side
+from relayreduce.report.report import FORMAT_VERSION
+from relayreduce.runners.messages import SOURCES, TVM_FOLDER
+
+Json = Mapping[str, Any]
+_VERSION_1_SUFFIXES = {
+    "Relay": [".relay"],
+    "Relax": [".py"],
+    "ONNX": [".onnx"],
+    "Keras": [".h5", ".keras"],
+    "TensorFlow": [".pb", ".pbtxt"],
+}
+_CASE_FILES = ("inputs.npz", "params.npz", "repro.py")
+_REPORT_FILES = ("issue.md", "graph.svg", "report.json", "attachments.zip")
+_TVM_FACTS = ("tvm", "tvm_commit", "tvm_build", SOURCES, "llvm", "python", "numpy", "platform")
+_RUNTIME_FACTS = ("onnx", "onnxruntime", "tensorflow", "tf-keras")
+
+
+def unlisted_files(folder: Path, read: Callable[[Path], Json]) -> Iterator[str]:
+    """The files that version 1 wrote, as its reports tell."""
+    if "groups" in read(folder / "triage.json"):
+        yield from ("triage.json", "triage.md")
+    if "job" not in read(folder / "report.json"):
+        return
+    yield from (path.name for path in folder.glob(".journal-" + "[0-9a-f]" * 16))
+    for prefix in ("", "ir/"):
+        report = read(folder / prefix / "report.json")
+        suffixes = _VERSION_1_SUFFIXES.get(str(report.get("format")), [])
+        names = [*_CASE_FILES, *_REPORT_FILES, *(f"reduced{suffix}" for suffix in suffixes)]
+        for other in report.get("others", ()):
+            programs = (f"bug{suffix}" for suffix in suffixes)
+            names += [f"{other['folder']}/{name}" for name in (*_CASE_FILES, *programs)]
+        yield from (prefix + name for name in names if report)
+
+
+def is_earlier_result(report: Json) -> bool:
+    return "job" in report and "format_version" not in report
+
+
+def may_be_same_job(
+    old: Json, form: str, operators: int, good: Side, bad: Side, options: Options
+) -> bool:
+    """Compares an earlier result with a job that has found its failure, as far as its report allows.
+
+    That is weaker than comparing ids, so the earlier result is never deleted.
+    """
+    is_version_1 = "statements_before" not in old  # It left unused operators out of its count.
+    was = old.get("ops_before", 0)
+    return (
+        old.get("format") == form
+        and (was <= operators if is_version_1 else was == operators)
+        and (options.good is None or old.get("good") == str(good))
+        and (options.bad is None or set(str(old.get("bad")).split()) <= set(str(bad).split()))
+        and all(getattr(options, name) in (None, old.get(name)) for name in ("rtol", "atol"))
+    )
+
+
+def triage_entry(old: Json) -> Json:
+    """A line of a triage's journal in today's form. It has no stamp until `stamp_holds` allows one."""
+    if old.get("version") == FORMAT_VERSION:
+        return old
+    bugs = [old, *old.get("more", ())] if old["outcome"] == "bug" else []
+    return {"outcome": old["outcome"], "message": old.get("message", ""), "bugs": bugs} | {
+        "not_as_recorded": old.get("not_as_recorded", "")
+    }
+
+
+def stamp_holds(
+    old: Json,
+    report: Json,
+    tvms: Sequence[Json | None],
+    options: Json,
+    files: tuple[Sequence[Path], Sequence[Path]],
+    settings: Json,
+) -> bool:
+    """Whether an earlier version found this bug with today's files, options and TVM.
+
+    `files` are the program with its tensors, and all others that the case reads. A case that did
+    not fail is always tried again, since those versions missed wrong results in small values. So
+    are scripts and torch models, whose stamps left out the modules that they import.
+    """
+    then, now, (own, more) = report.get("environment", {}), tvms[0], files
+    is_script = own[0].suffix == ".py" and options.get("trust")
+    if old.get("version") == FORMAT_VERSION or old["outcome"] != "bug" or options.get("test"):
+        return False
+    if now is None or len(tvms) > 1 or is_script or own[0].suffix == ".pt2":
+        return False
+    if (
+        any(then.get(key, now[key]) != now[key] for key in ("tvm", "tvm_build", SOURCES))
+        or not then
+    ):
+        return False
+    given = [(k, v) for k, v in sorted(options.items()) if (k, v) != ("all", False)]
+    shaping = [(k, v) for k, v in given if k not in ("jobs", "force", "test")]
+    if "version" not in old:  # Version 1 did not note TVM's Python files, which only a wheel pins.
+        states = [(facts.st_size, facts.st_mtime_ns) for facts in map(os.stat, own)]
+        stamp = digest_of(shaping, False) + digest_of(states, settings)
+        return "site-packages" in now[TVM_FOLDER] and bool(old["stamp"] == stamp)
+    facts = {k: then.get(k) for k in _TVM_FACTS} | {k: now[k] for k in _RUNTIME_FACTS if k in now}
+    shaping = [(k, v) for k, v in shaping if k != "max_time"]
+    contents = [content_of(path) for path in (*own, *more)]
+    return bool(old["stamp"] == digest_of((shaping, None), [facts], contents, settings))

@@ -1,0 +1,108 @@
+"""The stages that find the cause in the small program, and make sure that it is the original's too."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from relayreduce.diagnosis.measurements import Measurements
+from relayreduce.diagnosis.verdict import ROUNDING
+from relayreduce.find.context import Context
+from relayreduce.graph import Graph
+from relayreduce.job.progress import Progress, Reduction
+from relayreduce.job.removal import piece_of
+from relayreduce.job.stages import structural_search, verdict_on
+from relayreduce.oracle import cures, same_bug
+from relayreduce.oracle.same_bug import BugKey, Guards
+from relayreduce.report.data import several_bugs
+from relayreduce.search.passes import Pass
+
+
+def find_cause(
+    context: Context, progress: Progress, small: Reduction, known: Sequence[BugKey]
+) -> Reduction:
+    """Cures are looked for in the small program, where each costs little."""
+    progress.enter("finding the cure", small)
+    own = cures.find_cures(context.checker, small.bug, small.best.graph)
+    return _with_verdict(context, replace(small, bug=replace(small.bug, cures=own)), known)
+
+
+def verify_on_original(
+    context: Context, progress: Progress, small: Reduction, passes: Sequence[Pass]
+) -> Reduction:
+    """If the cause does not explain the original, the search starts again under the original's cures."""
+    checker, bug, original = context.checker, small.bug, small.original.graph
+    progress.enter("verifying on the original", small)
+    if _explains(context, small, original):
+        return small
+    if context.options.all and _is_one_of_several(context, small):
+        return replace(small, bug=replace(bug, cures_of_original=() if bug.cures else None))
+    own, needed = bug.cures, cures.find_cures(checker, bug, original)
+    small = replace(small, bug=replace(bug, cures=needed))
+    if not same_bug.meets(same_bug.cure_guards(checker, small.bug), small.best.graph):
+        progress.others.setdefault(bug.confirming_symptoms[0], small.best.graph)
+        small = _again(context, progress, small, passes, "had another cause than the original", {})
+        own = cures.find_cures(checker, small.bug, small.best.graph)
+    if own and set(own).isdisjoint(needed):
+        small = replace(small, bug=replace(small.bug, cures=own, cures_of_original=needed))
+        progress.notes.say(several_bugs(needed))
+    return _with_verdict(context, small, ())
+
+
+def rule_out_rounding(
+    context: Context, progress: Progress, small: Reduction, passes: Sequence[Pass]
+) -> Reduction:
+    """A real bug must not end as mere rounding. If it has, the search starts again."""
+    bug, original = small.bug, small.original.graph
+    if bug.verdict != ROUNDING:
+        return small
+    wide = Measurements(context.probe(bug), original).wide
+    if wide is None or not wide.sides_differ or verdict_on(context, bug, original) == ROUNDING:
+        return small
+    guard = same_bug.other_verdict_guard(ROUNDING, functools.partial(verdict_on, context, bug))
+    reason = "was mere rounding, which the original is not"
+    return _with_verdict(context, _again(context, progress, small, passes, reason, guard), ())
+
+
+def _again(
+    context: Context,
+    progress: Progress,
+    small: Reduction,
+    passes: Sequence[Pass],
+    reason: str,
+    more: Guards,
+) -> Reduction:
+    progress.notes.say(f"the first result {reason}, so it is shrunk again")
+    in_force = {**same_bug.cure_guards(context.checker, small.bug), **more}
+    return structural_search(
+        context, progress, replace(small, best=small.original), passes, in_force
+    )
+
+
+def _with_verdict(context: Context, small: Reduction, known: Sequence[BugKey]) -> Reduction:
+    """Also finds the sufficient passes, unless the bug is a known one."""
+    graph = small.best.graph
+    bug = replace(small.bug, verdict=verdict_on(context, small.bug, graph))
+    if not any(map(BugKey.of(bug, graph).is_like, known)):
+        bug = replace(bug, sufficient_passes=cures.sufficient_passes(context.checker, bug, graph))
+    return replace(small, bug=bug)
+
+
+def _explains(context: Context, small: Reduction, original: Graph) -> bool:
+    bug, graph = small.bug, small.best.graph
+    if graph is original:
+        return True
+    if not bug.cures:
+        return all(map(context.probe(bug).blames_importer, (graph, original)))
+    enough = bug.sufficient_passes
+    isolated = None if enough is None else cures.isolating_side(context.checker, bug, graph, enough)
+    return same_bug.explains(context.checker, bug, original, isolated)
+
+
+def _is_one_of_several(context: Context, small: Reduction) -> bool:
+    """Whether an unedited piece of the original has this bug, whatever else the original has."""
+    piece = piece_of(context, small)
+    if piece is None or not same_bug.shows(context.checker, small.bug, piece):
+        return False
+    return not small.bug.cures or _explains(context, small, piece)

@@ -1,0 +1,141 @@
+"""The content of `report.json`. `docs/output.md` explains each key."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from relayreduce.oracle.same_bug import BugKey
+from relayreduce.oracle.symptom import Symptom
+
+SCHEMA = 1  # It changes only if a key goes or changes its meaning.
+FORMAT_VERSION = 3  # of all that is stored. `folder/migrate.py` opens the earlier ones.
+
+
+class Status(str, Enum):
+    REDUCED = "reduced"
+    PARTIAL = "partial"
+    OUT_OF_TIME = "out-of-time"
+    INTERRUPTED = "interrupted"
+    DUPLICATE = "duplicate"
+    FAILS = "fails"
+    NO_FAILURE = "no-failure"
+
+
+class Operator(Struct):
+    op: str
+    place: str
+
+
+class Amplifier(Operator):
+    gain: int | None
+
+
+class Origin(Struct):
+    origin: Operator | None
+    amplifier: Amplifier | None
+
+
+class CureEntry(Struct):
+    action: str
+    passes: list[str]
+    side: str
+    heals_original: bool
+
+
+class Other(Struct):
+    folder: str
+    symptom: str
+
+
+class BugSummary(Struct):
+    """What a list of bugs says of one. A whole report can be read as one too."""
+
+    status: Status
+    symptom: Symptom
+    culprit_passes: list[str]
+    verdict: str | None
+    ops_after: int
+    elements_after: int
+    kinship: BugKey
+    folder: str = "."
+
+
+def rank(bugs: Sequence[BugSummary]) -> tuple[int, int, int, bool]:
+    """Orders the results of one job, the best first."""
+    first = bugs[0]
+    return -len(bugs), first.ops_after, first.elements_after, first.status is not Status.REDUCED
+
+
+class Report(Struct, kw_only=True):
+    schema: int = SCHEMA
+    format_version: int = FORMAT_VERSION
+    status: Status
+    format: str
+    entry: str
+    symptom: Symptom
+    good: str
+    bad: str
+    rtol: float
+    atol: float
+    exact_integers: bool
+    rate: float
+    ops_before: int
+    ops_after: int
+    statements_before: int
+    statements_after: int
+    elements_before: int
+    elements_after: int
+    checks: int
+    seconds: float
+    culprit_passes: list[str]
+    cures: list[CureEntry]
+    sufficient_passes: list[str] | None
+    pass_diffs: dict[str, str]
+    verdict: str | None
+    evidence: list[str]
+    origin: Operator | None
+    amplifier: Amplifier | None
+    original: Origin
+    operators: list[Operator]
+    environment: dict[str, str]
+    notes: list[str]
+    kinship: BugKey
+    is_as_recorded: bool
+    job: str = ""
+    others: list[Other] = []
+    steps: list[dict[str, float]] = []
+    bugs: list[BugSummary] | msgspec.UnsetType = msgspec.UNSET  # only with --all
+    has_no_other_bug: bool | msgspec.UnsetType = msgspec.UNSET
+
+    def summary(self, folder: str = ".") -> BugSummary:
+        sizes = self.ops_after, self.elements_after
+        cause = self.symptom, self.culprit_passes, self.verdict
+        return BugSummary(self.status, *cause, *sizes, self.kinship, folder)
+
+    @property
+    def all_bugs(self) -> list[BugSummary]:
+        return [self.summary(), *(self.bugs or [])[1:]]
+
+
+class NoFailure(Struct, kw_only=True):
+    schema: int = SCHEMA
+    status: Status = Status.NO_FAILURE
+    symptom: None = None
+    message: str
+    ops_before: int = 0
+    ops_after: int = 0
+    compared: list[dict[str, str]] = []
+    rtol: float | None = None
+    atol: float | None = None
+    environment: dict[str, str] = {}
+
+
+def json_text(content: Any) -> str:
+    """msgspec's own encoder refuses the lone surrogates that stand for odd bytes in a file's name."""
+    return json.dumps(msgspec.to_builtins(content), indent=1) + "\n"

@@ -1,0 +1,22 @@
+"""What the workers of Relax and of TIR kernels have in common."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import tvm
+
+structural_hash = (
+    getattr(tvm.ir, "structural_hash", None) or importlib.import_module("tvm_ffi").structural_hash
+)
+
+
+def quick_target(target: Any) -> Any:
+    """LLVM's optimiser is half of a build, and without fast-math flags it changes no result."""
+    return {"kind": "llvm", "opt-level": 0} if target == "llvm" else target
+
+
+def readable(module: Any) -> str:
+    lines = module.script().splitlines()
+    return "\n".join(line for line in lines if not line.startswith("#")).strip()

@@ -1,0 +1,107 @@
+"""Folders that earlier format versions wrote open whole."""
+
+import json
+import os
+import shutil
+
+import pytest
+from support import CORPORA, ROOT, cli
+
+from relayreduce.campaign.cases import find_cases
+from relayreduce.folder import migrate
+from relayreduce.folder.journal import Journal
+
+# The command that wrote each folder.
+EVERY_VERSION = {
+    "finished": "findings/nan.relay --inputs findings/nan.npz",
+    "interrupted": "core.relay --inputs inputs.npz --good O0 --bad O3",
+}
+JOBS = {
+    **{(version, name): job for version in (1, 2) for name, job in EVERY_VERSION.items()},
+    (1, "error"): "findings/error.relay --inputs findings/error.npz --good O0 --bad O1",
+    (1, "model"): "nan.onnx --inputs findings/nan.npz --good onnxruntime --bad O3",
+    (2, "relax"): "relax.py --bad +ExpandMatmulOfSum",
+    (2, "kernel"): "kernel.py",
+    (2, "script"): "report.py --trust",
+}
+RUNTIMES_THEN = {
+    "onnx": "1.24.0",
+    "onnxruntime": "1.32.0",
+    "tensorflow": "2.22.1",
+    "tf-keras": "2.22.0",
+}
+
+
+@pytest.fixture
+def stored(tmp_path, version):
+    shutil.copytree(ROOT / f"tests/stored/version-{version}", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(CORPORA / "cores/cse-close-attrs", tmp_path, dirs_exist_ok=True)
+    for path in (tmp_path / "findings").iterdir():  # Version 1 knew a case by its size and time.
+        os.utime(path, ns=(10**18, 10**18))
+    return tmp_path
+
+
+def files_in(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file() and path.name[0] != ".")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+@pytest.mark.parametrize(("version", "name"), JOBS)
+def test_the_same_command_takes_a_stored_folder_up_and_keeps_its_result(stored, version, name):
+    folder = stored / name
+    before = files_in(folder)
+    (folder / "notes.txt").write_text("mine")
+    done = cli("shrink", *JOBS[version, name].split(), "-j1", "-o", name, cwd=stored)
+    assert done.returncode == 0, done.stderr
+    assert files_in(folder / "earlier") == before
+    assert (folder / "notes.txt").read_text() == "mine" and not list(folder.rglob("*.bak"))
+    old, new = (json.loads(files["report.json"]) for files in (before, files_in(folder)))
+    assert new["status"] == "reduced" and new["ops_after"] <= old["ops_after"]
+    assert old.keys() <= new.keys()
+    assert all(old[key].keys() <= new[key].keys() for key in ("symptom", "kinship", "environment"))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_folder_of_another_job_is_refused_untouched(stored):
+    name = "error" if (stored / "error").exists() else "relax"
+    before = files_in(stored / name)
+    done = cli("shrink", *EVERY_VERSION["finished"].split(), "-j1", "-o", name, cwd=stored)
+    assert (done.returncode, "another job" in done.stderr) == (2, True)
+    assert files_in(stored / name) == before
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_triage_groups_new_cases_with_the_old(stored):
+    old = json.loads((stored / "triaged/triage.json").read_text())
+    for suffix in (".relay", ".npz"):
+        shutil.copy(stored / f"findings/error{suffix}", stored / f"findings/twin{suffix}")
+    command = "triage findings -j1 --good O0 --bad O3 -o triaged --json"
+    new = json.loads(cli(*command.split(), cwd=stored).stdout)
+    assert [(group["cases"], group["is_new"]) for group in new["groups"]] == [
+        (["error.relay", "twin.relay"], False),
+        (["nan.relay"], False),
+    ]
+    assert [item["case"] for item in new["no_failure"]] == ["healthy.relay"]
+    assert old.keys() <= new.keys() and old["groups"][0].keys() <= new["groups"][0].keys()
+    assert not list((stored / "triaged").rglob("*.bak"))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_bug_holds_only_for_its_files_its_options_and_its_tvm(stored):
+    (journal := Journal()).load(stored / "triaged/.journal")
+    report = json.loads((stored / "triaged/cases/nan.relay/report.json").read_text())
+    # The TVM and the runtimes that the folder was written with, whatever is installed here.
+    tvm = {"tvm_python_build": "", **report["environment"], "tvm_folder": "site-packages/tvm"}
+    tvm |= RUNTIMES_THEN
+    options = {"good": "O0", "bad": "O3", "target": "llvm", "seed": 0, "repeat": 1, "skip": []}
+    options |= {"stock": False, "trust": False, "dims": {}}
+    cases = {case.name: case for case in find_cases(stored / "findings", stored / "out").cases}
+
+    def holds(name="nan.relay", tvm=tvm, **changes):
+        files = cases[name].paths, []
+        return migrate.stamp_holds(journal[name], report, [tvm], options | changes, files, {})
+
+    assert holds()
+    assert not any([holds("healthy.relay"), holds(seed=1), holds(tvm=tvm | {"tvm_build": "new"})])
+    (stored / "findings/nan.relay").write_text("edited")
+    assert not holds()
