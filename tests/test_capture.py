@@ -2,7 +2,6 @@
 
 import shlex
 
-import psutil
 import pytest
 from support import TIMES_ZERO, is_alive, wait_until
 
@@ -184,7 +183,7 @@ def test_a_script_that_hangs_is_ended_with_what_it_started(check, tmp_path):
     with pytest.raises(relayreduce.InputError, match="Raise --timeout"):
         check(text + "open('pid', 'w').write(str(child.pid))\nchild.wait()", timeout=3)
     pid = int((tmp_path / "pid").read_text())
-    wait_until(lambda: not psutil.pid_exists(pid) or not is_alive(psutil.Process(pid)))
+    wait_until(lambda: not is_alive(pid))
 
 
 def test_nothing_runs_without_trust_and_a_program_in_the_text_is_still_read(check, tmp_path):

@@ -38,6 +38,7 @@ class Module:
         for lane in range(16):
             secret_out[lane] = T.Cast("int32", T.Cast("int8", lane * 20)) // 3
 """
+USUAL_FUSION = "+LegalizeOps +AnnotateTIROpPattern +FoldConstant +FuseOps +FuseTIR"
 SIDES = {"good": "O0", "bad": "O3", "jobs": 1}
 
 
@@ -234,6 +235,42 @@ def test_every_public_function_is_tried_unless_one_is_named(text, inputs, sound)
         relayreduce.check(text, inputs, entry="third")
 
 
+def test_a_relay_module_without_main_runs_the_functions_that_nothing_calls():
+    text = RELAY_FUNCTIONS.replace("@main", "@first").replace("abs(%x)", "@inner(%x)")
+    text += "\ndef @inner(%y: Tensor[(3), float32]) { %y }"
+    result = relayreduce.check(text, WITH_NAN, jobs=1)
+    assert result.report["entry"] == "other"
+    assert "the module has no @main, so @first is run in its place" in result.report["notes"]
+    assert not relayreduce.check(text, entry="inner", good="O1", bad="O2").fails
+
+
+@pytest.mark.parametrize(
+    ("text", "pairs"),
+    [
+        (
+            "def @main(%x: float32) { abs(%x) }",
+            [("O0 graph", f"O{level} graph") for level in (3, 4, 2, 1)]
+            + [("O0 graph -SimplifyExpr -SimplifyExprPostAlterOp", "O0 graph")],
+        ),
+        (
+            "@R.function\ndef main(x: R.Tensor((2,), 'float32')):\n  return R.abs(x)",
+            [
+                ("pipeline=default", f"{USUAL_FUSION} pipeline=default"),
+                ("-StaticPlanBlockMemory pipeline=default", "pipeline=default"),
+            ],
+        ),
+        (
+            "@T.prim_func\ndef main(A: T.Buffer((1,), 'int32')):\n  A[0] = 1",
+            [("interpreter", "pipeline=default")],
+        ),
+    ],
+    ids=["Relay", "Relax", "TIR"],
+)
+def test_the_default_sides_are_those_of_the_manual(text, pairs):
+    compared = relayreduce.check(text, jobs=1).report["compared"]
+    assert [(pair["good"], pair["bad"]) for pair in compared] == pairs
+
+
 def test_the_function_that_takes_the_users_tensors_is_tried_first():
     message = relayreduce.check(RELAX_FUNCTIONS, WITH_NAN, jobs=1).report["message"]
     assert "in the functions other, a" in message
@@ -285,7 +322,7 @@ def test_a_candidate_that_never_ends_is_stopped_long_before_the_timeout(workers)
 
 def test_a_long_sum_is_read_and_a_huge_kernel_is_refused():
     head = '@T.prim_func\ndef main(A: T.Buffer((1,), "int32")):\n'
-    with pytest.raises(InputError, match="TVM 0.19.0 rejects it: RecursionError"):
+    with pytest.raises(InputError, match="rejects it: RecursionError"):
         relayreduce.check(f"{head}    A[0] = {' + '.join(['A[0]'] * 700)}")
     with pytest.raises(InputError, match="depth of an expression"):
         relayreduce.check(f"{head}    A[0] = {' + '.join(['A[0]'] * 1500)}")

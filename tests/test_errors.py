@@ -9,9 +9,18 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
-import psutil
 import pytest
-from support import COMMAND, HEADER, TIMES_ZERO, WITH_NAN, cli, is_alive, read, wait_until
+from support import (
+    COMMAND,
+    HEADER,
+    TIMES_ZERO,
+    WITH_NAN,
+    cli,
+    descendants,
+    is_alive,
+    read,
+    wait_until,
+)
 
 import relayreduce
 from relayreduce.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_OPERATORS
@@ -106,7 +115,7 @@ def test_a_test_ends_when_the_terminal_closes(tmp_path):
         command, cwd=tmp_path, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)
     )
     wait_until((tmp_path / "started").exists)
-    children = psutil.Process(job.pid).children(recursive=True)
+    children = descendants(job.pid)
     job.send_signal(signal.SIGHUP)
     assert job.wait() == 130
     wait_until(lambda: not any(map(is_alive, children)))

@@ -132,3 +132,15 @@ def test_triage_runs_a_script_again_once_a_file_that_it_reads_has_changed(tmp_pa
     assert [is_reused(), is_reused()] == [False, True]
     (tmp_path / "lib/settings/factor.py").write_text("FACTOR = 2")
     assert not is_reused()
+
+
+def test_triage_notices_another_build_of_torch(tmp_path, monkeypatch):
+    (tmp_path / "torch").mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    def build_after(edit):
+        (tmp_path / "torch/__init__.py").write_text("raise ImportError")
+        (tmp_path / "torch/libtorch.so").write_text(edit)
+        return installed(Options())[0]["torch_build"]
+
+    assert build_after("1") != build_after("2")

@@ -8,9 +8,8 @@ import sys
 import time
 
 import numpy as np
-import psutil
 import pytest
-from support import HEADER, ROOT, TIMES_ZERO, WITH_NAN, wait_until
+from support import HEADER, ROOT, TIMES_ZERO, WITH_NAN, descendants, wait_until
 
 import relayreduce
 from relayreduce.campaign.cases import find_cases
@@ -106,9 +105,7 @@ def test_a_cluster_that_loses_a_worker_finds_the_same_groups(findings, tmp_path)
 
     class Killer(relayreduce.Listener):
         def case_done(self, done, total, bugs):
-            busy = [
-                p for p in processes[1:] if p.poll() is None and psutil.Process(p.pid).children()
-            ]
+            busy = [p for p in processes[1:] if p.poll() is None and descendants(p.pid)]
             if busy and all(p.poll() is None for p in processes):
                 time.sleep(0.2)
                 busy[-1].kill()

@@ -121,7 +121,7 @@ def test_a_narrowing_cast_wraps():
 )
 def test_it_says_what_it_cannot_tell_and_gives_no_result(statement, text):
     found = meaning(statement)
-    assert found["outputs"] is None and text in found["doubts"]["unchecked"]
+    assert found["outputs"] is None and text in "".join(found["doubts"].values())
 
 
 def test_the_ends_of_a_loop_that_is_too_long_are_checked():

@@ -31,7 +31,7 @@ PASSES = {chosen.name.removeprefix("tir-"): chosen for chosen in KERNEL_PASSES}
 NO_TVM = SimpleNamespace(
     host=SimpleNamespace(options=Options()),
     refusal=lambda *_: None,
-    meaning=lambda *_, **__: {"allocated": {}},
+    run=lambda *_, **__: {"allocated": {}},
 )
 VECTORS = 'A: T.Buffer((4,), "int32"), O: T.Buffer((4,), "int32")'
 

@@ -62,7 +62,7 @@ def test_comparing(good, bad, differs):
 
 def differs_in_search_and_script(good, bad, tolerance):
     try:
-        assert_same([bad], [good], **vars(tolerance))
+        assert_same([bad], [good], *tolerance.bounds(good))
         in_script = False
     except AssertionError:
         in_script = True

@@ -21,6 +21,7 @@ from relayreduce.formats.onnx.writer import Writer
 from relayreduce.formats.pasted import Passage
 from relayreduce.formats.relax import writer as relax
 from relayreduce.formats.relax.reader import read_module
+from relayreduce.formats.relax.tree import relax_functions
 from relayreduce.formats.relay import repair
 from relayreduce.formats.tensor_files import npz_bytes, read_tensors
 from relayreduce.formats.tvmscript.respell import in_todays_spelling
@@ -191,7 +192,8 @@ SCRIPTS = {
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_tvmscript_is_written_as_it_came(name):
     module = ast.parse(tvmscript(*SCRIPTS[name])).body[0]
-    text = relax.Writer(read_module(module, {}, set(), 1)).module()
+    entry = min(relax_functions(module), key=lambda function: function != "main")
+    text = relax.Writer(read_module(module, {}, set(), 1, entry)).module()
     assert ast.unparse(ast.parse(text)) == ast.unparse(module)
 
 

@@ -174,12 +174,6 @@ def test_a_binding_gets_the_semicolon_that_it_lacks(expected):
 @table(
     ("code", "expected", "note"),
     {
-        "only function": (MAIN.replace("@main", "@net"), MAIN, "took @net for @main"),
-        "uncalled function": (
-            "def @f1(%y: float32) { %y }\ndef @f(%x: float32) { @f1(%x) }",
-            "def @f1(%y: float32) { %y }\ndef @main(%x: float32) { @f1(%x) }",
-            "took @f for @main",
-        ),
         "bare fn": (
             MAIN.replace("def @main", "fn "),
             MAIN.replace("@main", "@main "),
@@ -243,10 +237,6 @@ def test_the_second_reading_joins_wrapped_lines():
         "nesting": (
             main("(" * 200 + "%x" + ")" * 200),
             "bug: depth of nested brackets: 201 is over the limit of 200",
-        ),
-        "two entries": (
-            "def @f(%x: float32) { %x }\ndef @g(%x: float32) { %x }",
-            "bug: there is no @main, and it could be any of @f, @g. Rename one",
         ),
     },
 )

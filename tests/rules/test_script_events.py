@@ -1,5 +1,7 @@
 """What is made of a script's text, and of the events of its run."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -196,7 +198,7 @@ def test_an_error_is_the_same_whoever_called_and_whatever_its_variables_are_name
 @pytest.mark.parametrize(
     ("message", "log", "remedy"),
     [
-        ("ModuleNotFoundError: No module named 'PIL.Image'", "", "py -m pip install pillow"),
+        ("ModuleNotFoundError: No module named 'PIL.Image'", "", " pillow`"),
         ("ModuleNotFoundError: No module named 'tvm.s_tir'", "", "--tvm 0.27"),
         ("AttributeError: module 'tvm.runtime' has no attribute 'tensor'", "", "--tvm 0.27"),
         ("FileNotFoundError: [Errno 2] No such file or directory: 'a.onnx'", "", "put the file"),
@@ -206,7 +208,7 @@ def test_an_error_is_the_same_whoever_called_and_whatever_its_variables_are_name
     ],
 )
 def test_a_failure_of_the_scripts_own_gets_a_remedy(message, log, remedy):
-    told = advice.own_failure("show.py", observed(complaint(message, log)), TVM_19, "py")
+    told = advice.own_failure("show.py", observed(complaint(message, log)), TVM_19, sys.executable)
     assert told.startswith("show.py:3: ") and remedy in told
 
 

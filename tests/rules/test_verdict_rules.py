@@ -139,7 +139,7 @@ def magnified(dtype, factor):
 )
 def test_a_difference_is_judged_where_it_starts(graph, error, verdict):
     found = weigh(
-        Measurements(toy_job(graph, OneWrongOperator("sigmoid", error)).probe(WRONG), graph)
+        Measurements(toy_job(graph, OneWrongOperator("sigmoid", error)).context.probe(WRONG), graph)
     )
     assert found.name == verdict
     assert found.evidence[0].startswith("It starts where sigmoid is off by")
@@ -148,7 +148,7 @@ def test_a_difference_is_judged_where_it_starts(graph, error, verdict):
 def test_an_operator_that_is_wrong_at_a_threshold_is_no_rounding():
     graph = build(tensor("x", [1.0]), op("floor", 0))
     job = toy_job(graph, ToyCompiler(fault("A", effect=off_by(-1))))
-    assert weigh(Measurements(job.probe(WRONG), graph)).name == "miscompile"
+    assert weigh(Measurements(job.context.probe(WRONG), graph)).name == "miscompile"
 
 
 TOP = 2**63 - 1
@@ -204,7 +204,7 @@ def test_what_is_undefined(operation, operands, dtype, kind):
     ],
 )
 def test_undefined_behaviour_is_named_with_its_values(graph, text):
-    assert find_undefined(toy_job(graph, ToyCompiler()).probe(WRONG), graph).text == text
+    assert find_undefined(toy_job(graph, ToyCompiler()).context.probe(WRONG), graph).text == text
 
 
 def overflows(graph):
