@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from support import CORPORA, ROOT, cli
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
 COST = re.compile(r"; \d+ checks, [\d.]+ s")
 
