@@ -1,1 +1,1 @@
-"""The search for a smaller program. It knows nothing of TVM, processes or the terminal."""
+"""Searches for a smaller program that still fails. This package knows nothing of TVM, processes or the terminal."""

@@ -1,7 +1,7 @@
-"""Which dimensions must move together, found by asking type inference about each operator.
+"""Finds the dimensions that must shrink together, by asking type inference about each operator.
 
-Equal sizes prove nothing: a kernel's 3 and an image's 3 are unrelated. So each operator is probed
-alone with some of its equal dimensions doubled, and the smallest sets that it accepts are its ties.
+Equal sizes prove nothing: a convolution kernel's 3 and an image's 3 are unrelated. So each operator is probed
+alone with some of its equal dimensions doubled, and the smallest sets that it accepts are tied together.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from relayreduce.graph.draws import domain_of
 from relayreduce.search.problem import Facts
 from relayreduce.search.retype import Retyped, fitted, operands_of, retype
 
-Slot = tuple[int, int]  # a value and one of its axes
+Slot = tuple[int, int]  # A slot is a node id and one axis of that node's value.
 _MOST_PROBES = 12
 
 
@@ -88,7 +88,7 @@ class Dimensions:
         return {node.id: fit[1]}
 
     def resized(self, wanted: Mapping[Slot, int], from_end: bool = False) -> list[Node] | None:
-        """The nodes that change when classes take the `wanted` sizes, or None if no way is found."""
+        """Returns the nodes that change when dimension classes take the `wanted` sizes, or None if no way is found."""
         sizes = dict(wanted)
         for _ in range(len(self.sizes) + 1):
             leaves = [self._sliced(node, sizes, from_end) for node in self._facts.graph.leaves]
@@ -102,7 +102,7 @@ class Dimensions:
         return None
 
     def _followers(self, node: Node, outcome: Retyped) -> dict[Slot, int]:
-        """Where a leaf is tied to a size that an operator derives, the leaf must follow."""
+        """Returns new sizes for leaf dimensions that `node` ties to a size computed by another operator."""
         followers = {}
         for tie in self._ties[node.id]:
             sizes = [self._size(slot, outcome.types) for slot in tie]
@@ -126,7 +126,7 @@ class Dimensions:
         return node if sliced.shape == node.value.array.shape else node.holding(Tensor(sliced))
 
     def _worst_position(self, root: Slot) -> int:
-        """Where along this class the most wrong element lies, so that slices keep it."""
+        """Returns the index of the most wrong output element along this dimension class, so that slices can keep it."""
         outputs, (output, index) = self._facts.graph.outputs, self._facts.focus or (0, ())
         for axis, position in enumerate(index if output < len(outputs) else ()):
             if self.class_of((outputs[output], axis)) == root:

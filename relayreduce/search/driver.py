@@ -1,4 +1,4 @@
-"""Runs passes to a fixed point. All the search logic is here, and none of it in the passes."""
+"""Runs the search passes to a fixed point. All the search logic is in this module, and none is in the passes."""
 
 from __future__ import annotations
 
@@ -38,14 +38,14 @@ class Search:
         self._facts = Facts(problem, start)
 
     def run(self, passes: Sequence[Pass]) -> State:
-        """Stops once every pass in a row has failed on the same program."""
+        """Repeats the passes until none of them can shrink the current program, then runs the cosmetic passes once."""
         idle, repeated = 0, [chosen for chosen in passes if not chosen.is_cosmetic]
         for chosen in itertools.cycle(repeated):
             if idle == len(repeated):
                 break
             before = self.state
             if chosen.enlarges:
-                self._wander(chosen, [other for other in passes if other.follows_excursions])
+                self._try_enlarging(chosen, [other for other in passes if other.follows_excursions])
             else:
                 self._sweep(chosen)
             idle = idle + 1 if self.state is before else 0
@@ -59,15 +59,15 @@ class Search:
         self._on_step(state)
 
     @contextlib.contextmanager
-    def _surviving(self, chosen: Pass) -> Iterator[None]:
-        """A fault of ours costs what it was working on, and not the job."""
+    def _catching_faults(self, chosen: Pass) -> Iterator[None]:
+        """Reports an exception in a search pass, so that a relayreduce bug loses the current edit and not the job."""
         try:
             yield
         except Exception as error:
             self._problem.on_fault(chosen.name, error)
 
     def _edits(self, chosen: Pass) -> Iterator[Edit]:
-        with self._surviving(chosen):
+        with self._catching_faults(chosen):
             yield from chosen.propose(self._facts)
 
     def _sweep(self, chosen: Pass) -> None:
@@ -79,7 +79,7 @@ class Search:
         self._sweep_in_groups(chosen, 1)
 
     def _sweep_in_groups(self, chosen: Pass, group_size: int) -> None:
-        """After a success it carries on where it was, and leaves what failed to the next round."""
+        """Tries a pass's edits in groups. The sweep goes on after a success; failed edits wait for the next round."""
         tried: set[Hashable] = set()
         while True:
             edits = (edit for edit in self._edits(chosen) if edit.key not in tried)
@@ -96,13 +96,13 @@ class Search:
     ) -> Iterator[tuple[list[Hashable], Attempt]]:
         current, facts = self.state, self._facts
         while group := list(itertools.islice(edits, group_size)):
-            with self._surviving(chosen):
+            with self._catching_faults(chosen):
                 candidate = Edit.merged(group).apply(current.graph)
                 if size_of(candidate) < current.size and self._is_sound(candidate, facts):
                     yield [edit.key for edit in group], self._attempt(chosen, candidate, current)
 
     def _is_sound(self, candidate: Graph, facts: Facts) -> bool:
-        """Well-typed, and with no new empty tensor, which would be a bug of its own."""
+        """Returns whether a candidate is well-typed and adds no empty tensor, which could trigger a different bug."""
 
         def has_empty(graph_facts: Facts) -> bool:
             kinds = map(graph_facts.tensor_type, graph_facts.types)
@@ -119,14 +119,14 @@ class Search:
             for variant in other_tensors(Facts(self._problem, State(candidate)), chosen.rescue):
                 if size_of(variant) < current.size:
                     trials.append(self._problem.test(variant, current, False))
-                    is_vain = len(trials) > _BLIND_TRIES and not any(t.is_near for t in trials)
+                    is_futile = len(trials) > _BLIND_TRIES and not any(t.is_near for t in trials)
                     is_overtaken = self.state is not current
-                    if trials[-1].state is not None or is_vain or is_overtaken:
+                    if trials[-1].state is not None or is_futile or is_overtaken:
                         break
             return trials
 
         def guarded() -> list[Trial]:
-            with self._surviving(chosen):
+            with self._catching_faults(chosen):
                 return attempt()
             return []
 
@@ -135,7 +135,7 @@ class Search:
     def _in_order(
         self, attempts: Iterable[tuple[list[Hashable], Attempt]]
     ) -> Iterator[tuple[list[Hashable], State | None]]:
-        """Runs attempts ahead of need, but reports them in order, so threads change no result."""
+        """Runs attempts speculatively on threads, but reports them in order, so that threads change no result."""
         pool = self._pool
         if pool is None or pool.count == 1:
             for keys, attempt in attempts:
@@ -159,11 +159,11 @@ class Search:
             self._problem.count(trial)
         return trials[-1].state if trials else None
 
-    def _wander(self, chosen: Pass, passes: Sequence[Pass]) -> None:
-        """An edit that enlarges is followed by `passes`, and kept only if they end smaller."""
+    def _try_enlarging(self, chosen: Pass, passes: Sequence[Pass]) -> None:
+        """Follows each enlarging edit with `passes`, and keeps the result only if the program ends up smaller."""
         for edit in self._edits(chosen):
             start = None
-            with self._surviving(chosen):
+            with self._catching_faults(chosen):
                 candidate = edit.apply(self.state.graph)
                 if self._is_sound(candidate, self._facts):
                     start = self._settle(self._attempt(chosen, candidate, self.state)())
@@ -171,5 +171,5 @@ class Search:
                 start = Search(self._problem, start, self._pool).run(passes)
             if start is not None and start.size < self.state.size:
                 self._accept(start)
-                return self._wander(chosen, passes)
+                return self._try_enlarging(chosen, passes)
         return None

@@ -1,4 +1,4 @@
-"""What the search is told about the failure that it must keep."""
+"""Defines the interface through which the search tests candidates and learns about the current program."""
 
 from __future__ import annotations
 
@@ -12,11 +12,12 @@ from relayreduce.graph.scopes import main_level
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """A program that shows the failure."""
+    """A state is a program that shows the failure."""
 
     graph: Graph
-    evidence: Any = None  # the problem's own
-    focus: tuple[int, tuple[int, ...]] | None = None  # the output and the element that are worst
+    evidence: Any = None  # Only the `Problem` reads the evidence; the search passes it along.
+    # The focus is the position of the most wrong output, and the index of its most wrong element.
+    focus: tuple[int, tuple[int, ...]] | None = None
 
     @cached_property
     def size(self) -> Size:
@@ -26,10 +27,10 @@ class State:
 @dataclass(frozen=True)
 class Trial:
     graph: Graph
-    state: State | None = None  # if the failure shows
-    is_hopeless: bool = False  # no other tensors would bring the failure back
+    state: State | None = None  # A trial has a state only if the failure shows.
+    is_hopeless: bool = False  # A trial is hopeless if no other tensors can restore the failure.
     evidence: Any = None
-    is_near: bool = False  # the failure shows faintly, so other tensors may well bring it back
+    is_near: bool = False  # A near miss fails faintly, so other tensors may bring the failure back.
 
 
 class Problem(Protocol):
@@ -37,32 +38,32 @@ class Problem(Protocol):
     seed: int
 
     def infer(self, graph: Graph) -> Types | None:
-        """None for an ill-typed graph. Leaves need no values."""
+        """Returns the type of each node, or None for an ill-typed graph. Leaves need no values."""
         ...
 
     def record(self, graph: Graph) -> Values:
-        """The tensors that main computes, as far as they can be had."""
+        """Returns the tensors that the main function computes, as far as they can be recorded."""
         ...
 
     def suspect(self, graph: Graph) -> int | None:
-        """A node near which the fault may lie."""
+        """Returns a node near which the bug may lie, if one is known."""
         ...
 
     def test(self, graph: Graph, current: State, is_faithful: bool) -> Trial:
-        """Called from several threads, and also for candidates that are then not needed."""
+        """Tests a candidate. The search calls this method from several threads, and may discard the result."""
         ...
 
     def count(self, trial: Trial) -> None:
-        """Called for the trials that a search on one thread would have made, in that order."""
+        """Counts a trial. The search passes only the trials that a single thread would have made, in that order."""
         ...
 
     def on_fault(self, name: str, error: Exception) -> None:
-        """The pass `name` raised `error`. Unless this raises too, the search goes on without that edit."""
+        """Handles an exception from the pass `name`. Unless this method raises, the search skips that edit."""
         ...
 
 
 class Facts:
-    """What a pass may know about the current program. Each fact is found when first asked for."""
+    """Holds what a search pass may know about the current program. Each fact is computed on first use."""
 
     def __init__(self, problem: Problem, state: State) -> None:
         self.graph, self.focus = state.graph, state.focus
@@ -83,7 +84,7 @@ class Facts:
 
     @cached_property
     def computed(self) -> list[int]:
-        """The tensors that main always computes, operands first."""
+        """Returns the ids of the tensors that the main function always computes, operands first."""
         nodes = main_level(self.graph)
         return [n.id for n in nodes if not n.is_leaf and self.tensor_type(n.id) is not None]
 

@@ -1,4 +1,4 @@
-"""Other tensors for a candidate that has lost the failure, in the hope that it comes back."""
+"""Varies the tensors of a candidate that has lost the failure, in the hope that the failure comes back."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ _MOST_OPERATORS = 12
 
 @dataclass(frozen=True)
 class Rescue:
-    input_tries: int  # these cost no compile
-    constant_tries: int  # each of these does
+    input_tries: int  # Trying other inputs needs no compile.
+    constant_tries: int  # Each try with other constants needs a compile.
 
 
 def other_tensors(facts: Facts, budget: Rescue) -> Iterator[Graph]:
@@ -42,7 +42,7 @@ def other_tensors(facts: Facts, budget: Rescue) -> Iterator[Graph]:
 def _varied(facts: Facts, node: Node, attempt: int, rng: np.random.Generator) -> Node:
     assert node.value is not None
     array, domain = node.value.array, domain_of(facts.graph, node.id, facts.types, facts.rules)
-    if array.dtype.kind != "f":  # an integer may be an index or a size, so only known ones change
+    if array.dtype.kind != "f":  # An integer may be an index, so vary it only in a known range.
         is_free = domain.below is not None or array.dtype.kind == "b"
         return node.holding(draw(node.value.type, domain, rng, (0, 1))) if is_free else node
     with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Carries a change of shapes through a graph, one operator at a time, mending attributes."""
+"""Propagates a change of shapes through a graph, one operator at a time, adjusting attributes to fit."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from relayreduce.search.problem import Facts
 @dataclass
 class Retyped:
     types: dict[int, Type]
-    nodes: list[Node] = field(default_factory=list)  # those that changed
-    stuck_at: Node | None = None  # the first that no attributes could fit
+    nodes: list[Node] = field(default_factory=list)  # Only changed nodes are listed.
+    stuck_at: Node | None = None  # Retyping stops at the first node that no attributes can fit.
 
 
 def operands_of(graph: Graph, node: Node) -> list[int]:
-    """The values that `node` reads, looking through the tuples that are built for it."""
+    """Returns the values that `node` reads, looking through tuples to their fields."""
     return [
         value
         for operand in node.inputs
@@ -30,7 +30,7 @@ def operands_of(graph: Graph, node: Node) -> list[int]:
 
 
 def type_alone(facts: Facts, node: Node, types: Types) -> Type | None:
-    """The type of `node` if its operands had `types`."""
+    """Returns the type that `node` would have if its operands had `types`."""
     graph, nodes = facts.graph, {node.id: node}
     next_id = graph.next_id
 
@@ -51,7 +51,7 @@ def type_alone(facts: Facts, node: Node, types: Types) -> Type | None:
         if operand not in types or (
             is_setting and types[operand] == TensorType((), _dtype(source))
         ):
-            nodes[operand] = source  # a scalar constant, or an operand that is left out
+            nodes[operand] = source  # Keep a scalar constant or an omitted operand as it is.
         else:
             stand_in(operand, types[operand])
     inferred = facts.infer(Graph.of(nodes, Region(node.id), extras=graph.extras))
@@ -63,7 +63,7 @@ def _dtype(node: Node) -> str:
 
 
 def fitted(facts: Facts, node: Node, types: Types) -> tuple[Node, Type] | None:
-    """`node` with attributes that suit operands of `types`, and its type."""
+    """Returns `node` with attributes that suit operands of `types`, and its type, or None if no attributes do."""
     before = [tensor for i in node.inputs for tensor in tensors_in(facts.types.get(i))]
     after = [tensor for i in node.inputs for tensor in tensors_in(types.get(i))]
     for attrs in _attribute_choices(facts, node, before, after):
@@ -91,7 +91,7 @@ def _attribute_choices(
             yield node.attrs
             pairs = [(a.shape, b.shape) for a, b in zip(before, after, strict=True)]
             sizes = {s: t for a, b in pairs for s, t in zip(a, b, strict=True) if s != t}
-            # With no rule to go by, a number that equals a changed size may well mean it.
+            # When no rule applies, guess that a number in an attribute which equals a changed size refers to that size.
             for name in node.attrs:
                 yield {**node.attrs, name: _substituted(node.attrs[name], sizes)}
             yield {name: _substituted(value, sizes) for name, value in node.attrs.items()}
@@ -107,7 +107,7 @@ def _substituted(value: Any, sizes: Mapping[Any, Any]) -> Any:
 
 
 def retype(facts: Facts, changed: Sequence[Node]) -> Retyped:
-    """What follows from `changed`: leaves with other tensors, or operators with other attributes."""
+    """Propagates types from `changed`, which holds leaves with new tensors or operators with new attributes."""
     result, given = Retyped(dict(facts.types)), {node.id: node for node in changed}
     for old in facts.graph:
         node = given.get(old.id, old)

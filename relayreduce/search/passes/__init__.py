@@ -1,7 +1,7 @@
-"""The passes. Each is a pure function from facts to a lazy stream of edits, best first.
+"""Lists the search passes. Each is a pure function from facts to a lazy stream of edits, best first.
 
-A pass need not check its edits: the driver drops those that are ill-typed or no smaller.
-To add one, write its file and give it a line in `PASSES`.
+A pass need not check its edits: the driver drops edits that are ill-typed or no smaller.
+To add a pass, write its file and give it a line in `PASSES`.
 """
 
 from __future__ import annotations
@@ -39,12 +39,12 @@ class Pass:
     name: str
     summary: str
     propose: Callable[[Facts], Iterator[Edit]]
-    is_structural: bool = False  # belongs to the first stage, which leaves tensors as they are
-    is_faithful: bool = False  # what remains computes the values that it did
-    is_batched: bool = False  # its edits can be merged, and make no new ids
-    enlarges: bool = False  # its edits may grow the program, as the start of an excursion
-    is_cosmetic: bool = False  # opens no way for other passes, so runs once, at the end
-    rescue: Rescue | None = None  # how hard to look for tensors that bring a lost failure back
+    is_structural: bool = False  # Structural passes run in the first stage and change no tensor.
+    is_faithful: bool = False  # A faithful pass keeps the values of all remaining nodes.
+    is_batched: bool = False  # A batched pass's edits can be merged, and make no new node ids.
+    enlarges: bool = False  # An enlarging pass may grow the program for other passes to shrink.
+    is_cosmetic: bool = False  # A cosmetic pass helps no other pass, so it runs once, at the end.
+    rescue: Rescue | None = None  # A rescue retries an edit that lost the bug with other tensors.
 
     @property
     def follows_excursions(self) -> bool:
@@ -72,14 +72,14 @@ PASSES = (
          cut.propose, is_structural=True, is_faithful=True, is_batched=True),
     Pass("branches", "take one branch of a conditional",
          control.take_branch, is_structural=True),
-    # Before bypass, which can make a loop endless.
+    # `bodies` runs before `bypass`, which can make a loop endless.
     Pass("bodies", "make the body of a function or a loop the whole program",
          control.enter_body, is_structural=True, rescue=_SOME),
     Pass("bypass", "replace an operator by one of its operands",
          bypass.propose, is_structural=True, is_batched=True),
     Pass("inline", "inline a call",
          control.inline, is_structural=True, is_faithful=True, enlarges=True),
-    # While the tensors are still those that were recorded, on which its parts round alike.
+    # `expand` runs while the tensors are still the recorded ones, on which an operator and its parts round alike.
     Pass("expand", "write an operator as its parts", swap.expand, enlarges=True, rescue=_SOME),
     Pass("cap", "shrink all dimensions at once", shapes.cap, rescue=_SOME),
     Pass("operands", "drop optional operands and fields of tuples", rewire.drop_operands),
@@ -87,7 +87,7 @@ PASSES = (
          cut.propose_other_kind, is_faithful=True),
     Pass("static", "fix dynamic sizes to those observed", shapes.make_static),
     Pass("unbind", "turn constants into inputs, or into literals", bindings.propose),
-    # Each change of an attribute makes new kernels, so the shapes are tried after the first.
+    # Each attribute change compiles new kernels, so only `defaults` edits attributes before the shapes shrink.
     Pass("defaults", "reset attributes to their defaults", attributes.reset),
     Pass("shapes", "shrink dimensions that move together", shapes.propose, rescue=_SOME),
     Pass("kernels", "narrow a kernel together with its padding and dilation", kernels.propose),
@@ -104,27 +104,27 @@ PASSES = (
          names.propose, is_faithful=True, is_cosmetic=True),
 )
 # fmt: on
-# Only for Relax, whose passes on memory go by where a value is last used.
+# Only Relax uses the `strand` pass, because its memory passes depend on where a value is last used.
 STRAND = Pass("strand", "drop a value's last user, but keep the value", outputs.strand)
 
 
 def like_known(known: Sequence[Sequence[str]]) -> Pass:
-    """A pass that tries the operators of `known` bugs, each a list of names, before any window."""
+    """Returns a pass that tries the operators of `known` bugs, each a list of names, before any window is tried."""
     summary, propose = "keep what looks like a known bug", partial(known_bugs.propose, known=known)
     return Pass("known-bugs", summary, propose, is_structural=True, is_faithful=True)
 
 
 def for_bulk(passes: Sequence[Pass]) -> list[Pass]:
-    """Those of `passes` that make huge tensors merely large, and need no recorded value for it."""
+    """Returns a coarse `cap` pass, which makes huge tensors merely large and needs no recorded values."""
     coarse = partial(shapes.cap, limits=(32, 256, 4096), fewest=1)
     return [replace(p, propose=coarse, rescue=None) for p in passes if p.name == "cap"]
 
 
 def for_garbage(passes: Sequence[Pass]) -> list[Pass]:
-    """Those of `passes` that suit a result made of stray memory.
+    """Returns the passes that suit a bug whose wrong result comes from uninitialised or stray memory.
 
-    A few stray bytes are often zero in another process, and a free search would find just such a
-    lucky program. So sizes only shrink together and not far, and values stay.
+    A few stray bytes are often zero in another process, and an unrestricted search would end at a program
+    that fails only by luck. So sizes shrink only together and not far, and values are kept.
     """
     roomy = partial(shapes.cap, limits=(16, 32))
     kept = [

@@ -1,4 +1,4 @@
-"""Reset attributes to their defaults, and shrink the numbers in those that must stay."""
+"""Resets attributes to their defaults, and shrinks the numbers in the attributes that must stay."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Unbind constants that need not be bound, and write the others in the form that reads best."""
+"""Turns constants into inputs where the bug allows, and writes the other constants in their most readable form."""
 
 from __future__ import annotations
 

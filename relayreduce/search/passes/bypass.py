@@ -1,4 +1,4 @@
-"""Replace a value by one of those that it is computed from."""
+"""Replaces a value by one of the values that it is computed from."""
 
 from __future__ import annotations
 
@@ -23,25 +23,25 @@ def _sources(graph: Graph, node: Node) -> list[int]:
 
 
 def _is_counter(facts: Facts, node_id: int) -> bool:
-    """A loop whose counter stands still would run until the timeout."""
+    """Returns whether a node may be a loop counter. Bypassing its update would make the loop run until the timeout."""
     kind = facts.tensor_type(node_id)
     is_integer = kind is not None and not kind.shape and "int" in kind.dtype
     return is_integer and facts.graph[node_id].kind is Kind.PARAM
 
 
 def propose(facts: Facts) -> Iterator[Edit]:
-    """Edits that keep the type come first, since those still fit when merged."""
+    """Yields the bypasses that keep the value's type first, since they stay well-typed when merged."""
     graph, retyping = facts.graph, []
     for node in reversed(list(graph)):
         sources = _sources(graph, node)
         if any(_is_counter(facts, source) for source in sources):
             continue
-        # A leaf in place of an operator with other, computed operands would lose their work too.
+        # Try computed operands first, because replacing the operator by a leaf would drop their computation too.
         computed = [source for source in sources if not graph[source].is_leaf]
         for source in computed + [source for source in sources[:1] if source not in computed]:
             edit = Edit((node.id, source), redirect={node.id: source})
             if node.id == graph.main.result:
-                continue  # the same as making `source` the output
+                continue  # Bypassing the result is the same as making `source` the output.
             if facts.types.get(source) == facts.types.get(node.id):
                 yield edit
             elif facts.tensor_type(source) is not None and facts.tensor_type(node.id) is not None:

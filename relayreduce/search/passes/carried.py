@@ -1,4 +1,4 @@
-"""Drop what a reader carries along for a node: annotations, names and spellings."""
+"""Drops the annotations, names and spellings that a format's reader keeps in `Node.carried`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Branches, calls, loops and bindings."""
+"""Simplifies branches, calls, loops and let bindings."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def take_branch(facts: Facts) -> Iterator[Edit]:
 
 
 def _callee(graph: Graph, node_id: int) -> tuple[Node, dict[int, int]] | None:
-    """The closure that a call runs, and what the name by which it calls itself stands for."""
+    """Returns the closure that a call runs, and a map from its variable for recursive calls to the defining node."""
     node = graph[node_id]
     if node.kind is Kind.ALIAS:
         return _callee(graph, node.inputs[0])
@@ -80,12 +80,12 @@ def _copy(node: Node, moved: dict[int, int]) -> Node:
 
 
 def enter_body(facts: Facts) -> Iterator[Edit]:
-    """Outputs a value from inside a region, whose parameters become inputs."""
+    """Makes a value inside a function or loop body the output, and turns the body's parameters into inputs."""
     graph = facts.graph
     if graph.is_dataflow:
         return
     free, outer = free_variables(graph), {node.id for node in main_level(graph)}
-    calling: set[int] = set()  # these would keep alive the body that they are taken out of
+    calling: set[int] = set()  # Callers of a global function would keep its whole body alive.
     for node in graph:
         if node.kind is Kind.FUNCTION or not calling.isdisjoint(node.children):
             calling.add(node.id)
@@ -98,7 +98,7 @@ def enter_body(facts: Facts) -> Iterator[Edit]:
 
 
 def _value_for(facts: Facts, param: int) -> Tensor:
-    """What a caller in main passes, or the owner of the region starts it with, or else a draw."""
+    """Returns a value for a region's parameter: a caller's argument, its initial value, or else a random tensor."""
     graph, kind = facts.graph, facts.tensor_type(param)
     assert kind is not None
     for node in graph:

@@ -1,4 +1,4 @@
-"""Use float32 for other floats, and int32 for other integers."""
+"""Replaces other float dtypes by float32, and other integer dtypes by int32."""
 
 from __future__ import annotations
 

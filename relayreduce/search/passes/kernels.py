@@ -1,4 +1,4 @@
-"""Narrow a kernel to one of its taps. Padding and dilation follow, so that tap meets the same data."""
+"""Narrows a convolution or pooling window to one tap, adjusting padding and dilation so the tap reads the same data."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from relayreduce.search.retype import retype
 
 
 def _spelled_out(value: Any, length: int, default: int) -> list[int]:
-    """One number stands for all axes, and one for each axis stands for both of its ends."""
+    """Expands padding or dilation to `length` numbers. One number covers all axes; one per axis covers both ends."""
     numbers = list(value) if isinstance(value, tuple) else [default if value is None else value]
     return (numbers * length)[:length] or [default] * length
 
@@ -38,8 +38,8 @@ def propose(facts: Facts) -> Iterator[Edit]:
     for node in graph.operators if graph.is_dataflow else ():
         kind = facts.tensor_type(node.inputs[0]) if node.inputs else None
         window = facts.rules.window(node, len(kind.shape)) if kind else None
-        if window is None or window.padding not in node.attrs:  # the shapes alone can shrink then
-            continue
+        if window is None or window.padding not in node.attrs:
+            continue  # Without padding, the `shapes` pass can shrink the window by itself.
         weight = graph[node.inputs[1]].value if window.weight_axes else None
         if weight is not None and weight.array.ndim > max(window.weight_axes):
             sizes = [weight.array.shape[axis] for axis in window.weight_axes]

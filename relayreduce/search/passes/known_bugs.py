@@ -1,4 +1,4 @@
-"""Keep only the places that look like a known bug: its operators, next to one another."""
+"""Keeps only the parts of a graph that look like a known bug, where that bug's operators are adjacent."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from relayreduce.search.problem import Facts
 
 
 def _clusters(graph: Graph, names: set[str]) -> Iterator[set[int]]:
-    """The operators of these names that feed one another or share an operand."""
+    """Yields groups of operators with these names that feed one another or share an operand."""
     members = [
         node
         for node in graph

@@ -1,4 +1,4 @@
-"""Give the parameters fixed names and a fixed order, so that one bug tends to end as one text."""
+"""Gives the parameters fixed names and a fixed order, so that cases of one bug tend to shrink to the same text."""
 
 from __future__ import annotations
 
@@ -22,9 +22,8 @@ def commute(facts: Facts) -> Iterator[Edit]:
 def propose(facts: Facts) -> Iterator[Edit]:
     graph = facts.graph
     names = canonical_names(graph)
-    new_ids = {
-        old: graph.next_id + position for position, old in enumerate(names)
-    }  # ids order them
+    # Parameters are ordered by node id, so they get new ids in the canonical order.
+    new_ids = {old: graph.next_id + position for position, old in enumerate(names)}
     renamed = [replace(graph[old], id=new_ids[old], name=name) for old, name in names.items()]
     yield Edit("names", renamed, new_ids)
     if graph.entry != "main" and "main" not in graph.functions:

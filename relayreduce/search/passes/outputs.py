@@ -1,4 +1,4 @@
-"""Drop outputs, and make inner values the output."""
+"""Drops outputs, and makes intermediate values the output."""
 
 from __future__ import annotations
 
@@ -25,25 +25,25 @@ def propose(facts: Facts) -> Iterator[Edit]:
     for dropped in outputs if len(outputs) > 2 else ():
         yield Edit(("drop", dropped), outputs=[output for output in outputs if output != dropped])
 
-    # While a failure needs several outputs, one inner value seldom shows it.
+    # While a failure needs several outputs, a single intermediate value seldom shows the failure.
     if len(outputs) == 1 or len(graph.operators) <= _FEW:
         yield from _inner_values(facts)
     yield from _peeled(facts)
 
 
 def _inner_values(facts: Facts) -> Iterator[Edit]:
-    """Early ones first: their programs are the cheapest to check, and the best to end with."""
+    """Makes each intermediate value the output, earliest first, since those programs are the smallest to check."""
     graph = facts.graph
     inner = [node_id for node_id in facts.computed if node_id not in graph.constant_ids]
     eighths = inner[:: len(inner) // 8] if len(inner) > _MANY else []
-    # Where type inference is what fails, the operator that it fails on has no type.
+    # If the bug is in type inference, the operator on which inference fails has no type.
     untyped = [n.id for n in main_level(graph) if n.is_operator and n.id not in facts.types]
     for node_id in dict.fromkeys([*untyped[:1], *eighths, *inner, *facts.computed]):
         yield Edit(("only", node_id), outputs=[node_id])
 
 
 def _peeled(facts: Facts) -> Iterator[Edit]:
-    """An output gives way to all of its operands."""
+    """Replaces an output by all of its computed operands."""
     graph, outputs = facts.graph, facts.graph.outputs
     for output in outputs:
         source = (
@@ -56,13 +56,13 @@ def _peeled(facts: Facts) -> Iterator[Edit]:
 
 
 def strand(facts: Facts) -> Iterator[Edit]:
-    """For an error that needs a value to end within the function, whatever its user does with it."""
+    """Drops the last operator but keeps its operands, for errors that need a value to die inside the function."""
     graph, result = facts.graph, facts.graph[facts.graph.main.result]
     if facts.focus is None and result.is_operator and graph.leaves:
         inner = [i for i in dict.fromkeys(operands_of(graph, result)) if not graph[i].is_leaf]
         if inner and set(inner).isdisjoint(graph.main.effects):
             outputs = [graph.leaves[0].id]
             yield Edit(("unused", result.id), outputs=outputs, pin=inner)
-            # Passes about lifetimes act at a last use, and a tuple is a use that computes nothing.
+            # TVM's lifetime passes act at a value's last use, and a tuple is a use that computes nothing.
             user = Node(graph.next_id, Kind.TUPLE, inputs=tuple(inner), name=result.name)
             yield Edit(("gathered", result.id), put=[user], outputs=outputs, pin=[user.id])

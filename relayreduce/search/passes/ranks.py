@@ -1,4 +1,4 @@
-"""Drop axes of size 1."""
+"""Drops axes of size 1 from a program's tensors."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from relayreduce.search.retype import retype
 
 
 def _without(node: Node, axis: int) -> Node:
-    """`axis` counts from the end, as broadcasting does."""
+    """Drops `axis` from a leaf if its size is 1. The axis counts from the end, as in broadcasting."""
     assert node.value is not None
     array = node.value.array
     if array.ndim < -axis or array.shape[axis] != 1:

@@ -1,4 +1,4 @@
-"""Use one value where there were two."""
+"""Replaces a value by an earlier value of the same type, and drops optional operands and tuple fields."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def propose(facts: Facts) -> Iterator[Edit]:
             earlier
             for earlier in reversed(tensors[:position])
             if facts.types[earlier.id] == facts.types[node.id]
-            and earlier.id not in node.inputs  # that is a bypass
+            and earlier.id not in node.inputs  # The `bypass` pass already tries the operands.
             and (earlier.kind is node.kind if node.is_leaf else not earlier.is_leaf)
         ]
         for earlier in alike[:_TRIES_FOR_EACH]:

@@ -1,4 +1,4 @@
-"""Shrink dimensions, slicing the tensors and mending the attributes that depend on them."""
+"""Shrinks dimensions, slicing the tensors and adjusting the attributes that depend on those dimensions."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from relayreduce.search.problem import Facts
 
 
 def _smaller_sizes(size: int) -> list[int]:
-    """Least first. Powers of two matter because layouts block channels by them."""
+    """Returns smaller sizes in ascending order. Powers of two matter because layouts block channels by them."""
     powers = [1 << exponent for exponent in range(size.bit_length())]
     return sorted({n for n in (*powers, 3, size // 2, size * 3 // 4, size - 1) if 0 < n < size})
 
@@ -41,7 +41,7 @@ def propose(facts: Facts) -> Iterator[Edit]:
     dimensions = Dimensions(facts)
     for root, size in sorted(dimensions.sizes.items(), key=lambda item: -item[1]):
         for new in _smaller_sizes(size):
-            # The elements that matter to a sum may lie in either half.
+            # The elements that make a sum go wrong may lie in either half of the dimension.
             is_half = facts.focus is not None and new == size // 2
             for from_end in (False, True)[: 1 + is_half]:
                 if (nodes := dimensions.resized({root: new}, from_end)) is not None:
@@ -49,7 +49,7 @@ def propose(facts: Facts) -> Iterator[Edit]:
 
 
 def _by_equal_sizes(facts: Facts) -> Iterator[Edit]:
-    """Across regions and unknown sizes no operator can be probed alone, so inference decides."""
+    """Shrinks all equal sizes at once, for graphs with control flow or dynamic sizes, which cannot be probed."""
     arrays = [node.value.array for node in facts.graph.leaves if node.value is not None]
     for size in sorted({size for array in arrays for size in array.shape}, reverse=True):
         for new in _smaller_sizes(size):

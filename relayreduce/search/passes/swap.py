@@ -1,4 +1,4 @@
-"""Use a simpler operator, or an operator's parts."""
+"""Replaces an operator by a simpler operator, or by the operators that it is made of."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Move values toward 0, 1, small integers and few digits."""
+"""Moves tensor values toward 0, 1, small integers and few digits."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from relayreduce.graph.draws import domain_of
 from relayreduce.graph.tensor import Array, round_to_digits
 from relayreduce.search.problem import Facts
 
-# Each change of a constant costs a compile, so fewer of their elements are tried one by one.
+# Each change of a constant costs a compile, so only very small constants are simplified element by element.
 _SINGLE_ELEMENTS = {Kind.INPUT: 64, Kind.CONSTANT: 4, Kind.LITERAL: 4}
 _WAYS: dict[str, Callable[[Array], Array]] = {
     "zeros": np.zeros_like,
@@ -47,7 +47,7 @@ def propose(facts: Facts) -> Iterator[Edit]:
     for way in _JOINT_WAYS if len(leaves) > 1 else ():
         yield Edit(way, [_changed(facts, node, way) for node in leaves])
     for node in leaves:
-        # A constant 0 is what compilers simplify away, and the failure with it.
+        # Skip all zeros for a constant, because compilers simplify a zero away, and the failure with it.
         for way in list(_WAYS)[node.kind is not Kind.INPUT :]:
             yield Edit((node.id, way), [_changed(facts, node, way)])
     for node in leaves:

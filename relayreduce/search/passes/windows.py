@@ -1,7 +1,7 @@
-"""Keep only a slice of the graph, a few operators deep, and feed it the recorded values.
+"""Keeps only a window of the graph, a few operators deep, and feeds it the recorded values.
 
-Most bugs need a handful of neighbouring operators. A window costs as little to check in a network
-as in a small program, where a prefix or a half costs as much as the network does.
+Most bugs need a handful of neighbouring operators. A window is as cheap to check in a network as in a
+small program, whereas a prefix or a half of the network costs about as much as the whole.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ from relayreduce.search.problem import Facts
 
 FIRST_WIDTH = 6
 _FEWEST_OPERATORS = 12
-# What comes so directly from the inputs may be part of a deep pattern, and costs little.
+# Values this close to the inputs are not cut off: they cost little, and may be part of a deep pattern.
 _SHALLOW = 2
 
 
 def depths_of(graph: Graph) -> dict[int, int]:
-    """Constant expressions have no depth, and so come along with whatever uses them."""
+    """Returns each node's depth in operators. Constant expressions have depth 0, so they stay with their users."""
     depths: dict[int, int] = {}
     for node in graph:
         step = node.is_operator and node.id not in graph.constant_ids
