@@ -1,4 +1,4 @@
-"""Relax, written as TVMScript."""
+"""Recognises Relax modules that are written as TVMScript."""
 
 from relayreduce.formats.source import Source
 

@@ -1,4 +1,4 @@
-"""The Relax format."""
+"""Reads, types and writes Relax modules."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ class RelaxFormat(Format):
         return dict(reply.result)
 
     def for_tensors(self, graph: Graph, arrays: Mapping[str, Array]) -> Graph:
-        """A stand-in gives way to the user's tensor, and a shape that is not given fits its annotation."""
+        """Gives loosely typed parameters the type of the user's tensor, and missing `R.Shape` inputs a valid value."""
         fitted = []
         for node in (node for node in graph.parameters if "annotation" in node.carried):
             annotation = ast.parse(node.carried["annotation"], mode="eval").body

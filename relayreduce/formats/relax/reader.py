@@ -1,11 +1,11 @@
-"""TVMScript as a graph, read from the syntax tree alone.
+"""Converts a Relax module in TVMScript to a graph, using only Python's syntax tree.
 
-An argument that is no value becomes an attribute: `#<position>`, or its keyword. A `prim_func` is
-kept as text, and so is any other expression that is no call of an operator: as `CODE`, in which
-`__0__` stands for its first operand. A binding outside a dataflow block has the name `OUTSIDE`.
+A call argument that is not a Relax value becomes an attribute, named `#<position>` or by its keyword. A `prim_func`
+is kept as text. An expression that calls no operator is kept as text in the `CODE` attribute, where `__0__` stands
+for the first operand. A binding outside a dataflow block gets the node name `OUTSIDE`.
 
-A node may carry its `annotation`, a `name` that some text refers to, and whether it is an `output`
-of its block, written `infix`, or a tuple that is `bound` to a variable or is a `parameter`.
+`Node.carried` may hold the `annotation`, a `name` that kept text refers to, and the flags `output` (of a dataflow
+block) and `infix` (written as `a + b`). A tuple may be marked as `bound` to a variable or as a `parameter`.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ from relayreduce.graph.codec import Verbatim
 from relayreduce.graph.tensor import dtype_kind
 
 OUTSIDE, KEYWORDS, CODE, AS_SHAPE = "outside", "#keywords", "#code", ":shape"
-PIN = "pin"  # keeps a kernel, or the entry's return annotation, until the search drops it
+PIN = "pin"  # A pin node keeps a kernel or the return annotation until the search drops the pin.
 _INFIX = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide"}
 _NO_OPERATOR = re.compile(r"R\.(shape|prim_value|str|dtype|device_mesh|[A-Z]\w*)")
 Scope = dict[str, int]
@@ -66,7 +66,7 @@ class _Reader:
         self.nodes[node_id] = self.nodes[node_id].carrying(**carried)
 
     def code(self, node: ast.AST) -> str:
-        """`node` as text. The variables that it may name will keep their names."""
+        """Returns `node` as text, and records the variables that the text may mention so that they keep their names."""
         node = copy.deepcopy(node)
         for inner in ast.walk(node):
             if isinstance(inner, ast.Name):
@@ -87,14 +87,14 @@ class _Reader:
         self._variables, self._mentioned = [], set()
 
     def declared(self, annotation: ast.expr | None) -> dict[str, Any]:
-        """The fields of a node that is declared so."""
+        """Returns the `type` and `carried` fields for a node with this annotation."""
         if annotation is None:
             return {}
         text, says_more = self.code(annotation), syntax.says_more_than_its_type(annotation)
         return {"type": type_from(annotation), "carried": {"annotation": text} if says_more else {}}
 
     def input(self, name: str, annotation: ast.expr) -> int:
-        """Files hold only tensors: a tuple becomes one for each field, and anything else has a stand-in."""
+        """Adds a graph input. Files hold only tensors, so tuples are split and other types get a stand-in tensor."""
         if is_call(annotation, "R.Tuple"):
             fields = syntax.fields_of(annotation)
             inputs = tuple(self.input(f"{name}_{at}", field) for at, field in enumerate(fields))
@@ -143,7 +143,7 @@ class _Reader:
         )
 
     def local_function(self, tree: ast.FunctionDef, scope: Scope) -> None:
-        """It keeps its name, by which it may call itself."""
+        """Reads a nested function, which keeps its name because it may call itself."""
         self._depth += 1
         node_id = self.closure(tree, {name: i for name, i in scope.items() if name != tree.name})
         self._depth -= 1
@@ -216,7 +216,7 @@ class _Reader:
             self.define(dotted(target), node_id, scope)
 
     def bound_value(self, value: ast.expr, scope: Scope) -> int:
-        """A new node, which is written as a binding of its own."""
+        """Adds a node for `value` that the writer will emit as a binding of its own."""
         if isinstance(value, ast.Call) and _NO_OPERATOR.fullmatch(dotted(value.func)):
             return self.call(value, scope)
         first = len(self.nodes)
@@ -295,7 +295,7 @@ class _Reader:
         return Tensor(array) if is_numeric and array is not None else None
 
     def opaque(self, node: ast.expr, scope: Scope) -> int:
-        """Any expression, with the variables and constants in it as operands."""
+        """Keeps an arbitrary expression as text, with its variables and constants as the node's operands."""
         operands: list[int] = []
         holder = ast.Expr(copy.deepcopy(node))
         for inner, field, at, part in parts_of(holder):

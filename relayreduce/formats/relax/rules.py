@@ -1,4 +1,4 @@
-"""What Relax's operators and attributes mean to the search."""
+"""Describes Relax's operators and attributes to the search."""
 
 from __future__ import annotations
 

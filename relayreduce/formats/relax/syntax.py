@@ -1,4 +1,4 @@
-"""Plain values and annotations of TVMScript, from its syntax tree and back."""
+"""Converts TVMScript literals and type annotations from syntax trees to values, and back to text."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_AXES = 32
 
 
 def literal_of(node: ast.expr) -> Any:
-    """Raises ValueError or TypeError for what is no plain value."""
+    """Returns the Python value of a literal. Raises ValueError or TypeError for any other expression."""
     if isinstance(node, (ast.List, ast.Tuple)):
         return tuple(map(literal_of, node.elts))
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
@@ -44,11 +44,11 @@ def code_of(value: Any) -> str:
 
 
 def tuple_code(items: Sequence[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+    return f"({', '.join(items)}{',' if len(items) == 1 else ''})"
 
 
 def _arguments(node: ast.expr, *names: str) -> dict[str | None, ast.expr]:
-    """Those of a call by name, without any that are None."""
+    """Returns a call's arguments by parameter name, leaving out arguments that are None."""
     if not isinstance(node, ast.Call):
         return {}
     given = [*zip(names, node.args, strict=False), *((k.arg, k.value) for k in node.keywords)]
@@ -84,13 +84,13 @@ def type_from(node: ast.expr) -> Type:
 
 
 def fields_of(node: ast.expr) -> list[ast.expr]:
-    """Those of a tuple's annotation, which takes them one by one or as a list."""
+    """Returns the field types of an `R.Tuple` annotation, which takes them one by one or as a list."""
     fields = node.args if isinstance(node, ast.Call) and is_call(node, "R.Tuple") else []
     return fields[0].elts if fields and isinstance(fields[0], (ast.List, ast.Tuple)) else fields
 
 
 def says_more_than_its_type(node: ast.expr) -> bool:
-    """It names a device, or takes its shape from a variable."""
+    """Returns whether a tensor annotation names a device or takes its shape from a variable."""
     tensors = [
         _tensor_arguments(inner)
         for inner in ast.walk(node)
@@ -115,7 +115,7 @@ def _head(node: ast.expr) -> str:
 
 
 def shape_value(node: ast.expr) -> Tensor | None:
-    """For the annotation of a shape: one that fits it."""
+    """Returns sizes that fit an `R.Shape` annotation, or None for any other annotation."""
     if _head(node) != "R.Shape":
         return None
     given = _arguments(node, "values", "ndim")
@@ -124,7 +124,7 @@ def shape_value(node: ast.expr) -> Tensor | None:
 
 
 def is_open(node: ast.expr) -> bool:
-    """Whether it leaves a choice of rank or dtype."""
+    """Returns whether an annotation admits tensors of more than one rank or dtype."""
     return not isinstance(type_from(node), TensorType) and _head(node) in (
         "R.Tensor",
         "R.Object",
@@ -133,7 +133,7 @@ def is_open(node: ast.expr) -> bool:
 
 
 def stand_in(node: ast.expr) -> TensorType:
-    """The tensor that holds a parameter's value: a shape's sizes, a scalar, or any tensor that fits."""
+    """Returns the tensor type that holds a parameter's value: a shape's sizes, a scalar, or any tensor that fits."""
     if (shape := shape_value(node)) is not None:
         return shape.type
     if _head(node) == "R.Tensor":

@@ -1,4 +1,4 @@
-"""Finds its way in the syntax tree of a module: functions, bindings and inner expressions."""
+"""Finds functions, bindings and subexpressions in the syntax tree of a Relax module."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def relax_functions(module: ast.ClassDef) -> dict[str, ast.FunctionDef]:
 
 
 def parts_of(node: ast.AST) -> Iterator[tuple[ast.AST, str, int | None, ast.expr]]:
-    """Each expression within `node`, and its slot. One that the caller replaces is not entered."""
+    """Yields (parent, field, index, expression) for each subexpression, skipping the parts of a replaced one."""
     for field, held in ast.iter_fields(node):
         for at, part in enumerate(held) if isinstance(held, list) else [(None, held)]:
             if isinstance(part, ast.expr):
@@ -33,7 +33,7 @@ def parts_of(node: ast.AST) -> Iterator[tuple[ast.AST, str, int | None, ast.expr
 
 
 def target_of(statement: ast.stmt) -> ast.expr:
-    """What a binding, or the last one of a conditional, binds."""
+    """Returns the target of an assignment or, for an `if`, of the last assignment in its first branch."""
     if isinstance(statement, ast.If):
         return target_of(statement.body[-1])
     if not isinstance(statement, (ast.Assign, ast.AnnAssign)):

@@ -1,4 +1,4 @@
-"""A graph as TVMScript."""
+"""Writes a graph as a Relax module in TVMScript."""
 
 from __future__ import annotations
 
@@ -39,12 +39,12 @@ class Writer:
         self._counter = itertools.count()
 
     def _parameters(self) -> list[Node]:
-        """A tuple is a parameter for as long as its fields are inputs in a row that nothing else uses."""
+        """Returns the entry's parameters. A tuple stays one while its fields are adjacent inputs with no other user."""
         graph = self._graph
         signature = list(graph.parameters)
         for node in (n for n in graph if n.kind is Kind.TUPLE and "parameter" in n.carried):
             fields = [graph[field] for field in node.inputs]
-            if not fields:  # it stands before the input that was read next
+            if not fields:  # An empty tuple goes before the input that was read after it.
                 signature.insert(sum(other.id < node.id for other in signature), node)
             elif fields[0] in signature and all(graph.users[i] == [node] for i in node.inputs):
                 at = signature.index(fields[0])
@@ -62,7 +62,7 @@ class Writer:
         return str(self.names[node_id])
 
     def _is_bound(self, node: Node) -> bool:
-        """Tuples and opaque expressions are written in place, as `call_tir` and its kin need."""
+        """Returns whether `node` gets a variable. Most tuples and opaque expressions stay inline for `call_tir`."""
         if node.kind is Kind.TUPLE:
             is_unused = node.id in self._graph.main.effects and "parameter" not in node.carried
             return "bound" in node.carried or is_unused
@@ -85,7 +85,7 @@ class Writer:
         functions[entry] = self._function(
             entry, MAIN, graph.main, self._signature, graph.extras, returns, True
         )
-        # TVM infers a callee's type only if it comes first. An entry that was renamed comes last.
+        # TVM infers a callee's type only if it precedes the caller, so keep source order. A renamed entry comes last.
         order = dict.fromkeys([*graph.extras.get("order", ()), *functions])
         texts = ["\n".join(functions[name]) for name in order if name in functions]
         pinned = {"", *(pin.get("definition") for pin in pins)}
@@ -134,7 +134,7 @@ class Writer:
         preamble = _noted(notes, "preamble", ())
         code = "\n".join([*preamble, *body])
         words = set(re.findall(r"\w+", code))
-        # An edit may have brought in the symbols of another function.
+        # An edit may have moved another function's symbolic sizes into this function.
         others = set(self._graph.extras.get("symbols", ()) if is_global else ()) - set(
             self.names.values()
         )
@@ -142,13 +142,13 @@ class Writer:
             _noted(notes, "declarations", ())
         )
         head = [f"{symbol} = {text}" for symbol, text in declarations.items() if symbol in words]
-        head += [*preamble, *["cls = Module"] * bool(re.search(r"\bcls\.", code))]
+        head += [*preamble, "cls = Module"] if re.search(r"\bcls\.", code) else preamble
         arrow = "" if returns is None else f" -> {returns}"
         decorator = _noted(notes, "decorator", "R.function")
         return [f"@{decorator}", f"def {name}({signature}){arrow}:", *_indented(head + body)]
 
     def _bindings(self, key: RegionKey) -> list[Node]:
-        """In the order of the source, on which liveness, and so some bugs, depend."""
+        """Returns a region's bindings in source order, because liveness, and so some bugs, depend on that order."""
         own = {node.id for node in self._members.get(key, ()) if self._is_bound(node)}
         return [node for node in post_order(self._graph.nodes, sorted(own)) if node.id in own]
 
@@ -166,7 +166,7 @@ class Writer:
                     for n in block
                     if "output" in n.carried or self._escapes(n, inside, region)
                 ]
-                statements += [f"R.output({', '.join(outputs)})"] * bool(outputs)
+                statements += [f"R.output({', '.join(outputs)})"] if outputs else []
                 statements = ["with R.dataflow():", *_indented(statements)]
             lines += statements
         return lines
@@ -194,7 +194,7 @@ class Writer:
         for at, head in enumerate((f"if {self._operand(node.inputs[0])}:", "else:")):
             key, region = (node.id, at), node.regions[at]
             last = self._bindings(key)[-1:]
-            # A branch ends by binding the conditional's own variable.
+            # Each branch must end by assigning to the variable that holds the result of the `if`.
             is_bound_last = last == [self._graph[region.result]] and last[0].name == OUTSIDE
             if is_bound_last:
                 self.names[region.result] = self._name(node.id)

@@ -1,4 +1,4 @@
-"""Relax modules that hold TIR kernels, which shrink together with the graph."""
+"""Recognises Relax modules that hold TIR kernels, which shrink together with the graph."""
 
 from relayreduce.formats import relax, tir
 from relayreduce.formats.source import Source

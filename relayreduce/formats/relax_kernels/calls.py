@@ -1,4 +1,4 @@
-"""A kernel that Relax calls through `call_tir`. The call's node holds it, so the two shrink together."""
+"""Handles kernels that Relax calls through `call_tir`. The call's node holds the kernel, so both shrink together."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from relayreduce.runners.tir.interpretation import flaws_of
 
 CALLEE = "#0"
 _RESULT_KEYS = ("out_ty", "out_sinfo", "#2")
-_OF_FLOATS = re.compile("a float|a NaN")  # the kinds of flaw that other floats may not have
+_FLOAT_FLAWS = re.compile("a float|a NaN")  # Other float inputs may not show these flaws.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class KernelCall:
 
     @staticmethod
     def of(graph: Graph, node: Node) -> KernelCall | None:
-        """None for a call that passes more than tensors."""
+        """Returns `node` as a kernel call, or None unless it is a `call_tir` that passes only tensors."""
         keys = [key for key in _RESULT_KEYS if isinstance(node.attrs.get(key), Verbatim)]
         if node.op != "call_tir" or len(node.inputs) > 1 or not keys:
             return None
@@ -63,7 +63,7 @@ class KernelCall:
         return list(zip(self.kernel.parameters, self.arguments, strict=False))
 
     def fits(self, types: Types) -> bool:
-        """TVM's inference lets a tensor of another shape pass."""
+        """Returns whether the call's tensors match the kernel's parameters. TVM's inference lets a wrong shape pass."""
         results = syntax.items(syntax.expression(self.node.attrs[self.result_key].content))
         actual = [*map(types.get, self.arguments), *map(type_from, results)]
         formal = [parameter.declaration and parameter.type for parameter in self.kernel.parameters]
@@ -83,7 +83,7 @@ def calls_of(graph: Graph) -> Iterator[KernelCall]:
 
 
 def _holding(attrs: Attrs, kernel: Kernel, outputs: Sequence[Parameter]) -> Attrs:
-    """The type that the call declares follows the kernel's, unless that is symbolic."""
+    """Returns a call's attributes with `kernel` in them and, if its outputs are static, a matching result type."""
     key = next(key for key in _RESULT_KEYS if key in attrs)
     texts = [type_text(parameter.type) for parameter in outputs]
     if not all(parameter.type and parameter.type.is_static for parameter in outputs):
@@ -147,7 +147,7 @@ class CallRules(KernelRules, RelaxRules):
         kernel, known = call.kernel, dict(self.tensors(graph, node))
         known |= {p.name: recorded[i] for p, i in call.passed if recorded and i in recorded}
         if not all(p.type and (p.type.is_static or p.name not in known) for p in kernel.parameters):
-            known = {}  # the sizes of what is drawn would not fit them
+            known = {}  # Tensors drawn for symbolic sizes would not match the known ones.
         inputs = [
             known.get(p.name) or stand_in(kernel, p, p.type) for p in kernel.parameters if p.type
         ]
@@ -156,9 +156,9 @@ class CallRules(KernelRules, RelaxRules):
         return self.interpreter.run(load, kernel.entry, inputs, blank=list(blank))
 
     def flaws(self, graph: Graph, record: Callable[[Graph], Values]) -> Sequence[Flaw]:
-        """None is fatal: a pass of Relax may break on a kernel that is a mere placeholder.
+        """Returns the flaws of all kernels. No flaw is fatal, since a Relax pass may break on a placeholder kernel.
 
-        Computed floats seldom decide an access, so only integers are worth recording.
+        Computed floats seldom decide a memory access, so only integer arguments are worth recording.
         """
         found: list[Flaw] = []
         for call in calls_of(graph):
@@ -174,22 +174,22 @@ class CallRules(KernelRules, RelaxRules):
             found += [
                 Flaw(flaw.kind, f"in the kernel {call.kernel.entry}, {flaw.text}")
                 for flaw in flaws_of(self.meaning(graph, call.node, recorded))
-                if len(computed) == len(integers) or not _OF_FLOATS.match(flaw.kind)
+                if len(computed) == len(integers) or not _FLOAT_FLAWS.match(flaw.kind)
             ]
         return list(dict.fromkeys(found))
 
     def revised(self, graph: Graph, node: Node, revision: Revision) -> Sequence[Node]:
-        """In every call of the kernel."""
+        """Applies `revision` to every call of the kernel. Returns no nodes if any call cannot take the revision."""
         nodes: list[Node] = []
         for call in (call for call in calls_of(graph) if call.kernel == node.attrs[KERNEL]):
-            if not (changed := _called(graph, call, revision, graph.next_id + len(nodes))):
+            if not (changed := _revised_call(graph, call, revision, graph.next_id + len(nodes))):
                 return []
             nodes += changed
         return nodes
 
 
-def _called(graph: Graph, call: KernelCall, revision: Revision, first_id: int) -> list[Node]:
-    """A parameter is an output if it was one, or is new and written."""
+def _revised_call(graph: Graph, call: KernelCall, revision: Revision, first_id: int) -> list[Node]:
+    """Returns the nodes that adapt `call` to `revision`. Outputs stay outputs, and new written buffers join them."""
     kernel = revision.kernel
     passed = {revision.renamed.get(p.name, p.name): i for p, i in call.passed}
     fresh = revision.tensors.keys() - syntax.stored(kernel.function)
@@ -197,7 +197,7 @@ def _called(graph: Graph, call: KernelCall, revision: Revision, first_id: int) -
     if not outputs or outputs != kernel.parameters[-len(outputs) :]:
         return []
     if call.arguments and outputs == kernel.parameters:
-        return []  # the diagnosis measures rounding by nudging an input
+        return []  # Keep one input, since the diagnosis measures rounding by nudging an input.
     nodes, arguments = list[Node](), []
     for parameter in kernel.parameters[: -len(outputs)]:
         if parameter.name in fresh:

@@ -1,4 +1,4 @@
-"""Relax with kernels. Relax's reader and writer know a kernel only as text, which this puts in and takes out."""
+"""Adds editable kernels to the Relax format, whose own reader and writer keep kernels as text."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _TEXTS = "kept whole"
 
 
 def with_kernels(graph: Graph, types: Types) -> Graph:
-    """A kernel that some call passes more than fitting tensors stays text in that call."""
+    """Attaches a parsed `Kernel` to each `call_tir` that passes only matching tensors. Other calls are left alone."""
     symbols, kernels = frozenset(graph.extras.get("global symbols", ())), {}
     for name, text in graph.extras[_TEXTS]:
         if name and text.startswith("@T.prim_func"):
@@ -44,7 +44,7 @@ def with_kernels(graph: Graph, types: Types) -> Graph:
 
 
 def as_text(graph: Graph) -> Graph:
-    """`graph` as Relax's writer takes it. Variants of one kernel get names of their own."""
+    """Turns kernels back into text for the Relax writer. Each variant of a kernel gets a name of its own."""
     texts = list(graph.extras.get(_TEXTS, ()))
     unedited = [n.attrs for n in graph if KERNEL not in n.attrs or n.attrs[KERNEL].is_as_read]
     taken = set(re.findall(r"(?:cls|Module)\.(\w+)", repr([unedited, texts])))
@@ -60,7 +60,7 @@ def as_text(graph: Graph) -> Graph:
                 taken.add(name)
                 text = kernel.function_text.replace(f"def {kernel.entry}(", f"def {name}(", 1)
                 texts = [(n, text if n == name else old) for n, old in texts]
-                texts += [(name, text)] * (name not in dict(texts))
+                texts += [] if name in dict(texts) else [(name, text)]
             attrs[CALLEE] = Verbatim("code", f"cls.{names[kernel]}")
         nodes.append(replace(node, attrs=attrs))
     return replace(Edit(put=nodes).apply(graph), extras={**graph.extras, _TEXTS: tuple(texts)})

@@ -1,4 +1,4 @@
-"""TIR kernels, written as TVMScript: alone, with a schedule, or called from Relax."""
+"""Recognises TIR kernels in TVMScript, whether alone, with a schedule, or called from Relax."""
 
 from relayreduce.formats.source import Source
 

@@ -1,4 +1,4 @@
-"""A kernel that is the whole program: one operator, with an input for each parameter."""
+"""Represents a standalone kernel as a graph of one operator, with an input for each parameter."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _MOST_NAMED = 4
 
 
 def _nodes(revision: Revision, first_id: int, place: str) -> list[Node]:
-    """The ids of the inputs keep them in the order of the parameters."""
+    """Returns the kernel's node and its inputs, whose ids follow the order of the parameters."""
     kernel = revision.kernel
     inputs = [
         Node(
@@ -46,7 +46,7 @@ def graph_of(kernel: Kernel, trace: Trace, place: str = "") -> Graph:
 
 
 def kernel_of(graph: Graph) -> Kernel:
-    """An edit that knows nothing of kernels may leave only inputs. Their kernel does nothing."""
+    """Returns the graph's kernel, or an empty kernel if a generic edit has left only the inputs."""
     for code in graph.code:
         if isinstance(code, Kernel):
             return code

@@ -1,4 +1,4 @@
-"""The TIR format."""
+"""Reads, types and writes standalone TIR kernels and their schedules."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from relayreduce.formats.tir.bare import BareRules, graph_of, kernel_of
 from relayreduce.formats.tir.kernel import Kernel
 from relayreduce.formats.tir.passes import sizes as extents
 from relayreduce.formats.tir.passes.change import Site, revised
-from relayreduce.formats.tvmscript.script import Script, accept, entries_of, find_script
+from relayreduce.formats.tvmscript.script import ModuleSource, accept, entries_of, find_script
 from relayreduce.graph import Edit, Graph, Kind, Tensor, TensorType, TupleType, Type, Types
 from relayreduce.graph.draws import UNKNOWN_SIZE
 from relayreduce.graph.model import digest_of
@@ -42,7 +42,7 @@ _THREADS = re.compile(r"\b(T\.(thread_binding|launch_thread)|sch\.bind)\(.*(thre
 
 
 def _schedule_text(source: Source, host: Host) -> tuple[pasted.Passage, str] | None:
-    """The text and its name. The API also takes the trace itself."""
+    """Returns the schedule's text and a name for messages. The `schedule` option is a path or the trace itself."""
     given = host.options.schedule
     if given is None:
         found = trace_text.embedded(source.text.text)
@@ -56,7 +56,7 @@ def _schedule_text(source: Source, host: Host) -> tuple[pasted.Passage, str] | N
 class TirFormat(Format):
     name, language, frontend = "TIR", "python", Frontend(stock.start, {TIR: None})
     rules: BareRules
-    package: str  # `tir` became `tirx`
+    package: str  # TVM's TIR package is `tir`, or `tirx` in newer releases.
 
     @classmethod
     def read(cls, source: Source, host: Host) -> Program:
@@ -88,8 +88,8 @@ class TirFormat(Format):
         )
 
     @staticmethod
-    def _kernel(script: Script, name: str, host: Host) -> tuple[Kernel, list[str]]:
-        """The kernel to run, and the names of the other public ones."""
+    def _kernel(script: ModuleSource, name: str, host: Host) -> tuple[Kernel, list[str]]:
+        """Returns the kernel to run, and the names of the other public kernels."""
         kernels = [
             function
             for function in script.module.body
@@ -120,7 +120,7 @@ class TirFormat(Format):
         return self.rules.meaning(graph, is_applied=is_applied)
 
     def for_tensors(self, graph: Graph, arrays: Mapping[str, Array]) -> Graph:
-        """Tensors that must be drawn take their symbolic sizes from those that are given."""
+        """Fixes symbolic sizes from the user's tensors, so that randomly drawn tensors match them."""
         sizes, parameters = dict(self.host.options.dims), kernel_of(graph).parameters
         for p in (p for p in parameters if p.type is not None):
             array, shape = (
@@ -150,7 +150,7 @@ class TirFormat(Format):
         return Edit(put=nodes).apply(graph)
 
     def infer(self, graph: Graph) -> Types | None:
-        """TVM judges the kernel when it is examined. Its type lists all the dtypes that it works in."""
+        """Types the kernel's node as a tuple of all the dtypes that it uses. TVM validates the kernel only later."""
         types: dict[int, Type] = {node.id: node.type for node in graph.leaves if node.type}
         dtypes = TupleType(tuple(TensorType((), dtype) for dtype in kernel_of(graph).dtypes))
         return types | {node.id: dtypes for node in graph if not node.is_leaf}
@@ -159,7 +159,7 @@ class TirFormat(Format):
         return kernel_of(graph).entry
 
     def stand_ins(self, graph: Graph) -> Iterator[tuple[Graph, str]]:
-        """The kernel with smaller extents, as large as the interpreter can run."""
+        """Yields a copy of the kernel with smaller extents, if the kernel is too large for the interpreter."""
         site = Site(graph, graph[graph.main.result], self.rules)
         for change in (
             extents.for_the_interpreter(site)

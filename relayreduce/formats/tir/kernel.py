@@ -1,4 +1,4 @@
-"""A kernel is its TVMScript, as a syntax tree. What no pass understands is thus written back as it came."""
+"""Holds a kernel as its TVMScript syntax tree, so that constructs which no pass understands are preserved."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from relayreduce.graph.tensor import dtype_kind
 from relayreduce.workers.host import Host
 from relayreduce.workers.remote.messages import Call
 
-_TERMS_OF_A_STATEMENT = 30  # so that writing a variable's value in its place is mostly a gain
+_TERMS_OF_A_STATEMENT = 30  # Statements weigh much, so inlining a variable is usually a gain.
 _ODD_DTYPE_COST = 50
 _TELLING = re.compile(
     r"(?<![A-Za-z])(?!(main|root|var|handle)(?![A-Za-z]))[A-Za-z]{3}|[^\x00-\x7f]"
@@ -34,9 +34,9 @@ _OPERATIONS = {
 
 @dataclass(frozen=True)
 class Parameter:
-    name: str  # of its buffer, if it has one
+    name: str  # A buffer parameter is named after its buffer, not after its handle.
     argument: ast.arg
-    type: TensorType | None  # None for a bare pointer
+    type: TensorType | None  # A bare pointer has no type.
     declaration: Declaration | None = None
 
 
@@ -48,7 +48,7 @@ def _size(node: ast.expr) -> int | str:
 
 
 def _printed(tree: ast.AST) -> str:
-    """With double quotes, as TVM prints them."""
+    """Returns the source of `tree`, with double quotes where possible, as TVM prints it."""
     text = ast.unparse(tree)
     return text if re.search(r'["\\]', text) else text.replace("'", '"')
 
@@ -61,8 +61,8 @@ def type_of(declaration: Declaration) -> TensorType | None:
 @dataclass(frozen=True, eq=False, repr=False)
 class Kernel(Code):
     module: ast.ClassDef
-    entry: str  # the function that is called
-    symbols: frozenset[str] = frozenset()  # sizes that may be declared before the module
+    entry: str
+    symbols: frozenset[str] = frozenset()  # These symbolic sizes may be declared before the module.
     is_as_read: bool = False
 
     def with_swaps(self, swaps: syntax.Swaps) -> Kernel:
@@ -95,7 +95,7 @@ class Kernel(Code):
 
     @cached_property
     def body(self) -> list[ast.stmt]:
-        """The entry's outermost statements, which may lie in a root block."""
+        """Returns the entry function's top-level statements, looking through a root block."""
         effects = [s for s in self.function.body if not syntax.is_header(s)]
         if len(effects) == 1 and syntax.blocks(effects)[:1] == effects:
             return [*(s for s in self.function.body if s not in effects), *effects[0].body]  # type: ignore[attr-defined]
@@ -130,7 +130,6 @@ class Kernel(Code):
 
     @cached_property
     def dtypes(self) -> list[str]:
-        """All that it names."""
         words = re.findall(r'(?:T\.|["\'])([a-z]+\d+)', self.text)
         named = [*(d.dtype_name for d in self.declarations), *words]
         return sorted({dtype for dtype in named if dtype_kind(dtype)})
@@ -152,7 +151,7 @@ class Kernel(Code):
 
     @cached_property
     def operations(self) -> list[str]:
-        """What it computes beyond plain arithmetic, which tells one bug from another."""
+        """Returns the kernel's intrinsics and operators beyond plain arithmetic, which help to tell bugs apart."""
         effects = (s for s in within(self.function.body, ast.stmt) if not syntax.is_header(s))
         values = [
             s.value for s in effects if isinstance(s, (ast.Assign, ast.AnnAssign)) and s.value
@@ -168,7 +167,7 @@ class Kernel(Code):
 
     @cached_property
     def terms(self) -> int:
-        """A name counts twice, so that a number is simpler."""
+        """Returns a weighted count of syntax nodes. A name counts twice, so that a number is simpler than a name."""
         weights = {ast.Name: 2, ast.arg: 2, ast.keyword: 1}
         nodes = list(ast.walk(self.module))
         statements = sum(isinstance(node, ast.stmt) for node in nodes)
@@ -185,7 +184,7 @@ class Kernel(Code):
 
     @cached_property
     def telling_names(self) -> list[str]:
-        """The names of its functions, variables and blocks that may tell what the kernel is for."""
+        """Returns the names of functions, variables and blocks that may reveal what the kernel is for."""
         names = [f.name for f in within(self.module.body, ast.FunctionDef)]
         names += [argument.arg for argument in within(self.module.body, ast.arg)]
         names += [n.id for n in within(self.module.body, ast.Name) if isinstance(n.ctx, ast.Store)]

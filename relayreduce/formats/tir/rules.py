@@ -1,4 +1,4 @@
-"""What the search may ask about a node that holds a kernel."""
+"""Defines what the search may ask about a graph node that holds a kernel."""
 
 from __future__ import annotations
 
@@ -26,17 +26,15 @@ _NEED_POSITIVE = ("T.sqrt", "T.rsqrt", "T.log", "T.log2", "T.log10", "T.pow")
 
 @dataclass(frozen=True)
 class Revision:
-    """What is to take the place of a node's kernel."""
-
     kernel: Kernel
     trace: Trace
-    tensors: Mapping[str, Tensor] = field(default_factory=dict)  # of new parameters
-    symbols: Mapping[str, int] = field(default_factory=dict)  # new values of symbolic sizes
-    renamed: Mapping[str, str] = field(default_factory=dict)  # the new name for each old one
+    tensors: Mapping[str, Tensor] = field(default_factory=dict)  # New parameters get these values.
+    symbols: Mapping[str, int] = field(default_factory=dict)  # Symbolic sizes get these new values.
+    renamed: Mapping[str, str] = field(default_factory=dict)  # Old names map to new names.
 
 
 def domain_in(kernel: Kernel, parameter: Parameter) -> Domain:
-    """An index must be in range, and a divisor or a radicand that nothing guards positive."""
+    """Returns a parameter's valid values: indices are in range, and unguarded divisors and radicands are positive."""
     nodes = list(within(kernel.function.body, ast.expr))
     shapes = {declaration.name: declaration.sizes for declaration in kernel.declarations}
 
@@ -71,7 +69,7 @@ def stand_in(kernel: Kernel, parameter: Parameter, kind: TensorType) -> Tensor:
 
 
 def fitted(value: Tensor, parameter: Parameter, symbols: Mapping[str, int]) -> Tensor:
-    """`value` cut to what `parameter` now takes. A rank drops only by axes of size 1."""
+    """Slices `value` to the parameter's new shape. The rank can drop only by axes of size 1."""
     assert parameter.type is not None
     array, shape = value.array, parameter.type.shape
     if parameter.declaration is None and parameter.name in symbols:
@@ -88,15 +86,15 @@ class KernelRules(Rules, ABC):
 
     @abstractmethod
     def meaning(self, graph: Graph, node: Node) -> Meaning:
-        """That of the kernel in `node`, on its operands or on tensors like them."""
+        """Interprets the kernel in `node`, on its operands or on similar tensors."""
 
     @abstractmethod
     def revised(self, graph: Graph, node: Node, revision: Revision) -> Sequence[Node]:
-        """The nodes that change. None do if the kernel cannot be called there."""
+        """Returns the nodes that `revision` changes, or no nodes if the revised kernel cannot be called there."""
 
     @abstractmethod
     def tensors(self, graph: Graph, node: Node) -> Mapping[str, Tensor]:
-        """Those that the graph holds for the kernel's parameters, by their names."""
+        """Returns the tensors that the graph holds for the kernel's parameters, by parameter name."""
 
     def with_dtypes(self, node: Node, dtypes: Mapping[str, str]) -> Attrs:
         attrs = super().with_dtypes(node, dtypes)

@@ -1,4 +1,4 @@
-"""The parts of a kernel in its syntax tree, and rewriting that tree. No tree is ever changed."""
+"""Finds the parts of a kernel in its syntax tree, and rewrites the tree. Rewriting always makes a copy."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from relayreduce.formats.tvmscript.vet import dotted
 
 Tree = TypeVar("Tree", bound=ast.AST)
 Swaps = Mapping[ast.AST, ast.AST | Sequence[ast.AST]]
-"""What takes the place of each node. Several are spliced into a list, and none deletes."""
-Changes = dict[ast.AST, ast.AST | Sequence[ast.AST]]  # swaps that are being gathered
+"""`Swaps` maps a syntax node to its replacement. A list is spliced in, so an empty list deletes the node."""
+Changes = dict[ast.AST, ast.AST | Sequence[ast.AST]]  # `Changes` is the mutable form of `Swaps`.
 
 BLOCKS = ("T.block", "T.sblock")
 HINTS = ("T.reads", "T.writes", "T.func_attr", "T.block_attr", "T.sblock_attr")
@@ -33,7 +33,7 @@ _FOLDS: dict[type[ast.operator], Callable[[int, int], int]] = {
 
 
 def callee(node: ast.AST | None) -> str:
-    """Of a call, or of the call that a statement consists of. `T.Buffer[...]` counts as one."""
+    """Returns the name of the function that an expression or statement calls. `T.Buffer[...]` counts as a call."""
     if isinstance(node, ast.With):
         return callee(node.items[0].context_expr)
     if isinstance(node, (ast.Expr, ast.Assign)):
@@ -52,7 +52,7 @@ def items(node: ast.expr) -> list[ast.expr]:
 
 
 def literal(node: ast.AST | None) -> ast.Constant | None:
-    """The number in `4` and in `T.int64(4)`."""
+    """Returns the integer constant in an expression like `4` or `T.int64(4)`, or else None."""
     if isinstance(node, ast.Call) and _INTEGER.fullmatch(callee(node)) and len(node.args) == 1:
         node = node.args[0]
     return node if isinstance(node, ast.Constant) and type(node.value) is int else None
@@ -68,7 +68,7 @@ def number(node: ast.AST | None) -> int | None:
 
 
 def within(trees: Iterable[ast.AST], kind: type[Tree]) -> Iterator[Tree]:
-    """In the order of the text, each before its parts."""
+    """Yields the syntax nodes of the class `kind` in source order, each before its children."""
     stack = list(trees)[::-1]
     while stack:
         if isinstance(node := stack.pop(), kind):
@@ -86,21 +86,20 @@ def bodies(tree: ast.AST) -> Iterator[list[ast.stmt]]:
 
 
 def stored(tree: ast.AST) -> set[str]:
-    """The buffers that it writes."""
     targets = within([tree], ast.Subscript)
     return {dotted(node.value) for node in targets if isinstance(node.ctx, ast.Store)}
 
 
 @dataclass(frozen=True)
 class Declaration:
-    """Of a buffer."""
+    """A declaration introduces a buffer, as a parameter's annotation or in an assignment."""
 
     name: str
     owner: ast.arg | ast.Assign
     call: ast.expr
     shape: ast.expr
-    dtype: ast.expr | None  # float32, if it is left out
-    source: ast.expr | None  # what `match_buffer` matches
+    dtype: ast.expr | None  # A buffer with no dtype is float32.
+    source: ast.expr | None  # The source is the handle or region given to `T.match_buffer`.
 
     @property
     def sizes(self) -> list[ast.expr]:
@@ -126,7 +125,7 @@ def declarations(tree: ast.AST) -> Iterator[Declaration]:
         else:
             continue
         if name and callee(call) in _DECLARATIONS:
-            roles = ["source"] * (callee(call) == "T.match_buffer") + ["shape", "dtype"]
+            roles = (["source"] if callee(call) == "T.match_buffer" else []) + ["shape", "dtype"]
             values = (
                 items(call.slice) if isinstance(call, ast.Subscript) else getattr(call, "args", ())
             )
@@ -140,7 +139,7 @@ def declarations(tree: ast.AST) -> Iterator[Declaration]:
 
 @dataclass(frozen=True)
 class Loop:
-    """A `T.grid` has one for each of its variables."""
+    """Describes the loop over one variable. A `T.grid` gives one `Loop` for each of its variables."""
 
     statement: ast.For
     name: str
@@ -162,12 +161,10 @@ def loops(tree: ast.AST) -> Iterator[Loop]:
 
 @dataclass(frozen=True)
 class Axis:
-    """A variable of a block."""
-
     statement: ast.Assign
     name: str
     is_reduction: bool
-    extent: ast.expr | None  # `remap` takes that of the loop
+    extent: ast.expr | None  # `T.axis.remap` gives no extent, since it takes the loop's.
     value: ast.expr
 
 
@@ -201,7 +198,7 @@ def block_names(tree: ast.AST) -> list[ast.Constant]:
 
 
 def is_header(statement: ast.stmt) -> bool:
-    """It declares something, and does nothing."""
+    """Returns whether a statement only declares something, such as a buffer, an axis or a hint."""
     if isinstance(statement, ast.Assign) and not isinstance(statement.targets[0], ast.Subscript):
         values = items(statement.value)
         is_symbol = all(isinstance(v, ast.Call) and not v.args for v in values)
@@ -222,8 +219,8 @@ def _folded(node: ast.BinOp) -> ast.expr:
     return node.right if left == 0 and isinstance(node.op, ast.Add) else node
 
 
-def _unless_idle(node: ast.AST) -> list[ast.AST]:
-    """A statement whose body has lost its last effect goes too."""
+def _dropped_if_empty(node: ast.AST) -> list[ast.AST]:
+    """Drops a loop, block or branch whose body has no effect left, and gives an empty function `T.evaluate(0)`."""
     if isinstance(node, ast.FunctionDef) and all(map(is_header, node.body)):
         node.body.append(ast.Expr(expression("T.evaluate(0)")))
     elif isinstance(node, ast.If) and node.orelse and not node.body:
@@ -253,11 +250,11 @@ def _rewritten(node: ast.AST, swaps: Swaps) -> list[ast.AST]:
         pairs = (node.left, copy.left), (node.right, copy.right)
         if any(number(old) is None and number(new) is not None for old, new in pairs):
             return [_folded(copy)]
-    return _unless_idle(copy)
+    return _dropped_if_empty(copy)
 
 
 def rewritten(tree: Tree, swaps: Swaps) -> Tree:
-    """Swaps also apply within what they put in, so that may hold a node's parts but not the node."""
+    """Returns a copy of `tree` with `swaps` applied. Swaps recurse, so no replacement may contain its own key."""
     (result,) = _rewritten(tree, swaps)
     assert isinstance(result, type(tree))
     return ast.fix_missing_locations(result)

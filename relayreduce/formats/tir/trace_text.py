@@ -1,4 +1,4 @@
-"""Reads a schedule as TVM prints it. It must be data: calls of the schedule on plain values."""
+"""Reads a schedule trace as TVM prints it, and allows only calls of schedule methods on plain values."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ _SYNTAX = (
     *(ast.Lambda, ast.arguments, ast.arg, ast.BinOp, ast.UnaryOp, ast.expr_context),
     *(ast.Add, ast.Sub, ast.Mult, ast.FloorDiv, ast.Mod, ast.BitXor, ast.USub),
 )
-# With these an annotation makes TVM compile and link the code in its value.
+# These annotation keys make TVM compile and link the code in the annotation's value.
 _LINKS_CODE = re.compile(r"import_(c|llvm)")
-# A step's variables must leave alone what `repro.py` needs around it.
+# A schedule's variables must not shadow the names that `repro.py` uses around the schedule.
 _RESERVED = re.compile(
     r"sch|T|tvm|module|times|build_kernel|apply_kernel_passes|start_schedule|__.*|[A-Z]{5,}"
 )
@@ -40,7 +40,7 @@ _FUNCTION = re.compile(r"(?m)^( *)def apply_trace\(.*\n((?:\1 +.*(?:\n|\Z)|\s*\n
 
 
 def embedded(text: str) -> pasted.Passage | None:
-    """The body of the function as which `print(sch.trace)` shows a trace."""
+    """Returns the body of the `apply_trace` function that `print(sch.trace)` writes, if `text` has one."""
     match = _FUNCTION.search(text)
     return match and pasted.Passage(text).part(*match.span(2))
 
@@ -49,11 +49,11 @@ def _objections(node: ast.AST, variables: set[str], is_trusted: bool) -> Iterato
     parts = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Call):
         name, parts = dotted(node.func), [*node.args, *node.keywords]
-        methods = [*_METHODS.split(), *["tensorize"] * is_trusted]
+        methods = [*_METHODS.split(), "tensorize"] if is_trusted else _METHODS.split()
         is_fine = name in (f"sch.{method}" for method in methods) or bool(
             _FUNCTIONS.fullmatch(name)
         )
-        if name == "sch.annotate" and not is_trusted:  # its key must be there to be seen
+        if name == "sch.annotate" and not is_trusted:  # Only a literal key can be vetted.
             keys = [*node.args[1:2], *(k.value for k in node.keywords if k.arg == "ann_key")]
             is_plain = len(keys) == 1 and isinstance(keys[0], ast.Constant)
             is_fine = is_plain and not any(isinstance(arg, ast.Starred) for arg in node.args)

@@ -1,1 +1,1 @@
-"""What Relax and TIR share: finding a TVMScript module in a file, vetting it and parsing it."""
+"""Finds a TVMScript module in a file, vets it and parses it, for both the Relax and the TIR format."""

@@ -1,7 +1,7 @@
-"""The names of TVMScript that only build IR: what TVM's printer writes, and its usual synonyms.
+"""Lists the TVMScript names that only build IR: the names that TVM's printer writes, and their usual synonyms.
 
-A name that is not here needs `--trust`. Left out on purpose are those that run Python (macros,
-`emit_te`, `inline`, `meta_var`), read files (`call_kernel`), or call a function by its name.
+Any other name needs `--trust`. The list deliberately omits names that run Python (macros, `emit_te`,
+`inline`, `meta_var`), read files (`call_kernel`), or call a function by its name.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Mends, in the syntax tree, what TVM prints but does not parse and what it has since renamed."""
+"""Rewrites TVMScript that TVM prints but cannot parse, and names that newer releases of TVM have changed."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import copy
 
 from relayreduce.formats.tvmscript.vet import dotted, is_call
 
-# As TVM 0.19 spelled them, and as 0.27 does.
+# These tables map the names of TVM 0.19 to the names of TVM 0.27.
 _FUNCTIONS = {
     "T.block": "sblock",
     "T.block_attr": "sblock_attr",
@@ -36,7 +36,7 @@ def spell_non_finite(module: ast.ClassDef) -> None:
 
 
 def _scheduled(decorator: ast.expr) -> ast.expr:
-    """Every kernel used to be one that can be scheduled."""
+    """Adds `s_tir=True` to a `T.prim_func` decorator, since every kernel of an older TVM can be scheduled."""
     call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
     if not is_call(call, "T.prim_func") or any(k.arg == "s_tir" for k in call.keywords):
         return decorator

@@ -1,4 +1,4 @@
-"""Finds a TVMScript module in a file, and lets TVM parse it once that is known to be safe."""
+"""Finds a TVMScript module in a file, and lets TVM parse the module once it is known to be safe."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def type_variables(names: Iterable[str]) -> str:
 
 
 def _definitions(passage: pasted.Passage, marker: re.Pattern[str]) -> Iterator[pasted.Passage]:
-    """Each module, or function outside one, by its indentation: what is around may be anything."""
+    """Yields each module or standalone function, delimited by indentation since the text around may not be Python."""
     text, at = passage.text, 0
     while match := marker.search(text, at):
         start = text.rfind("\n", 0, match.start()) + 1
@@ -90,22 +90,22 @@ def _module_of(passage: pasted.Passage, name: str) -> ast.ClassDef:
 
 
 @dataclass(frozen=True)
-class Script:
-    """A module, and what it uses of the script around it."""
+class ModuleSource:
+    """Holds a TVMScript module, with the symbolic sizes and metadata that the surrounding script defines."""
 
     module: ast.ClassDef
     symbols: set[str]
     metadata: str | None
     passage: pasted.Passage
-    spellings: Mapping[str, str]  # the user's names of variables that had to be renamed
+    spellings: Mapping[str, str]  # Each renamed variable maps to the name that the user gave it.
 
     @property
     def text(self) -> str:
         return type_variables(sorted(self.symbols)) + ast.unparse(self.module)
 
 
-def find_script(source: Source, host: Host, marker: re.Pattern[str]) -> Script:
-    """The module or function that `marker` begins, vetted unless the user trusts it."""
+def find_script(source: Source, host: Host, marker: re.Pattern[str]) -> ModuleSource:
+    """Returns the module or function that starts at `marker`, vetted unless the user gave `--trust`."""
     (whole,) = pasted.passages(source.text, marker, looks_in_strings=False)
     found = list(_definitions(whole, marker))
     if not found:
@@ -125,13 +125,13 @@ def find_script(source: Source, host: Host, marker: re.Pattern[str]) -> Script:
         )
     symbols = set(re.findall(r"(?m)^(\w+) = TypeVar\(", whole.text))
     saved = re.search(r'(?ms)^metadata = tvm\.ir\.load_json\((""".*?""")\)', whole.text)
-    return Script(module, symbols, saved and ast.literal_eval(saved[1]), passage, spellings)
+    return ModuleSource(module, symbols, saved and ast.literal_eval(saved[1]), passage, spellings)
 
 
 def entries_of(
     functions: Sequence[ast.FunctionDef], name: str, host: Host
 ) -> tuple[str, list[str]]:
-    """The function to run first, and the others that are public and compute tensors."""
+    """Returns the name of the function to run first, and the names of the other public functions that give tensors."""
     chosen, names = host.options.entry, [function.name for function in functions]
     if chosen is not None and chosen not in names:
         raise InputError(f"{name}: --entry {chosen}, but it has only {', '.join(names[:20])}")
@@ -151,7 +151,7 @@ def entries_of(
 
 
 def parsing(host: Host, text: str, metadata: str | None = None) -> Call:
-    """The one way for a worker to parse TVMScript."""
+    """Returns the worker call that parses TVMScript. All parsing must use it, so that untrusted text is vetted."""
     return request(tvmscript.parse if host.options.trust else guard.parse, text, metadata).call
 
 
@@ -163,13 +163,18 @@ def require_unrefused(reply: Reply[Any], name: str) -> None:
         )
 
 
-def _tell_repairs(script: Script, name: str, host: Host, is_respelled: bool) -> None:
-    if repairs := [*script.passage.repairs, *["respelled it for this TVM"] * is_respelled]:
+def _tell_repairs(script: ModuleSource, name: str, host: Host, is_respelled: bool) -> None:
+    if repairs := [
+        *script.passage.repairs,
+        *(["respelled it for this TVM"] if is_respelled else []),
+    ]:
         host.say(f"repaired {name}: {'; '.join(repairs)}")
 
 
-def accept(script: Script, name: str, host: Host, frontend: Frontend) -> tuple[Script, bool]:
-    """`script` in a spelling that this TVM takes, and whether TVM's parser breaks on it."""
+def accept(
+    script: ModuleSource, name: str, host: Host, frontend: Frontend
+) -> tuple[ModuleSource, bool]:
+    """Returns `script` in a spelling that this TVM accepts, and whether TVM's parser hits an internal error on it."""
     runtime, replies = host.tvm_runtime(frontend.start), []
     for spelling in (script, replace(script, module=in_todays_spelling(script.module))):
         load = parsing(host, spelling.text, spelling.metadata)
@@ -179,7 +184,7 @@ def accept(script: Script, name: str, host: Host, frontend: Frontend) -> tuple[S
             _tell_repairs(spelling, name, host, spelling is not script)
             return spelling, False
         replies.append(reply)
-    # The check for foreign code needs a parsed module, and the search would build its parts.
+    # A module that breaks the parser needs --trust: it cannot be checked for foreign code, yet its parts get built.
     if is_internal_error(replies[0]) and host.options.trust:
         _tell_repairs(script, name, host, False)
         return script, True

@@ -1,6 +1,6 @@
-"""TVM parses TVMScript by running it as Python, so only what TVMScript needs is let through.
+"""Rejects any Python that TVMScript does not need, because TVM parses TVMScript by running it.
 
-Workers import this too, so it is Python 3.9.
+Workers import this module too, so it must run on Python 3.9.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from relayreduce.formats.tvmscript.names import DECORATORS, MODULE_DECORATOR, bu
 
 NAMESPACES = ("R", "T", "I")
 _FUNCTIONS = ("range", "float", "int", "min", "max", "TypeVar")
-_ALIASES = ("tvm", "ir", "tir", "tirx", "Tx", "relax", "Axis")  # the parser's globals
+_ALIASES = ("tvm", "ir", "tir", "tirx", "Tx", "relax", "Axis")  # TVM's parser has these globals.
 _FIELDS = {"shape", "data", "dtype", "elem_offset", "byte_offset", "strides"}
 _METHODS = {"astype", "access_ptr", "vload", "vstore", "view", "local", "permute"}
 _SYNTAX = (
@@ -38,11 +38,11 @@ _SYNTAX = (
 _ARITHMETIC = (ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop, ast.Load)
 _TAKES_SIZES = ("R.Tensor", "R.DTensor", "R.Shape", "R.Prim", "T.Buffer")
 _TAKES_TYPES = ("R.Tuple", "R.Callable", "R.match_cast")
-_FORMAT_PATH = re.compile(r"{[^{}:]*[.[]")  # as `{0.a[b]}`, which walks through Python's objects
+_FORMAT_PATH = re.compile(r"{[^{}:]*[.[]")  # Format fields like `{0.a[b]}` reach Python objects.
 
 
 def dotted(node: ast.AST) -> str:
-    """`R.nn.relu` for that expression; empty for any that is not a chain of names."""
+    """Returns a chain of names such as `R.nn.relu` as text, or an empty string for any other expression."""
     if isinstance(node, ast.Attribute):
         return f"{base}.{node.attr}" if (base := dotted(node.value)) else ""
     return node.id if isinstance(node, ast.Name) else ""
@@ -67,7 +67,7 @@ def _variable_bound_by(node: ast.AST) -> str | None:
 
 
 def rename_shadows(module: ast.ClassDef) -> dict[str, str]:
-    """A variable named `eval` would be Python's own wherever it is not yet bound."""
+    """Renames variables that shadow globals, since a variable `eval` would be the builtin wherever it is unbound."""
     renames: dict[str, str] = {}
     for definition in module.body:
         is_kernel = isinstance(definition, ast.FunctionDef) and "T.prim_func" in _decorators(
@@ -89,23 +89,24 @@ def rename_shadows(module: ast.ClassDef) -> dict[str, str]:
 def _is_fine_call(node: ast.Call) -> bool:
     callee, keywords = _callee(node), {keyword.arg for keyword in node.keywords}
     if callee in _FUNCTIONS:
-        return keywords <= {"annotations"}  # of a loop
-    if callee in (*DECORATORS, MODULE_DECORATOR):  # given a function, it would parse that one
+        return keywords <= {"annotations"}  # Loops take an `annotations` keyword.
+    # Given a function as an argument, a decorator would parse that function.
+    if callee in (*DECORATORS, MODULE_DECORATOR):
         return not node.args and all(
             keyword.arg and isinstance(keyword.value, ast.Constant) for keyword in node.keywords
         )
-    # Its fourth argument names any function that TVM has registered, which the parser then calls.
+    # `R.Callable`'s fourth argument, `derive_func`, can name any registered TVM function, which the parser then calls.
     names_function = "derive_func" in keywords or (callee == "R.Callable" and len(node.args) > 3)
     is_plain = isinstance(node.func, (ast.Name, ast.Attribute, ast.Call))
     return is_plain and None not in keywords and not names_function
 
 
 def is_size(text: str, allows_any_name: bool = True) -> bool:
-    """Whether it is safe to evaluate. Arithmetic calls nothing, so there any name will do."""
+    """Returns whether a size string is safe to evaluate. Pure arithmetic calls nothing, so it may use any name."""
     try:
         size = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        # TVM's Python may be newer than ours, so only words are left for it to reject.
+        # TVM's Python may be newer and parse more, so pass on only plain words, which TVM will reject.
         return allows_any_name and bool(re.fullmatch(r"[\w ?-]*", text))
     nodes = list(ast.walk(size))
     if allows_any_name and all(isinstance(node, _ARITHMETIC) for node in nodes):
@@ -124,14 +125,14 @@ class _Vet:
         self._modules = self._names_of(root) if isinstance(root, ast.ClassDef) else set()
 
     def _bound_by(self, node: ast.AST) -> list[str]:
-        if isinstance(node, ast.FunctionDef):  # the module's own are no variables
-            return [node.name] * (self._parents[node] is not self._root)
+        if isinstance(node, ast.FunctionDef):  # The module's own functions are not variables.
+            return [] if self._parents[node] is self._root else [node.name]
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             return re.findall(r"\w+", node.value) if self._size_taker(node) else []
         return [name] if (name := _variable_bound_by(node)) else []
 
     def _names_of(self, module: ast.ClassDef) -> set[ast.AST]:
-        """The names that surely stand for it: its own, and `cls` after `cls = Module`."""
+        """Returns the names that surely refer to the module: its class name, and `cls` after `cls = Module`."""
         aliases = {
             node.targets[0]: node
             for node in self._nodes
@@ -180,14 +181,14 @@ class _Vet:
         return None
 
     def _receiver(self, node: ast.AST) -> ast.AST | None:
-        """What takes `node`, by itself or in a plain container."""
+        """Returns the syntax node that consumes `node`, looking through tuples, lists, dicts and keywords."""
         holder = self._parents.get(node)
         while isinstance(holder, (ast.Tuple, ast.List, ast.Dict, ast.keyword)):
             holder = self._parents.get(holder)
         return holder
 
     def _size_taker(self, node: ast.AST) -> ast.AST | None:
-        """The type that has `node` somewhere in its sizes. There TVM evaluates a string as code."""
+        """Returns the type constructor that has `node` within its sizes, where TVM evaluates strings as code."""
         while (holder := self._parents.get(node)) is not None:
             if isinstance(holder, ast.Call) and _callee(holder) in _TAKES_SIZES:
                 is_named = isinstance(node, ast.keyword) and node.arg in ("shape", "values")
@@ -205,7 +206,7 @@ class _Vet:
         return node.id in _FUNCTIONS or not (node.id.startswith("__") or _is_global(node.id))
 
     def _is_layout_axis(self, node: ast.Attribute) -> bool:
-        """As in `4 @ Axis.laneid`."""
+        """Returns whether `node` is a layout axis, as in `4 @ Axis.laneid`."""
         holder = self._parents.get(node)
         is_product = isinstance(holder, ast.BinOp) and isinstance(holder.op, ast.MatMult)
         return is_product and dotted(node.value) == "Axis"
@@ -219,27 +220,28 @@ class _Vet:
         if name in (*DECORATORS, MODULE_DECORATOR):
             use = holder if holder is not None and is_called else node
             return use in getattr(self._parents.get(use), "decorator_list", ())
-        if name == "R.Callable" and not is_called:  # by another name, its arguments are not seen
+        # An alias of `R.Callable` would hide its arguments from the vetting.
+        if name == "R.Callable" and not is_called:
             annotations = [getattr(holder, field, None) for field in ("annotation", "returns")]
             return node in annotations or _callee(self._receiver(node)) in _TAKES_TYPES
-        if root in NAMESPACES:  # of a chain of names, the whole is judged
+        if root in NAMESPACES:  # A dotted name is judged only as a whole.
             return isinstance(holder, ast.Attribute) or builds_ir(name)
         is_function = node.attr in self._functions and node.value in self._modules
-        # A type gives back the strings that it was made of, so only a variable has fields.
+        # Only a variable may have fields, since a type's fields would give back the strings that built the type.
         is_member = node.attr in _METHODS or (node.attr in _FIELDS and bool(root))
         return is_function or is_member or self._is_layout_axis(node)
 
     def _is_fine_string(self, node: ast.Constant) -> bool:
-        """It must go to TVM as it is written, or pieces could be joined into code."""
+        """Allows a string only where it reaches TVM unchanged, since pieces of strings could be joined into code."""
         text, holder = node.value, self._receiver(node)
         if not isinstance(text, str):
             return False
         if (taker := self._size_taker(node)) is not None:
-            # The parser puts the code in the string's place, and another call could call it.
+            # The parser replaces a size string by its evaluated code, which an enclosing call could then call.
             is_own = holder is taker and self._size_taker(taker) is None
             if not is_size(text, allows_any_name=is_own):
                 return False
-        if isinstance(holder, (ast.Expr, ast.Assert)):  # a docstring or a message
+        if isinstance(holder, (ast.Expr, ast.Assert)):  # Docstrings and messages are safe.
             return True
         if isinstance(holder, ast.Subscript):
             is_key = node in ast.walk(holder.slice)
@@ -255,5 +257,5 @@ def is_call(node: ast.AST, *callees: str) -> bool:
 
 
 def objections(module: ast.ClassDef) -> Iterator[tuple[int, str]]:
-    """Each thing in it that is more than TVMScript needs, with its line."""
+    """Yields the line and a description of each construct in `module` that TVMScript does not need."""
     return ((getattr(node, "lineno", 1), what[:100]) for node, what in _Vet(module).objections())

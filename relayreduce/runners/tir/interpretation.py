@@ -1,4 +1,4 @@
-"""Asks a worker what a kernel means and whether it takes a schedule, and remembers the answers."""
+"""Asks a worker to interpret a kernel or to try a schedule on it, and caches the answers."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class KernelInterpreter:
         trace: Trace | None = None,
         is_applied: bool = False,
     ) -> Meaning:
-        """The parameters at the positions `blank` are outputs that hold nothing yet."""
+        """Interprets a kernel. The parameters at the positions in `blank` are uninitialised outputs."""
         steps, is_scheduled = (
             trace.steps if trace and is_applied else [],
             bool(trace and trace.lines),
@@ -77,7 +77,7 @@ class KernelInterpreter:
         return self._meanings.fetch(digest_of(load, entry, steps, inputs, blank, is_scheduled), ask)
 
     def refusal(self, load: Call, entry: str, trace: Trace) -> Refusal | None:
-        """None also where TVM breaks on the schedule, which may be the very bug."""
+        """Returns the step that TVM refuses, if any. A crash in the schedule is no refusal, since it may be the bug."""
         question = request(stock.refusal, load, entry, trace.steps)
         key = digest_of(load, entry, trace)
         return self._refusals.fetch(key, lambda: (self._ask(question).result,))[0]

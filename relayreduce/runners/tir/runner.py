@@ -1,4 +1,4 @@
-"""The sides of a kernel: the interpreter, and builds with or without its schedule."""
+"""Runs a kernel in the interpreter, or builds it with TVM, with or without its schedule."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ from relayreduce.runners.tir.worker import build, schedule, stock
 from relayreduce.runners.tvmscript import TVMScriptCompiler
 from relayreduce.workers import request
 
-# The passes that a kernel builds without, by what follows their package in their name.
+# A kernel still builds without any one of these TIR passes, which are named without their package.
 _OPTIONAL_PASSES = """CommonSubexprElim CommonSubexprElimTIR CompactBufferAllocation HoistIfThenElse
     InjectDoubleBuffer InjectSoftwarePipeline InsertHoistIfThenElse LoopPartition NarrowDataType
     PlanAndUpdateBufferAllocationLocation RemoveNoOp RenormalizeSplitPattern RewriteUnsafeSelect Simplify
     StmtSimplify StorageRewrite UnrollLoop VectorizeLoop"""
-# What the plainest build does without. It keeps the simplifier, on which lowering relies.
+# The baseline build sets these options. It keeps the simplifier, on which lowering relies.
 _OPTIMISATIONS = ("disable_cse_tir", "disable_storage_rewrite", "disable_vectorize")
 
 
@@ -51,14 +51,14 @@ class InterpreterRunner(Runner):
 
 
 class KernelRunner(TVMScriptCompiler):
-    essential_passes = frozenset[str]()  # `passes_run` leaves them out
+    essential_passes = frozenset[str]()  # `passes_run` already omits the essential passes.
 
     @property
     def _kernels(self) -> KernelProgram:
         return cast(KernelProgram, self.program)
 
     def _trace(self, graph: Graph, side: Side) -> Trace:
-        """A primitive is switched off by leaving out its steps, and those that need them."""
+        """Returns the side's schedule, without the steps of disabled primitives and the steps that depend on them."""
         trace = trace_of(graph) if side.is_scheduled else Trace()
         off = [at for at, step in enumerate(trace.steps) if step["primitive"] in side.disabled]
         if not off:
@@ -73,12 +73,12 @@ class KernelRunner(TVMScriptCompiler):
         common = self._common_settings(graph, replace(side, disabled=passes))
         return {**common, "steps": self._trace(graph, side).steps}
 
-    @functools.cache  # noqa: B019  (a runner lives as long as its job)
+    @functools.cache  # noqa: B019  (A runner lives as long as its job, so the cache leaks nothing.)
     def _pass_names(self, python: str | None, tvm: str | None) -> list[str]:
         return self._ask_about(Side(python=python, tvm=tvm), request(stock.pass_names))
 
     def _package(self, side: Side) -> str:
-        """`tir` became `tirx`."""
+        """Returns the name of TVM's TIR package: `tir`, or `tirx` in newer releases."""
         return self._pass_names(side.python, side.tvm)[0].partition(".")[0]
 
     def complete(self, side: Side, graph: Graph) -> Side:
@@ -115,7 +115,7 @@ class KernelRunner(TVMScriptCompiler):
         return [Pair(good or Side(INTERPRETER), bad or Side())]
 
     def switch(self, side: Side, name: str, on: bool) -> Side:
-        # Told so, that pass makes such loops serial. Without the pass they would not compile.
+        # VectorizeLoop must still run, or vectorized loops would not compile. This option makes it emit serial loops.
         if name.endswith(".VectorizeLoop") and not on and name not in side.required_names:
             return side.with_option(f"{self._package(side)}.disable_vectorize", True)
         return super().switch(side, name, on)
@@ -130,7 +130,7 @@ class KernelRunner(TVMScriptCompiler):
         return self._kernels.meaning(graph)["outputs"]
 
     def _schedule_changes_meaning(self, graph: Graph) -> bool:
-        """Then no lowering pass is at fault, although one may hide the fault by chance."""
+        """Returns whether the schedule alone changes the result. If so, no lowering pass is at fault for the bug."""
         before, after = self.reference(graph), self._kernels.meaning(graph, is_applied=True)
         if before is None or after["outputs"] is None:
             return before is not None and after["fault"] is not None

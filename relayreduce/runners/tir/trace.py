@@ -1,4 +1,4 @@
-"""A schedule: steps that are applied to a kernel in order, each a line of Python."""
+"""Represents a schedule as a trace: steps that are applied to a kernel in order, each a line of Python."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from relayreduce.graph.code import Code
 from relayreduce.runners.messages import Refusal, Step
 
 _TERMS_OF_A_STEP = 20
-_QUERIES = ("get_", "sample_", "work_on")  # these change no kernel
-_FEWEST_LOOPS = {"reorder": 2, "merge": 2, "fuse": 2}  # of the primitives that take any number
+_QUERIES = ("get_", "sample_", "work_on")  # These schedule methods do not change the kernel.
+_FEWEST_LOOPS = {"reorder": 2, "merge": 2, "fuse": 2}  # Variadic primitives need this many loops.
 
 
 def calls_in(tree: ast.AST) -> Iterator[tuple[str, ast.Call]]:
-    """Those of the schedule's methods, the outermost first."""
+    """Yields the name and the call of each `sch` method in `tree`, the outermost first."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
             if isinstance(node.func.value, ast.Name) and node.func.value.id == "sch":
@@ -33,7 +33,7 @@ def _names(tree: ast.AST, context: type[ast.expr_context]) -> set[str]:
 
 
 def results_of(step: ast.stmt) -> list[ast.expr]:
-    """The variables that a step unpacks its result into. Changing the list changes the step."""
+    """Returns the variables that a step unpacks its result into. Changing the returned list changes the step."""
     return getattr(step.targets[0], "elts", []) if isinstance(step, ast.Assign) else []
 
 
@@ -47,7 +47,7 @@ class Trace(Code):
         return Trace(tuple(text if '"' in text else text.replace("'", '"') for text in texts))
 
     def parsed(self) -> list[ast.stmt]:
-        """New trees, which the caller may change."""
+        """Returns a fresh syntax tree for each step, which the caller may change."""
         return [ast.parse(line).body[0] for line in self.lines]
 
     @cached_property
@@ -79,7 +79,7 @@ class Trace(Code):
         return self.edited([s for at, s in enumerate(self.parsed()) if at not in positions])
 
     def edited(self, steps: list[ast.stmt]) -> Trace:
-        """`steps`, less those that need a variable that is gone, and less queries that none needs."""
+        """Returns a trace of `steps`, without steps that need a removed variable and without unused queries."""
         gone, kept = {name for step in self.parsed() for name in _names(step, ast.Store)}, []
         for step in steps:
             for name, call in calls_in(step):
@@ -101,10 +101,10 @@ class Trace(Code):
     def mended(
         self, refusal_of: Callable[[Trace], Refusal | None], keeps_inner: bool = True
     ) -> Trace:
-        """What TVM still takes after an edit of the kernel or of earlier steps.
+        """Returns the trace without the steps that TVM refuses after an edit of the kernel or of earlier steps.
 
-        Where a block has fewer loops than a step unpacks, unused variables go first, and then the
-        outer or the inner ones.
+        If a block has fewer loops than a step unpacks, unused variables are dropped first. Then the outer
+        variables are dropped if `keeps_inner` is set, and otherwise the inner ones.
         """
         trace = self
         while trace.lines and (refusal := refusal_of(trace)) is not None:

@@ -1,4 +1,4 @@
-"""The passes that only kernels need. They need not keep a kernel valid: the interpreter judges that."""
+"""Lists the search passes for kernels. A pass may propose an invalid kernel, since the interpreter checks each one."""
 
 from __future__ import annotations
 

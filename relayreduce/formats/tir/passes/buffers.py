@@ -1,4 +1,4 @@
-"""Cut a kernel at a buffer: keep what comes before it, or what comes after."""
+"""Cuts a kernel at an intermediate buffer, keeping either the code that computes it or the code that uses it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from relayreduce.graph import Tensor, TensorType
 
 
 def _needless(statements: Sequence[ast.stmt], wanted: set[str]) -> list[ast.stmt]:
-    """Those of `statements` whose stores do not lead to the buffers `wanted`."""
+    """Returns the statements whose stores do not contribute to the buffers in `wanted`."""
     needless = []
     for statement in reversed(statements):
         if syntax.stored(statement) and not syntax.stored(statement) & wanted:
@@ -25,7 +25,7 @@ def _needless(statements: Sequence[ast.stmt], wanted: set[str]) -> list[ast.stmt
 
 
 def _as_parameter(kernel: Kernel, declaration: Declaration, is_output: bool) -> Changes:
-    """Relax passes outputs last."""
+    """Turns an allocated buffer into a parameter. An output goes last, where `call_tir` passes outputs."""
     annotation = f"T.Buffer({ast.unparse(declaration.shape)}, {declaration.dtype_name!r})"
     new, old = ast.arg(declaration.name, syntax.expression(annotation)), kernel.function.args
     arguments = ast.arguments(
@@ -51,7 +51,7 @@ def _drawn(kernel: Kernel, declaration: Declaration, kind: TensorType) -> Tensor
 
 
 def outputs(site: Site) -> Iterator[Change]:
-    """Early buffers first: their kernels are the cheapest to check, and the best to end with."""
+    """Makes each buffer the only output, earliest first, since those kernels are the smallest and cheapest to check."""
     kernel = site.kernel
     first_store = {
         n: at for at, s in reversed(list(enumerate(kernel.body))) for n in syntax.stored(s)
@@ -69,7 +69,7 @@ def outputs(site: Site) -> Iterator[Change]:
 
 
 def cut(site: Site) -> Iterator[Change]:
-    """A buffer becomes an input that holds what the interpreter saw in it. A late cut removes the most."""
+    """Turns each buffer into an input with the interpreter's values, latest first, as a late cut removes the most."""
     kernel = site.kernel
     last_store = {name: at for at, s in enumerate(kernel.body) for name in syntax.stored(s)}
     results = {parameter.name for parameter in kernel.parameters}

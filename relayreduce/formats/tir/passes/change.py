@@ -1,4 +1,4 @@
-"""A move proposes changes of one kernel's syntax tree. Here they become edits of the graph."""
+"""Turns the changes that a move proposes for one kernel's syntax tree into edits of the graph."""
 
 from __future__ import annotations
 
@@ -23,8 +23,6 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Site:
-    """A node that holds a kernel."""
-
     graph: Graph
     node: Node
     rules: KernelRules
@@ -45,21 +43,21 @@ class Site:
 
     @property
     def allocated(self) -> Mapping[str, Array]:
-        """What the kernel leaves in its own buffers, as far as the interpreter can tell."""
+        """Returns the final contents of the buffers that the kernel allocates, as far as the interpreter knows them."""
         return self.rules.meaning(self.graph, self.node)["allocated"]
 
 
 @dataclass(frozen=True)
 class Change:
-    key: Hashable  # made of text, so that it outlives changes elsewhere
+    key: Hashable  # A change's key is made of text, so it stays valid after other changes.
     swaps: syntax.Swaps = field(default_factory=dict)
     trace: Trace | None = None
-    tensors: Mapping[str, Tensor] = field(default_factory=dict)  # of new parameters
+    tensors: Mapping[str, Tensor] = field(default_factory=dict)  # New parameters get these values.
     symbols: Mapping[str, int] = field(default_factory=dict)
-    prunes: bool = False  # also drops the buffers that are then unused
-    keeps_inner: bool = True  # see `Trace.mended`
-    kernel: Kernel | None = None  # a whole new kernel, in place of swaps
-    renamed: Mapping[str, str] = field(default_factory=dict)  # the new name for each old one
+    prunes: bool = False  # Pruning also drops the buffers that the change leaves unused.
+    keeps_inner: bool = True  # If a block loses loops, the schedule keeps the inner ones.
+    kernel: Kernel | None = None  # A change may give a whole new kernel instead of swaps.
+    renamed: Mapping[str, str] = field(default_factory=dict)  # Old names map to new names.
 
 
 Move = Callable[[Site], Iterator[Change]]
@@ -70,7 +68,7 @@ def headline(node: ast.AST) -> str:
 
 
 def halvings(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
-    """All, then halves and so on down to single ones, the last first."""
+    """Yields all items, then halves, quarters and so on down to single items, each time starting from the end."""
     count = len(items)
     while count:
         yield from (items[max(end - count, 0) : end] for end in range(len(items), 0, -count))
@@ -78,7 +76,7 @@ def halvings(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
 
 
 def unused(kernel: Kernel) -> list[list[ast.AST]]:
-    """For each buffer, parameter or symbol that nothing uses: the nodes that declare it."""
+    """Returns, for each unused buffer, parameter or symbolic size, the syntax nodes that declare it."""
     nodes = list(syntax.within([kernel.function], ast.expr))
     used = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
     sizes = (size for declaration in kernel.declarations for size in declaration.sizes)
@@ -101,8 +99,8 @@ def unused(kernel: Kernel) -> list[list[ast.AST]]:
     return groups
 
 
-def _false_reductions(kernel: Kernel) -> int:
-    """A schedule takes it on trust that a block with a reduce axis starts from a value and adds to it."""
+def _reduction_defects(kernel: Kernel) -> int:
+    """Counts reduction blocks' missing `T.init`s and non-accumulating updates, which a schedule assumes are absent."""
     count = 0
     for block in syntax.blocks([kernel.function]):
         if any(axis.is_reduction for axis in syntax.axes(block)):
@@ -122,7 +120,7 @@ def revised(site: Site, change: Change) -> Sequence[Node]:
         return []
     trace = site.trace if change.trace is None else change.trace
     if site.trace.lines:
-        if _false_reductions(kernel) > _false_reductions(old):
+        if _reduction_defects(kernel) > _reduction_defects(old):
             return []
         interpreter = site.rules.interpreter
         refusal_of = functools.partial(
@@ -136,8 +134,8 @@ def revised(site: Site, change: Change) -> Sequence[Node]:
     )
 
 
-class _Later(Sequence[Node]):
-    """The search passes over the edits that it has tried, so most are never made."""
+class _LazyNodes(Sequence[Node]):
+    """Builds an edit's nodes lazily, because the search skips edits that it has already tried."""
 
     def __init__(self, site: Site, change: Change) -> None:
         self._nodes = functools.cache(lambda: revised(site, change))
@@ -156,4 +154,4 @@ def edits(facts: Facts, move: Move) -> Iterator[Edit]:
         site, seen = Site(facts.graph, node, facts.rules), Counter[Hashable]()
         for change in move(site):
             seen[change.key] += 1
-            yield Edit((kernel.entry, change.key, seen[change.key]), _Later(site, change))
+            yield Edit((kernel.entry, change.key, seen[change.key]), _LazyNodes(site, change))

@@ -1,4 +1,4 @@
-"""Replace an expression by one of its operands or by a number, and shrink numbers."""
+"""Replaces a kernel's expressions by one of their operands or by a number, and shrinks numbers."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from relayreduce.graph.tensor import dtype_kind
 
 
 def _roots(function: ast.AST) -> Iterator[ast.expr]:
-    """The expressions that a kernel computes. Sizes have moves of their own."""
+    """Yields the outermost expressions that a kernel computes. Constant sizes are left to the moves in `sizes`."""
     for node in within([function], ast.stmt):
         if isinstance(node, (ast.If, ast.While, ast.Assert)):
             yield node.test
@@ -31,7 +31,7 @@ def _roots(function: ast.AST) -> Iterator[ast.expr]:
 
 
 def _is_number(node: ast.expr) -> bool:
-    """Also `-1` and `T.float32(0.5)`."""
+    """Returns whether `node` is a number, including forms like `-1` and `T.float32(0.5)`."""
     if isinstance(node, ast.Call) and dtype_kind(callee(node).removeprefix("T.")):
         return all(map(_is_number, node.args))
     return isinstance(getattr(node, "operand", node), ast.Constant)
@@ -52,7 +52,7 @@ def _parts(node: ast.expr) -> list[ast.expr]:
 
 
 def _computed(site: Site) -> Iterator[tuple[str, ast.expr]]:
-    """Each before its parts, with the text of the whole that it is in."""
+    """Yields each expression before its operands, together with the text of the outermost expression around it."""
     for root in _roots(site.kernel.module):
         stack, text = [root], headline(root)
         while stack:
@@ -65,9 +65,9 @@ def _is_condition(node: ast.expr) -> bool:
 
 
 def _numbers_for(node: ast.expr, dtypes: Mapping[str, str]) -> list[str]:
-    """Of the dtype of the first buffer that it reads. TVM rejects those that do not fit."""
+    """Returns 0 and 1 in the dtype of the first buffer that `node` reads. TVM rejects a dtype that does not fit."""
     if _is_condition(node):
-        return []  # taking a branch does more
+        return []  # Replacing the `if` by one branch removes more than a constant condition would.
     reads = (dtypes.get(dotted(load.value)) for load in within([node], ast.Subscript))
     dtype = next(reads, None) or "int32"
     return ["0", "1"] if dtype == "int32" else [f"T.{dtype}(0)", f"T.{dtype}(1)"]

@@ -1,4 +1,4 @@
-"""Gives a kernel's functions, buffers, variables and blocks names that tell nothing of their use."""
+"""Gives a kernel's functions, buffers, variables and blocks neutral names that hide their purpose."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from relayreduce.runners.tir.trace import Trace
 
 
 def _neutral_names(kernel: Kernel, is_alone: bool) -> dict[str, str]:
-    """Buffers and blocks get capital letters. Under Relax, `main` is the Relax function."""
+    """Maps revealing names to neutral ones, with capitals for buffers and blocks. Under Relax, `main` is reserved."""
     taken = set(re.findall(r"\w+", kernel.text))
     capitals = itertools.chain("ABCDEFGH", (f"B{number}" for number in itertools.count()))
     small = (f"v{number}" for number in itertools.count())
@@ -32,7 +32,7 @@ def _neutral_names(kernel: Kernel, is_alone: bool) -> dict[str, str]:
 
 
 def _in_string(text: str, names: Mapping[str, str]) -> str:
-    """A schedule derives the names of new blocks from old ones, as `B_global` from `B`."""
+    """Renames whole names and prefixes in a string, since a schedule derives block names like `B_global` from `B`."""
     known = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     return re.sub(rf"(?<![\w.])({known})(?![^\W_])", lambda match: names[match[1]], text)
 
@@ -53,7 +53,7 @@ def _renamed(kernel: Kernel, names: Mapping[str, str]) -> Kernel:
 
 
 def _renamed_trace(trace: Trace, names: Mapping[str, str]) -> Trace:
-    """The variables of a schedule that was written by hand are renamed too."""
+    """Applies `names` to a schedule's strings, and gives its descriptive variables neutral names too."""
     steps = trace.parsed()
     stored = (n.id for n in syntax.within(steps, ast.Name) if isinstance(n.ctx, ast.Store))
     telling = [name for name in dict.fromkeys(stored) if re.search("[A-Za-z]{3}", name)]
@@ -67,7 +67,7 @@ def _renamed_trace(trace: Trace, names: Mapping[str, str]) -> Trace:
 
 
 def rename(site: Site) -> Iterator[Change]:
-    """All at once, or else in parts, since an error's message may hold one of the names."""
+    """Renames everything at once, then in smaller groups, since the error message to keep may contain a name."""
     neutral = _neutral_names(site.kernel, is_alone=SCHEDULE in site.node.attrs)
     for some in halvings(list(neutral)):
         names = {old: neutral[old] for old in some}

@@ -1,4 +1,4 @@
-"""Shrink extents and shapes, drop axes of size 1, and fix symbolic sizes."""
+"""Shrinks a kernel's extents and shapes, drops axes of size 1, and fixes symbolic sizes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from relayreduce.formats.tir.passes.ties import Tie, along, ties
 from relayreduce.formats.tir.syntax import Declaration, items, literal, number, within
 from relayreduce.formats.tvmscript.vet import dotted
 
-_LARGE = 32  # from here on, shrinking sizes comes before all else
+_LARGE = 32  # Extents of at least this size are shrunk before statements are removed.
 
 
 def _smaller(size: int) -> list[int]:
@@ -36,7 +36,7 @@ def cap(site: Site) -> Iterator[Change]:
 
 
 def cap_if_large(site: Site) -> Iterator[Change]:
-    """Until then each check is slow, and the interpreter may have to skip most of the kernel."""
+    """Shrinks large extents early, since they slow every check and make the interpreter skip most of the kernel."""
     largest = max((tie.least for tie in ties(site.kernel)), default=0)
     if largest >= _LARGE:
         yield from _capped(site, [limit for limit in (4, 8, 16, 32, 64, 128) if limit < largest])
@@ -46,7 +46,7 @@ def cap_if_large(site: Site) -> Iterator[Change]:
 
 
 def for_the_interpreter(site: Site) -> Iterator[Change]:
-    """Ever smaller forms of a kernel that the interpreter cannot run. Each key is the largest extent."""
+    """Yields ever smaller forms of a kernel that is too large to interpret. Each change's key is its extent limit."""
     for limit in (256, 64, 16):
         yield from _capped(site, [limit])
         yield Change(limit, _shifted(site.kernel, limit))
@@ -54,7 +54,7 @@ def for_the_interpreter(site: Site) -> Iterator[Change]:
 
 
 def _shifted(kernel: Kernel, limit: int) -> dict[ast.AST, ast.AST]:
-    """Cuts all extents to `limit`. One that is just below another, as n - 1 is, stays just below it."""
+    """Cuts all extents to `limit`. An extent just below another, like n - 1 beside n, keeps its distance."""
     extents = [loop.stop for loop in syntax.loops(kernel.function)]
     extents += [size for declaration in kernel.declarations for size in declaration.sizes]
     extents += [a.extent for block in syntax.blocks([kernel.function]) for a in syntax.axes(block)]
@@ -64,7 +64,7 @@ def _shifted(kernel: Kernel, limit: int) -> dict[ast.AST, ast.AST]:
 
 
 def _equal_numbers(kernel: Kernel, least: int) -> Iterator[Change]:
-    """In a tiled kernel, an extent is also a factor in indices."""
+    """Shrinks a loop extent and all equal constants together, since a tiled kernel repeats extents in its indices."""
     numbers = [node for node in within([kernel.function], ast.Constant) if literal(node)]
     extents = {number(loop.stop) or 0 for loop in syntax.loops(kernel.function)}
     for old in sorted((n for n in extents if n >= least), reverse=True):
@@ -75,9 +75,9 @@ def _equal_numbers(kernel: Kernel, least: int) -> Iterator[Change]:
 
 
 def shrink(site: Site) -> Iterator[Change]:
-    """What is tied, then each loop with what it writes, then each loop and each dimension alone."""
+    """Shrinks tied sizes together, then each loop with the buffers it writes, then each loop and dimension alone."""
     kernel = site.kernel
-    loops = list(syntax.loops(kernel.function))[::-1]  # a consumer must shrink before its producer
+    loops = list(syntax.loops(kernel.function))[::-1]  # A consumer must shrink before its producer.
     owners = {literal(size): d.name for d in kernel.declarations for size in d.sizes}
     owners |= {literal(loop.stop): headline(loop.statement.body[-1]) for loop in loops}
     plans = sorted(ties(kernel), key=lambda tie: -tie.least)
@@ -100,7 +100,7 @@ def shrink(site: Site) -> Iterator[Change]:
 
 
 def _symbols(site: Site) -> dict[str, int]:
-    """The values that the kernel's tensors give to its symbolic sizes and integer parameters."""
+    """Returns the values that the kernel's tensors give to its symbolic sizes and integer parameters."""
     found: dict[str, int] = {}
     for parameter in site.kernel.parameters:
         if parameter.type and (tensor := site.tensors.get(parameter.name)) is not None:

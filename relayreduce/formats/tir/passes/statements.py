@@ -1,4 +1,4 @@
-"""Drop statements, hints and unused buffers, and write loops and blocks as their bodies."""
+"""Drops a kernel's statements, hints and unused buffers, and replaces loops and blocks by their bodies."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def drop_unused(site: Site) -> Iterator[Change]:
 
 
 def drop_hints(site: Site) -> Iterator[Change]:
-    """TVM infers the regions that a block does not declare."""
+    """Drops attributes, `T.reads` and `T.writes`. TVM infers the regions that a block does not declare."""
     hints: list[tuple[str, Changes]] = []
     for body in syntax.bodies(site.kernel.module):
         regions = [s for s in body if callee(s) in ("T.reads", "T.writes")]
@@ -58,7 +58,7 @@ def drop_hints(site: Site) -> Iterator[Change]:
 
 
 def plain(site: Site) -> Iterator[Change]:
-    """Serial loops, parameters that are buffers, and no keyword that has a default."""
+    """Makes loops serial, turns `T.match_buffer` into buffer parameters, and drops optional keywords and dict items."""
     module = site.kernel.module
     for node in within([module], ast.For):
         if callee(node.iter) not in ("range", "T.grid") and isinstance(node.iter, ast.Call):
@@ -103,7 +103,7 @@ def _without_axes(gone: Sequence[Axis], block: ast.With) -> Changes:
 
 
 def _without_loops(gone: Sequence[Loop], values: Sequence[ast.expr]) -> Changes:
-    """The axes of blocks that only stand for their variables go too."""
+    """Replaces loop variables by `values`, and removes those loops and the block axes bound directly to them."""
     swaps: Changes = {}
     for loop, value in zip(gone, values, strict=True):
         swaps |= dict.fromkeys(uses(loop.statement.body, loop.name), value)
@@ -124,7 +124,7 @@ def _without_loops(gone: Sequence[Loop], values: Sequence[ast.expr]) -> Changes:
 
 
 def unloop(site: Site) -> Iterator[Change]:
-    """A loop gives way to its first iteration, or to its last."""
+    """Replaces a loop by its first or its last iteration."""
     loops = list(syntax.loops(site.kernel.module))
     single = [loop for loop in loops if loop.start is None and syntax.number(loop.stop) == 1]
     plans = [("single", single, [ast.Constant(0)] * len(single))] if len(single) > 1 else []
@@ -159,7 +159,6 @@ def _as_body(block: ast.With) -> Changes:
 
 
 def unwrap(site: Site) -> Iterator[Change]:
-    """A block or a conditional gives way to its body, and a variable to its value."""
     module = site.kernel.module
     blocks = syntax.blocks([module])
     if len(blocks) > 1 and not site.trace.lines:

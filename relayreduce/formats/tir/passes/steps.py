@@ -1,4 +1,4 @@
-"""Drop the steps of a schedule, and shrink their factors."""
+"""Drops the steps of a schedule, and shrinks their factors."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LOOP_MAKERS = ("split", "fuse", "loop_partition")
 
 
 def _factors(step: ast.stmt) -> list[ast.expr]:
-    """Changing the list changes the step."""
+    """Returns the factors of a split or a loop partition. Changing the returned list changes the step."""
     for name, call in calls_in(step):
         given = [*call.args[1:2], *(k.value for k in call.keywords if k.arg == "factors")]
         if name in ("split", "loop_partition") and given:
@@ -29,7 +29,7 @@ def _renamed(steps: list[ast.stmt], values: dict[str, ast.expr]) -> list[ast.stm
 
 
 def _decided(trace: Trace) -> Trace:
-    """With the numbers that its samples came to."""
+    """Returns the trace with each sampled tile size or category replaced by its recorded decision."""
     steps, values = trace.parsed(), dict[str, ast.expr]()
     for step in (step for step in steps if isinstance(step, ast.Assign)):
         for name, call in calls_in(step):
@@ -43,7 +43,7 @@ def _decided(trace: Trace) -> Trace:
 
 
 def for_extents(trace: Trace, limit: int) -> Iterator[Trace]:
-    """Schedules that may suit a kernel whose loops now have at most `limit` iterations."""
+    """Yields variants of a schedule that may suit a kernel whose loops now have at most `limit` iterations."""
     for most in dict.fromkeys([2, max(limit // 2, 1)]) if trace.lines else ():
         steps = _decided(trace).parsed()
         for step, factors in ((step, _factors(step)) for step in steps):
@@ -66,7 +66,7 @@ def drop(site: Site) -> Iterator[Change]:
         for keeps_inner in (True, False) if len(group) < len(effective) else ():
             key = tuple(trace.lines[at] for at in group)
             yield Change(key, trace=trace.without(group), keeps_inner=keeps_inner)
-    # Later steps may use the loop that a step took in place of one that it made.
+    # Drop a step that makes loops, and let later steps use its input loop in place of one of its results.
     for at, step in enumerate(steps := trace.parsed()):
         for name, call in calls_in(step):
             if name in _LOOP_MAKERS and isinstance(step, ast.Assign):

@@ -1,4 +1,4 @@
-"""Which sizes of a kernel move together: a loop's extent, and the dimensions that it runs along."""
+"""Finds the sizes of a kernel that must change together: a loop's extent and the buffer dimensions that it indexes."""
 
 from __future__ import annotations
 
@@ -16,23 +16,22 @@ from relayreduce.formats.tvmscript.vet import dotted
 @dataclass
 class Tie:
     sizes: list[ast.Constant] = field(default_factory=list)
-    limits: list[ast.Constant] = field(
-        default_factory=list
-    )  # that the loops' variables are compared with
+    # The limits are the constants that the tied loops' variables are compared with.
+    limits: list[ast.Constant] = field(default_factory=list)
 
     @property
     def least(self) -> int:
         return min(number(size) or 0 for size in self.sizes)
 
     def resized(self, least: int) -> dict[ast.AST, ast.AST]:
-        """All move by the same amount, so a border keeps its width."""
+        """Moves all tied sizes by the same amount, until the smallest is `least`, so that padding keeps its width."""
         far = [limit for limit in self.limits if (number(limit) or 0) >= self.least - 1]
         moved = {node: (number(node) or 0) + least - self.least for node in (*self.sizes, *far)}
         return {node: ast.Constant(max(value, 0)) for node, value in moved.items()}
 
 
 def _variable(index: ast.expr) -> str:
-    """That of `i`, `i + 2` and the like."""
+    """Returns the name of the variable in an index such as `i` or `i + 2`."""
     while (
         isinstance(index, ast.BinOp)
         and isinstance(index.op, (ast.Add, ast.Sub))
@@ -43,7 +42,7 @@ def _variable(index: ast.expr) -> str:
 
 
 def along(kernel: Kernel, loop: syntax.Loop, only_stores: bool = False) -> Tie:
-    """The loop's own extent, and what it is directly tied to."""
+    """Returns the loop's extent, tied to the block axes and buffer dimensions that its variable runs along."""
     shapes = {declaration.name: declaration.sizes for declaration in kernel.declarations}
     body, names, sizes = loop.statement.body, {loop.name}, [loop.stop]
     for axis in (axis for block in syntax.blocks(body) for axis in syntax.axes(block)):
@@ -64,7 +63,7 @@ def along(kernel: Kernel, loop: syntax.Loop, only_stores: bool = False) -> Tie:
 
 
 def ties(kernel: Kernel) -> list[Tie]:
-    """Each dimension of a buffer is in exactly one."""
+    """Returns the groups of sizes that change together. Each constant buffer dimension is in exactly one group."""
     dimensions = (
         literal(size) for declaration in kernel.declarations for size in declaration.sizes
     )
@@ -83,7 +82,7 @@ def _joined(sizes: Sequence[ast.Constant], holders: dict[ast.Constant, list[Tie]
         if first not in seen:
             joined = Tie([first])
             seen.add(first)
-            for size in joined.sizes:  # which grows meanwhile
+            for size in joined.sizes:  # `joined.sizes` grows during this loop.
                 for tie in holders[size]:
                     joined.sizes += [other for other in tie.sizes if other not in seen]
                     joined.limits += [other for other in tie.limits if other not in joined.limits]

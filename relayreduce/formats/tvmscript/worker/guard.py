@@ -1,7 +1,7 @@
-"""Parses TVMScript that nobody has vouched for.
+"""Parses untrusted TVMScript.
 
-Every variant comes through here, not only the user's text: a module is Python, so a renamed
-variable or a dropped binding can change what it does.
+Every candidate is vetted here, not only the user's text: a module is Python, so renaming a
+variable or dropping a binding can change what the module does.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _CONSTANTS = ("Constant", "GenericConst", "NDArray", "Tensor")
 
 
 class _Sizes:
-    """TVM evaluates a string that stands for a size. One that a module computes was never vetted."""
+    """Vets each size string as TVM evaluates it, since a string that the module computes escapes static vetting."""
 
     def __init__(self) -> None:
         self._is_parsing = False
@@ -45,7 +45,7 @@ class _Sizes:
         self._is_parsing, self._computed = True, []
         try:
             return tvm.script.from_source(text, names)
-        finally:  # the parser hides an error behind its own, or goes on
+        finally:  # TVM's parser may replace or swallow the audit hook's error.
             self._is_parsing = False
             _refuse(f"the computed string {source[:100]!r}" for source in self._computed)
 
@@ -67,7 +67,7 @@ def _objections_to(text: str) -> Iterator[str]:
 
 
 def _constants(metadata: str) -> dict[str, list[Any]]:
-    """The text can call or evaluate whatever it finds here, so that must be tensors alone."""
+    """Loads the metadata and refuses all but tensors, since the module can call or evaluate anything in there."""
     loaded = tvm.ir.load_json(metadata)
     _refuse(foreign.in_nodes(loaded))
     table = {str(key): list(items) for key, items in loaded.items()}

@@ -1,4 +1,4 @@
-"""What only TVM can tell of TVMScript: its module, its types and its constants."""
+"""Uses TVM to parse TVMScript, compare modules, infer types and load constants."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _plain_type(kind: Any) -> Any:
 
 
 def infer(load: Call) -> dict[str, Any]:
-    """The type of each variable, by name."""
+    """Returns the type of each bound Relax variable, by name."""
     types = {}
 
     def visit(body: Any) -> None:
@@ -70,8 +70,6 @@ def infer(load: Call) -> dict[str, Any]:
 
 
 def constants(saved: str) -> dict[str, Any]:
-    """The tensors of a printed module's metadata."""
-
     def array(item: Any) -> Any:
         data: Any = getattr(item, "value", None) if not hasattr(item, "data") else item.data
         return array_of(data) if hasattr(data, "numpy") else None

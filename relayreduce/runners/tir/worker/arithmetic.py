@@ -1,4 +1,4 @@
-"""What TIR's operators compute, on arrays, and for which operands they are undefined."""
+"""Computes TIR's operators on numpy arrays, and finds the operands for which they are undefined."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import numpy as np
 from relayreduce.runners.tir.worker.terms import UncheckedError
 
 with contextlib.suppress(ImportError):
-    import ml_dtypes  # noqa: F401  (teaches numpy bfloat16)
+    import ml_dtypes  # noqa: F401  (Importing ml_dtypes adds bfloat16 to numpy.)
 
 Array = Any
 DIVISION_BY_ZERO, OVERFLOW = "integer division by zero", "signed overflow"
@@ -72,7 +72,7 @@ _ON_FLOATS: dict[str, Any] = {
 }
 _AS_IN_NUMPY = """ceil copysign cos cosh exp exp2 fabs floor fmod hypot isfinite isinf isnan log log10
     log1p log2 sin sinh sqrt tan tanh trunc"""
-# These are computed in float64 and then rounded.
+# These math intrinsics are computed in float64 and then rounded to the result's dtype.
 _FUNCTIONS: dict[str, Any] = {
     **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},
     **{
@@ -116,12 +116,12 @@ def compute(op: str, operands: Sequence[Array], dtype: str) -> Array:
         _ON_FLOATS if _is_float(first) else _ON_BOOLEANS if first.dtype == bool else _ON_INTEGERS
     )
     if op not in table:
-        raise UncheckedError(f"lacks {op}" + f" of {first.dtype}" * (op in _ON_INTEGERS))
+        raise UncheckedError(f"lacks {op}" + (f" of {first.dtype}" if op in _ON_INTEGERS else ""))
     return table[op](*operands).astype(result, copy=False)
 
 
 def faults(op: str, operands: Sequence[Array], dtype: str) -> Iterator[tuple[str, Array]]:
-    """Each way in which the result can be undefined, and where it is."""
+    """Yields each way in which the result can be undefined, with a mask of the affected elements."""
     first, result = operands[0], numpy_dtype(dtype)
     if _is_float(first):
         if op in ("Min", "Max", "NE") or (op, dtype) == ("Cast", "bool"):
@@ -137,6 +137,6 @@ def faults(op: str, operands: Sequence[Array], dtype: str) -> Iterator[tuple[str
     elif op in ("shift_left", "shift_right"):
         yield "a shift out of range", (operands[1] < 0) | (operands[1] >= 8 * result.itemsize)
     elif op in _GROWING and result.kind == "i":
-        # A result that has wrapped is a whole range away from the true one.
+        # An integer result that has wrapped around differs from the float64 result by the dtype's whole range.
         near = _GROWING[op](first, operands[1], dtype=np.float64)
         yield OVERFLOW, np.abs(near - _GROWING[op](*operands)) > np.iinfo(result).max

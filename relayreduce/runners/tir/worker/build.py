@@ -1,4 +1,4 @@
-"""A kernel as a maintainer would build and run it. Workers call this, and `repro.py` includes it."""
+"""Builds and runs a kernel through TVM's public API. Workers call this code, and `repro.py` includes it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from relayreduce.workers.remote.messages import Outputs
 
 
 def kernel_pass(name: str) -> Any:
-    """By its name in a PassContext, such as `tirx.StorageRewrite`."""
+    """Looks up a TIR pass by its PassContext name, such as `tirx.StorageRewrite`."""
     package, _, short = name.partition(".")
     return getattr(import_module(f"tvm.{package}.transform"), short)
 
@@ -32,7 +32,7 @@ def build_kernel(
     target: Any = "llvm",
     **options: Any,
 ) -> Built:
-    """The outputs of a run are all the kernel's buffers."""
+    """Builds the kernel. Each run returns all of the kernel's buffers."""
     function = module[entry].with_attr("global_symbol", entry)
     module = tvm.IRModule(
         {**module.functions, module.get_global_var(entry): function}, attrs=module.attrs
@@ -50,7 +50,7 @@ def build_kernel(
 
     def run_once(arrays: list[Any]) -> Outputs:
         if len(arrays) < len(is_buffer):
-            return []  # no array stands for a bare pointer, so the kernel is only built
+            return []  # A bare pointer parameter has no array, so the kernel is built but not run.
         arguments = [tensor(x) if is_it else x.item() for x, is_it in zip(arrays, is_buffer)]
         kernel(*arguments)
         return [array_of(x) for x in arguments if hasattr(x, "numpy")]

@@ -1,4 +1,4 @@
-"""Evaluates expressions, and checks each access of memory."""
+"""Evaluates TIR expressions for the interpreter, and checks every memory access."""
 
 from __future__ import annotations
 
@@ -20,24 +20,24 @@ from relayreduce.runners.tir.worker.terms import (
 )
 
 OUT_OF_BOUNDS, UNWRITTEN, RACE = "out of bounds", "never written", "a race"
-_OVERHEAD = 1000  # a call of numpy costs as much as this many elements do
+_OVERHEAD = 1000  # One numpy call costs about as much as processing this many elements.
 
 
 class DependenceError(Exception):
-    """The iterations of a loop cannot run at once."""
+    """Signals that a loop's iterations must run in order, not all at once."""
 
     def __init__(self, loop: Loop) -> None:
         self.loop = loop
 
 
 def first_of(is_wrong: Array, values: Sequence[Array]) -> list[str]:
-    """The elements of `values` at the first place that is wrong."""
+    """Returns the elements of `values` at the first position where `is_wrong` is true."""
     is_wrong, *spread = np.broadcast_arrays(is_wrong, *values)
     return [str(array.flat[is_wrong.argmax()]) for array in spread]
 
 
 def _element(buffer: Buffer, indices: Sequence[Array], is_wrong: Array) -> str:
-    if indices and is_wrong.shape[1] != indices[-1].shape[1]:  # its elements are vectors
+    if indices and is_wrong.shape[1] != indices[-1].shape[1]:  # The buffer's elements are vectors.
         is_wrong = is_wrong.any(axis=1, keepdims=True)
     return f"{buffer.name}[{', '.join(first_of(is_wrong, indices))}]"
 
@@ -45,12 +45,12 @@ def _element(buffer: Buffer, indices: Sequence[Array], is_wrong: Array) -> str:
 class Evaluator:
     def __init__(self, rounds_to_even: bool) -> None:
         self.storages: dict[Hashable, Storage] = {}
-        self.watches: list[Watch] = []  # the outermost first
-        self.blocks: list[Block] = []  # those that are being run
-        self.fault: tuple[str, str] | None = None  # the first: its kind and its text
-        self.doubts: dict[str, str] = {}  # by kind
-        self.work = 0  # done so far, which also serves as a clock
-        self.has_skipped = False  # some iterations, so that only bounds can be judged
+        self.watches: list[Watch] = []  # The outermost watch comes first.
+        self.blocks: list[Block] = []  # These TIR blocks are currently running.
+        self.fault: tuple[str, str] | None = None  # The first fault is kept, as (kind, message).
+        self.doubts: dict[str, str] = {}  # Each kind of doubt maps to its first message.
+        self.work = 0  # The work done so far also serves as a clock.
+        self.has_skipped = False  # After skipped iterations, only bounds checks are reliable.
         self._knows_indices = True
         self._renamed = {} if rounds_to_even else {"round": "round_away"}
 
@@ -98,7 +98,8 @@ class Evaluator:
             return operands[0]
         result = arithmetic.compute(op, operands, expression.dtype)
         for kind, is_wrong in arithmetic.faults(op, operands, expression.dtype):
-            if kind != arithmetic.DIVISION_BY_ZERO and is_wrong.any():  # that one always traps
+            # Division by zero traps even where its result is not selected.
+            if kind != arithmetic.DIVISION_BY_ZERO and is_wrong.any():
                 is_wrong = is_wrong & frame[MATTERS]
             if is_wrong.any():
                 text = f"it meets {kind}, in {op}({', '.join(first_of(is_wrong, operands))})"
@@ -121,7 +122,7 @@ class Evaluator:
         return result
 
     def _selected(self, op: str, arguments: Sequence[Expr], frame: Frame) -> Array:
-        """These evaluate all their operands, so they are no guard for a division."""
+        """Evaluates Select, And or Or. They evaluate all their operands, so they do not guard a division."""
         condition = self.value(arguments[0], frame)
 
         def operand(position: int, matters: Array) -> Array:
@@ -138,7 +139,7 @@ class Evaluator:
     def access(
         self, buffer: Buffer, at: Sequence[Expr], frame: Frame, is_write: bool
     ) -> tuple[Storage, Array]:
-        """The addresses are in the storage even where the access is at fault."""
+        """Checks an access and returns its storage and addresses. The addresses are in range even after a fault."""
         self.work += (4 + len(self.watches) + len(self.blocks)) * (_OVERHEAD + frame.count)
         indices, verb = (
             [self.index(index, frame) for index in at],
@@ -179,7 +180,8 @@ class Evaluator:
             self.doubts.setdefault("a spatial axis that is none", text)
         elif not owner.promise or buffer.storage in owner.private:
             raise DependenceError(owner)
-        elif self.fault is None or self.fault[0] != RACE:  # which may have caused that other fault
+        # A race replaces an earlier fault, which the race may have caused.
+        elif self.fault is None or self.fault[0] != RACE:
             self.fault = (
                 RACE,
                 f"iterations of the {owner.promise} loop {owner.name} race for {element}",
@@ -216,7 +218,7 @@ class Evaluator:
         )
 
     def _check_regions(self, buffer: Buffer, indices: list[Array], frame: Frame, verb: str) -> None:
-        """TVM trusts `T.reads` and `T.writes`: it sizes buffers and moves blocks by them."""
+        """Checks an access against `T.reads` and `T.writes`, which TVM trusts to size buffers and move blocks."""
         for block in self.blocks:
             declared = block.writes if verb == "writes" else [*block.reads, *block.writes]
             misses = [self._misses(r, indices, frame) for r in declared if r.buffer is buffer]
@@ -232,7 +234,7 @@ class Evaluator:
         starts, extents = (
             [self.index(x, aside) for x in xs] for xs in (region.starts, region.extents)
         )
-        self.fault = fault  # no run computes a region
+        self.fault = fault  # A real run never evaluates a region, so ignore faults in one.
         return _outside(indices, starts, extents)
 
 

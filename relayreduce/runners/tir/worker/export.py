@@ -1,4 +1,4 @@
-"""A `PrimFunc` as terms. What the interpreter lacks becomes a term that says so when it is reached."""
+"""Converts a `PrimFunc` to the interpreter's terms. An unsupported construct is reported only if a run reaches it."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _PROMISES = {1: "parallel", 2: "vectorized"}
 _THREAD_BINDING = 4
 _AXIS_KINDS = {0: "S", 2: "R"}
 _THREAD_ATTRIBUTES = ("thread_extent", "virtual_thread")
-# Newer TVMs have nodes for what older ones call.
+# Newer releases of TVM have node types for these operations, where older releases call intrinsics.
 _AS_INTRINSIC = {
     "LShift": "shift_left",
     "RShift": "shift_right",
@@ -54,12 +54,12 @@ def _kind(node: Any) -> str:
 
 
 def _typed(node: Any) -> Any:
-    """What holds the dtype of an expression, and the layout of a buffer."""
+    """Returns the object that holds an expression's dtype or a buffer's layout: `node.ty` in newer releases of TVM."""
     return node.ty if hasattr(node, "ty") else node
 
 
 def _dtype(node: Any) -> tuple[str, int]:
-    """That of one lane, and the number of lanes."""
+    """Returns the dtype of one lane of `node`, and the number of lanes."""
     dtype = getattr(_typed(node), "dtype", "handle")
     name = str(getattr(dtype, "dtype", dtype))
     vector = re.fullmatch(r"(.*)x(\d+)", name)
@@ -75,7 +75,7 @@ def _variables(expression: Expr) -> Iterator[Hashable]:
 
 
 class _Exporter:
-    """The hash of a TVM object is its address, which is its key for as long as the function lives."""
+    """Converts TVM objects, keyed by their hash. The hash is an address, so it is unique while the function lives."""
 
     def __init__(self) -> None:
         self._buffers: dict[int, Buffer] = {}
@@ -83,7 +83,7 @@ class _Exporter:
         self._accessed: list[Hashable] = []
         self._movable: set[Hashable] = set()
         self._reducing: set[Hashable] = set()
-        self.uses: Counter[Hashable] = Counter()  # of each storage, from an earlier export
+        self.uses: Counter[Hashable] = Counter()  # The previous export counted each storage's uses.
 
     def function(self, function: Any) -> Function:
         buffers = getattr(function, "buffer_map", {})
@@ -143,7 +143,7 @@ class _Exporter:
         return Expr(_AS_INTRINSIC.get(kind, kind), dtype, operands, lanes)
 
     def statements(self, node: Any) -> list[Statement]:
-        """In older TVMs a binding holds what follows it, as its `body`."""
+        """Converts a statement to a flat list. In older releases of TVM, a binding holds the rest in its `body`."""
         kind = _kind(node)
         if node is None or kind == "SeqStmt":
             return [s for inner in getattr(node, "seq", ()) for s in self.statements(inner)]
@@ -184,7 +184,7 @@ class _Exporter:
             yield unknown("threads")
 
     def _declare(self, node: Any) -> None:
-        """Any pointer but another buffer's leaves it without storage, which an access then says."""
+        """Aliases a `DeclBuffer` to the buffer it points to. Any other pointer leaves the buffer without storage."""
         pointer = getattr(node, "data", None)
         if str(getattr(getattr(pointer, "op", None), "name", "")).endswith(".buffer_data"):
             source = self.buffer(pointer.args[0])  # type: ignore[union-attr]
@@ -248,7 +248,7 @@ class _Exporter:
 
 
 def export(function: Any) -> Function:
-    """Twice, since a loop must know whether a buffer is used after it."""
+    """Converts `function` twice, since converting a loop needs to know whether a buffer is used after the loop."""
     exporter = _Exporter()
     exporter.function(function)
     return exporter.function(function)

@@ -1,8 +1,8 @@
-"""Runs a kernel with numpy: the reference for its result, and the judge of whether it has one.
+"""Runs a kernel with numpy, to get a reference result and to find undefined behaviour.
 
-All iterations of a loop run at once, on the guess that they are independent. If two then share an
-element, the kernel starts again with that loop in order. So a fault counts only once every loop
-that was guessed at has ended.
+All iterations of a loop run at once, on the guess that they are independent. If two iterations share an
+element, the kernel restarts with that loop run in order. So a fault counts only after every loop that
+runs on that guess has ended.
 """
 
 from __future__ import annotations
@@ -38,7 +38,8 @@ from relayreduce.runners.tir.worker.terms import (
     constant,
 )
 
-_MOST_WORK = 3_000_000_000  # about ten seconds. It is counted, so that no verdict depends on load
+# This is about ten seconds of work, counted rather than timed so that machine load changes no verdict.
+_MOST_WORK = 3_000_000_000
 _MOST_WORK_IN_A_WHILE = 100_000_000
 _MOST_INSTANCES, _MOST_ELEMENTS = 1 << 18, 1 << 26
 
@@ -58,7 +59,7 @@ class _Run(Evaluator):
         super().__init__(rounds_to_even)
         self._in_order, self._is_scheduled = in_order, is_scheduled
         self._next_number, self._births = 1, itertools.count()
-        self.allocated: dict[str, Array] = {}  # what lies outside all loops, by name
+        self.allocated: dict[str, Array] = {}  # Only buffers allocated outside loops are kept.
 
     def call(
         self, function: Function, arrays: Sequence[Array], blank: Collection[int]
@@ -192,7 +193,7 @@ class _Run(Evaluator):
                 self.run(loop.body, inner)
 
     def _affordable(self, turns: range) -> Iterator[int]:
-        """Of a loop that is too long, the ends: that is where most accesses leave their bounds."""
+        """Yields a loop's iterations, skipping to the last if the loop is too long. Most overruns are at the ends."""
         began = self.work
         for done, turn in enumerate(turns):
             to_come = (self.work - began) * (len(turns) - done) // max(done, 1)
@@ -226,7 +227,7 @@ class _Run(Evaluator):
             elif axis.kind == "S":
                 point = point * extent + offset
         frame[block] = point + 2
-        # Only a schedule relies on the points of a block being independent.
+        # Only a schedule relies on a block's instances being independent, so unscheduled kernels skip this check.
         is_watched = self._is_scheduled and all(axis.kind for axis in block.axes)
         self.blocks.append(block)
         with self._watching(
@@ -245,7 +246,7 @@ def interpret(
     rounds_to_even: bool = True,
     is_scheduled: bool = False,
 ) -> Meaning:
-    """The parameters at the positions `blank` hold nothing yet, and must be written whole."""
+    """Interprets a kernel. The parameters at the positions in `blank` start uninitialised and must be fully written."""
     in_order: set[Loop] = set()
     while True:
         run = _Run(in_order, rounds_to_even, is_scheduled)

@@ -1,7 +1,7 @@
-"""The state of the interpreter, which runs many iterations of a loop at once.
+"""Holds the state of the interpreter, which runs many iterations of a loop at once.
 
-Each such iteration is an *instance*. A value is an array with a row for each instance and a column
-for each lane of a vector; one row or one column stands for all.
+Each of those iterations is an *instance*. A value is an array with a row for each instance and a column
+for each vector lane. A single row or column is broadcast to all.
 """
 
 from __future__ import annotations
@@ -14,11 +14,11 @@ import numpy as np
 from relayreduce.runners.tir.worker.arithmetic import Array
 from relayreduce.runners.tir.worker.terms import Block, Loop, UncheckedError
 
-MATTERS = "matters"  # false where a value is computed but then not selected
+MATTERS = "matters"  # The mask under this key is false where a value is computed but not selected.
 
 
 class Frame:
-    """The variables of some instances. Those of the enclosing frame are fetched when first read."""
+    """Holds the variables of some instances. Variables of the enclosing frame are fetched when first read."""
 
     def __init__(self, outer: Frame | None = None, rows: Array = None) -> None:
         self.count: int = len(rows) if rows is not None else outer.count if outer else 1
@@ -42,7 +42,7 @@ class Frame:
         return self._values[key]
 
     def column(self, value: Array) -> Array:
-        """A scalar, for each instance."""
+        """Returns a scalar value as a flat array with one element for each instance."""
         return np.broadcast_to(value[:, 0], self.count)
 
     def where(self, condition: Array) -> Frame | None:
@@ -53,26 +53,26 @@ class Frame:
 
 @dataclass(frozen=True, eq=False)
 class Watch:
-    """Looks out for two iterations of a loop, or two points of a block, that share an element.
+    """Detects two iterations of a loop, or two points of a block, that access the same element.
 
-    A frame holds their numbers under `owner`. All are over `first`; less is left from earlier runs.
+    A frame holds the iterations' numbers under the key `owner`. Numbers below `first` are left from earlier runs.
     """
 
     owner: Loop | Block
     first: int
-    born: int  # storage that is younger is private to each instance
+    born: int  # Storage allocated after this time is private to each instance.
 
 
 @dataclass(eq=False)
 class Storage:
-    values: Array  # flat: `size` elements for each instance that allocated it
+    values: Array  # The array is flat, with `size` elements for each instance that allocated it.
     is_written: Array
     size: int
     born: int
     _marks: dict[Hashable, tuple[Array, Array]] = field(default_factory=dict)
 
     def clashes(self, watch: Watch, addresses: Array, numbers: Array, is_write: bool) -> Array:
-        """Notes an access. True where another has written that element, or has read what this writes."""
+        """Records an access. Returns where another instance wrote the element or, for a write, also read it."""
         if watch.owner not in self._marks:
             self._marks[watch.owner] = (
                 np.zeros(len(self.values), int),
@@ -90,5 +90,6 @@ class Storage:
             writers[addresses] = numbers
             return was_written | was_read | by_another(writers)
         readers[addresses] = numbers
-        readers[addresses[was_read | by_another(readers)]] = watch.first  # stands for several
+        # The number `watch.first` marks an element with several readers.
+        readers[addresses[was_read | by_another(readers)]] = watch.first
         return was_written

@@ -1,4 +1,4 @@
-"""Applies the steps of a trace, which the host has vetted."""
+"""Applies the steps of a schedule trace, which the main process has vetted."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ import tvm
 from relayreduce.runners.messages import Refusal, Step
 from relayreduce.workers.remote.messages import BuildFaultError
 
-# As for a wrong argument. TVM's own checks raise none of them.
+# These errors mean that a step has a wrong argument. TVM's internal checks raise none of them.
 _MISUSE = (TypeError, ValueError, IndexError, NameError, AttributeError)
 
 
 class RefusedStepError(BuildFaultError):
-    """That is no bug of TVM's."""
+    """Signals that TVM refused a schedule step, which is not a TVM bug."""
 
     def __init__(self, refusal: Refusal) -> None:
         super().__init__(refusal["reason"])
@@ -25,7 +25,7 @@ class RefusedStepError(BuildFaultError):
 
 
 def start_schedule(module: Any, entry: str) -> tuple[Any, Any]:
-    """The schedule, with a seed for steps that sample, and TVMScript's `T`."""
+    """Returns a schedule, seeded for steps that sample, and TVMScript's `T`."""
     is_new = hasattr(tvm, "s_tir")
     sch = (tvm.s_tir if is_new else tvm.tir).Schedule(module, seed=1)
     sch.work_on(entry)
@@ -33,7 +33,7 @@ def start_schedule(module: Any, entry: str) -> tuple[Any, Any]:
 
 
 def _reason(error: Exception) -> str:
-    """A `ScheduleError` prints the whole module before it."""
+    """Returns the line of an error that gives the reason, since a `ScheduleError` prints the whole module first."""
     lines = str(error).strip().splitlines() or [""]
     return next((line for line in lines if line.startswith("Error message")), lines[-1])
 

@@ -1,4 +1,4 @@
-"""Checks a side of a kernel: its schedule, a list of passes, then a build or the interpreter."""
+"""Runs one side of a kernel: applies the schedule and the listed passes, then builds or interprets the result."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ _modules, _builds = Cache[Any](16), Cache[Built](16)
 
 
 def start() -> Environment:
-    tvm.script.from_source(_TRIVIAL_MODULE)  # so that no worker has to load the parser
+    tvm.script.from_source(_TRIVIAL_MODULE)  # Load the parser now, so that no forked worker has to.
     return describe()
 
 
@@ -67,7 +67,7 @@ def pass_names() -> list[str]:
 
 
 def check_side(side: KernelSettings) -> None:
-    """Raises for a wrong argument, option or target."""
+    """Raises if the side has an invalid pass argument, pipeline, option or target."""
     for name, arguments in side["passes"]:
         kernel_pass(name)(*arguments)
     if side["pipeline"] != "default":
@@ -100,12 +100,11 @@ def refusal(load: Call, entry: str, steps: list[Step]) -> Refusal | None:
 def meaning(
     load: Call, entry: str, steps: list[Step], inputs: Arrays, blank: list[int], is_scheduled: bool
 ) -> Meaning:
-    """`is_scheduled` says that a schedule relies on what the kernel's blocks declare."""
+    """Interprets a kernel after `steps`. `is_scheduled` says that a schedule relies on what the blocks declare."""
     function = _scheduled(load, entry, steps)[entry]
     usual_limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(
-        RECURSION_LIMIT
-    )  # Only here, so that TVM itself runs as it does elsewhere.
+    # Raise the recursion limit only for the interpreter, so that TVM itself runs as it does elsewhere.
+    sys.setrecursionlimit(RECURSION_LIMIT)
     try:
         return interpret(export(function), list(inputs.values()), blank, _IS_NEW, is_scheduled)
     finally:
@@ -129,7 +128,7 @@ def run_quickly(payload: Payload, side: KernelSettings) -> list[Outputs] | None:
 
 
 def follow(payload: Payload, side: KernelSettings, shown: list[str], lowers: bool) -> None:
-    """A primitive of the schedule counts as a pass."""
+    """Reports each pass as the build runs it. A schedule primitive counts as a pass."""
 
     def around(primitive: str, module: Any, is_done: bool) -> None:
         text = readable(module) if primitive in shown else None

@@ -1,4 +1,4 @@
-"""A kernel as the interpreter takes it: the same for every release of TVM."""
+"""Defines the interpreter's representation of a kernel, which is the same for every release of TVM."""
 
 from __future__ import annotations
 
@@ -8,15 +8,16 @@ from typing import Any, Union
 
 
 class UncheckedError(Exception):
-    """The interpreter cannot tell what the kernel means. The message ends "the interpreter ..."."""
+    """Signals that the interpreter cannot run the kernel. The message completes the phrase "the interpreter ..."."""
 
 
 @dataclass(frozen=True, eq=False)
 class Expr:
-    op: str  # TVM's name for the node or the intrinsic, or `const`, `var`, `load` or `unknown`
-    dtype: str  # of one lane
+    op: str  # The op is TVM's name for a node or intrinsic, or `const`, `var`, `load` or `unknown`.
+    dtype: str  # A vector expression has the dtype of one lane.
     args: Sequence[Expr] = ()
-    value: Any = None  # the number, the variable's key, the buffer, the lanes, or what is unknown
+    # Depending on `op`, the value is a number, a variable's key, a buffer, lanes, or an unsupported construct's name.
+    value: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Buffer:
     name: str
     dtype: str
     shape: Sequence[Expr]
-    storage: Hashable  # buffers that share memory have one key
+    storage: Hashable  # Buffers that share memory have the same storage key.
     lanes: int = 1
     strides: Sequence[Expr] = ()
     offset: Expr | None = None
@@ -53,9 +54,9 @@ class Loop:
     extent: Expr
     step: Expr
     body: Sequence[Statement]
-    written: frozenset[Hashable]  # storage keys
-    promise: str = ""  # `parallel` or `vectorized`: no iteration depends on another
-    private: frozenset[Hashable] = frozenset()  # storage that TVM allocates anew in each iteration
+    written: frozenset[Hashable]  # The loop's body writes to the storage with these keys.
+    promise: str = ""  # A `parallel` or `vectorized` loop promises independent iterations.
+    private: frozenset[Hashable] = frozenset()  # TVM allocates this storage anew per iteration.
     is_reduction: bool = False
 
 
@@ -63,7 +64,7 @@ class Loop:
 class Axis:
     variable: Hashable
     name: str
-    kind: str  # `S` for spatial, `R` for reduce, or empty
+    kind: str  # An axis is `S` for spatial, `R` for reduce, or empty for any other kind.
     start: Expr
     extent: Expr
     value: Expr
