@@ -1,13 +1,13 @@
-"""PyTorch models from `torch.export`, shrunk as their ATen graph so that an importer's bug survives."""
+"""Recognises `torch.export` models, which are shrunk as ATen graphs so that bugs in TVM's importer survive."""
 
 import re
 
 from relayreduce.formats.source import Source
 
 SUFFIXES = (".pt2",)
-# The last is what `torch.save` and TorchScript write. Those are recognised only to be told apart.
+# `torch.save` and TorchScript write `data.pkl`. Their files are recognised only to give a helpful error.
 _MEMBERS = re.compile(rb"/archive_format|serialized_exported_program\.json|/data\.pkl")
-_DIRECTORY_BYTES = 1 << 20  # a zip lists its members at its end
+_DIRECTORY_BYTES = 1 << 20  # A zip file lists its members at its end.
 
 
 def recognises(source: Source) -> bool:

@@ -1,4 +1,4 @@
-"""Takes a `.pt2` file apart. Only its JSON and its raw tensors are read here."""
+"""Unpacks a `.pt2` archive. This module parses only its JSON and raw tensors, and never loads a pickle."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from relayreduce.graph.types import Dim
 from relayreduce.limits import MAX_FILE_BYTES, MAX_TENSOR_BYTES, require_within
 
 Json = Any
-# By their numbers in torch/_export/serde/schema.py.
+# The keys are the numbers that torch/_export/serde/schema.py gives to dtypes.
 DTYPES = {
     **dict(enumerate(["uint8", "int8", "int16", "int32", "int64"], 1)),
     **dict(enumerate(["float16", "float32", "float64", "complex32", "complex64"], 6)),
@@ -31,13 +31,13 @@ DTYPES = {
 _STRIDED = 7
 _NEWEST_SCHEMA = 8
 _HOW_TO_EXPORT = "torch.export.save(torch.export.export(model, inputs), 'model.pt2')"
-# Up to torch 2.7, the members lie at the top and have other names.
+# Up to torch 2.7, an archive has no top folder and its members have these names.
 _OLD_GRAPH, _OLD_INPUTS = "serialized_exported_program.json", "serialized_example_inputs.pt"
 _OLD_PICKLES = ("serialized_state_dict.pt", "serialized_constants.pt")
 
 
 def size_text(expression: str) -> str:
-    """`2 * s0 + 1` for sympy's spelling of that, or `?` for what no `torch.export.Dim` can say."""
+    """Converts a sympy size to text like `2 * s0 + 1`, or to `?` if no `torch.export.Dim` can express the size."""
 
     def spelled(node: ast.expr) -> str:
         match node:
@@ -54,7 +54,7 @@ def size_text(expression: str) -> str:
 
 
 def example_size(size: Json) -> int:
-    """What it was in the inputs that the model was exported with."""
+    """Returns the value that a size had in the example inputs of the export."""
     return int(size["as_int"] if "as_int" in size else size["as_expr"]["hint"]["as_int"])
 
 
@@ -73,10 +73,10 @@ def type_of(meta: Json) -> TensorType:
 
 
 def _array(storage: bytes, meta: Json) -> Array:
-    """numpy checks that the strides stay inside `storage`."""
+    """Returns a tensor as a view of its raw storage. numpy checks that the strides stay inside `storage`."""
     dtype, shape = np.dtype(type_of(meta).dtype), list(map(example_size, meta["sizes"]))
     require_within(math.prod(shape) * dtype.itemsize, MAX_TENSOR_BYTES, "bytes of a tensor")
-    if not storage:  # as torch does: it was empty, or saved without its values
+    if not storage:  # Like torch, use zeros for a tensor that is empty or has no saved values.
         return np.zeros(shape, dtype)
     offset, *strides = (
         example_size(step) * dtype.itemsize for step in (meta["storage_offset"], *meta["strides"])
@@ -85,7 +85,7 @@ def _array(storage: bytes, meta: Json) -> Array:
 
 
 class _Zip:
-    """torch puts all members into one folder of any name."""
+    """Reads a zip file's members without the top folder, to which torch may give any name."""
 
     def __init__(self, data: bytes) -> None:
         self._zip = zipfile.ZipFile(io.BytesIO(data))
@@ -122,7 +122,7 @@ class Archive:
 
     @property
     def torch_version(self) -> str | None:
-        """Without the build, such as `+cu130`."""
+        """Returns the torch release that saved the model, without a build suffix such as `+cu130`."""
         found = re.match(r"[0-9]+\.[0-9]+\.[0-9]+", self.program.get("torch_version", ""))
         return found[0] if found else None
 
@@ -133,7 +133,7 @@ class Archive:
                     yield name, f"data/{kind}/{entry['path_name']}", entry
 
     def raw_tensors(self) -> dict[str, Tensor]:
-        """Parameters, buffers and constants, by their names in the model."""
+        """Returns the parameters, buffers and constants that are not pickled, by their names in the model."""
         tensors: dict[str, Tensor] = {}
         tied: dict[str, Tensor] = {}
         total = 0
@@ -147,16 +147,16 @@ class Archive:
         return tensors
 
     def pickles(self) -> list[tuple[str, bytes]]:
-        """The other weights: each one tensor of that name, or a dict of them."""
+        """Returns the pickled weights. A pickle with a name holds one tensor, and one without holds a dict of them."""
         whole = (*_OLD_PICKLES, f"data/weights/{self._name}.pt", f"data/constants/{self._name}.pt")
         found = [(name, member) for name, member, entry in self._entries() if entry["use_pickle"]]
         found += [("", member) for member in whole if member in self._zip.members]
         return [(name, data) for name, member in found if (data := self._zip.read(member))]
 
     def example_inputs(self, metas: Sequence[Json]) -> list[Array] | None:
-        """They are saved as a pickle and, beside it, their raw storages in order.
+        """Returns the example inputs, which torch saves as a pickle with their raw storages in order beside it.
 
-        The graph describes each input, so the pickle is not needed, unless inputs share a storage.
+        The graph describes each input, so the pickle is not read. If inputs share a storage, the result is None.
         """
         for member in {f"data/sample_inputs/{self._name}.pt", _OLD_INPUTS} & set(self._zip.members):
             try:
@@ -164,5 +164,5 @@ class Archive:
                 if sum(name.startswith("data/") for name in saved.members) == len(metas):
                     return [_array(saved.read(f"data/{at}"), m) for at, m in enumerate(metas)]
             except (zipfile.BadZipFile, KeyError, TypeError, ValueError):
-                break  # they are optional, and may have been replaced after the export
+                break  # Example inputs are optional, and may have been replaced after the export.
         return None

@@ -1,6 +1,6 @@
-"""How a node holds a call of an operator, and which values share memory.
+"""Defines how a graph node holds a call of a torch operator, and tracks which values share memory.
 
-Its attributes are the call's arguments, in order. A `Slot` stands where one of its inputs or
+A node's attributes are the call's arguments, in order. A `Slot` marks where one of the node's inputs or
 regions goes: `x[:, i]` is `aten.index.Tensor` with `self=OPERAND, indices=(None, OPERAND)`.
 """
 
@@ -14,11 +14,11 @@ from typing import Any
 from relayreduce.formats.torch.messages import Schema
 from relayreduce.graph import Kind, Node
 
-Schemas = Mapping[str, Schema]  # Python's arithmetic and operators with bodies have none
+Schemas = Mapping[str, Schema]  # Python arithmetic and higher-order operators have no schema.
 COND = "higher_order.cond"
-ROLE = "role"  # the attribute of a constant that is a parameter or a buffer
+ROLE = "role"  # This attribute says whether a constant is a parameter or a buffer of the model.
 PARAMETER, FROZEN_PARAMETER, BUFFER = "parameter", "frozen parameter", "buffer"
-ARGUMENT, PLAIN_RESULT = "argument", "result"  # what `forward` takes or gives that is no tensor
+ARGUMENT, PLAIN_RESULT = "argument", "result"  # These ops hold a model's non-tensor values.
 
 
 class Slot(Enum):
@@ -28,13 +28,13 @@ class Slot(Enum):
 
 @dataclass(frozen=True)
 class Expression:
-    """Python of our own making, such as `torch.float32`."""
+    """Holds Python source that relayreduce generated, such as `torch.float32`."""
 
     text: str
 
 
 def base_name(node: Node) -> str:
-    """`add` for `aten.add_.Tensor`, and nothing for what is not ATen's."""
+    """Returns `add` for `aten.add_.Tensor`, and an empty string for an operator outside ATen."""
     name = node.op.split(".")[1] if node.op.startswith("aten.") else ""
     return name if name.endswith("__") else name.removesuffix("_")
 
@@ -44,13 +44,13 @@ def slots_in(value: Any) -> int:
 
 
 def operand_names(node: Node) -> list[str]:
-    """For each input, the argument that it is, or is in."""
+    """Returns, for each input of `node`, the name of the argument that holds the input."""
     names = [name for name, value in node.attrs.items() for _ in range(slots_in(value))]
     return names[: len(node.inputs)]
 
 
 def arguments_of(node: Node, operands: Iterable[Any], bodies: Iterable[Any] = ()) -> dict[str, Any]:
-    """The attributes with their slots filled. Slots for which nothing is left are taken out."""
+    """Returns the call's arguments with their slots filled. Slots beyond the given operands and bodies are dropped."""
     supply = {Slot.OPERAND: iter(operands), Slot.BODY: iter(bodies)}
 
     def filled(value: Any) -> Any:
@@ -63,7 +63,7 @@ def arguments_of(node: Node, operands: Iterable[Any], bodies: Iterable[Any] = ()
 
 
 class Memory:
-    """Follows views and writes through nodes that are added in the order in which they run."""
+    """Tracks views and in-place writes. Nodes must be added in execution order."""
 
     def __init__(self, schemas: Schemas) -> None:
         self._schemas = schemas
@@ -94,7 +94,7 @@ class Memory:
                 self._last_writes[self._owner(operand)] = node.id
 
     def later_write(self, node_id: int) -> int | None:
-        """The last operator that has changed this value since it was made."""
+        """Returns the last operator that overwrote this value after it was computed, if any did."""
         write = self._last_writes.get(self._owner(node_id))
         is_later = write is not None and self._moments[write] > self._moments.get(node_id, -1)
         return write if is_later else None

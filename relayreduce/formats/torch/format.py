@@ -1,4 +1,4 @@
-"""The PyTorch format."""
+"""Reads, types and writes PyTorch models from `torch.export`."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ from relayreduce.workers.host import Host
 from relayreduce.workers.remote.messages import Call
 
 _MOST_INLINE_WEIGHTS = 1000
-_MOST_RESPELLED = 16  # operators; each guess costs an export
+_MOST_RESPELLED = 16  # Larger models keep `torch.ops` calls, since each respelling costs an export.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError),
     *(
@@ -92,7 +92,7 @@ class TorchFormat(Format):
         Framework("torch", sides.eager, None, ("torch's own decomposition", models.decomposed)),
     )
     schemas: Schemas
-    examples: Mapping[int, Array]  # the inputs that the model was exported with, by node
+    examples: Mapping[int, Array]  # The export's example inputs are keyed by node id.
     has_scalar_index: bool = True
     _files: Cache[bytes] = field(default_factory=lambda: Cache(2))
     _guesses: Cache[list[int | None]] = field(default_factory=lambda: Cache(16))
@@ -138,7 +138,7 @@ class TorchFormat(Format):
         return Program(form, form._with_ranges_that_hold(graph))
 
     def _with_ranges_that_hold(self, graph: Graph) -> Graph:
-        """`Dim.AUTO` lets a model narrow its sizes in ways that a named `Dim` forbids."""
+        """Drops size ranges that make the export fail, since `Dim.AUTO` allows constraints that a `Dim` forbids."""
         if not (ranged := [node for node in graph.parameters if "ranges" in node.carried]):
             return graph
         declared = {n: _declared(n, "") for n in graph.parameters if n.value is None}
@@ -152,9 +152,9 @@ class TorchFormat(Format):
         return Edit(put=free).apply(graph)
 
     def for_tensors(self, graph: Graph, arrays: Mapping[str, Array]) -> Graph:
-        """Inputs that the user does not give are those of the export."""
+        """Fills the inputs that the user did not give with the example inputs of the export."""
         if arrays and not any(graph[i].name in arrays for i in self.examples):
-            return graph  # they go by position, or by mistake
+            return graph  # The user's tensors are matched by position, or are misnamed.
         taken = {i: array for i, array in self.examples.items() if graph[i].name not in arrays}
         if taken:
             names = ", ".join(graph[i].name for i in taken)
@@ -164,11 +164,11 @@ class TorchFormat(Format):
 
     @property
     def passes(self) -> Sequence[Pass]:
-        """Nearly every network has unused buffers, and dropping those first would cost a whole build."""
+        """Runs `windows` first. Most networks have unused buffers, and dropping those first costs a whole build."""
         return sorted(PASSES, key=lambda listed: listed.name != "windows")
 
     def types(self, graph: Graph) -> Types:
-        """A step may not make an index a scalar: `x[i]` would then export to other operators."""
+        """Rejects a graph in which an index has become a scalar, since `x[i]` would then export to other operators."""
         types = super().types(graph)
         return types if self.has_scalar_index or not _has_scalar_index(graph, types) else {}
 
@@ -203,7 +203,7 @@ class TorchFormat(Format):
         return self._ask(self.host, request(models.calls, self._load(graph, guesses))).result
 
     def _ordinary_spelling(self, graph: Graph) -> list[int | None]:
-        """For each operator, its first ordinary call with which the model exports as before."""
+        """Returns, for each operator, the index of its first idiomatic spelling that leaves the export unchanged."""
         guesses: dict[int, int] = {}
         is_short = len(graph.operators) <= _MOST_RESPELLED
         exact = self._exported_calls(graph, {}) if is_short else None

@@ -1,4 +1,4 @@
-"""Makes sure that the workers have a torch that suits the model, and may call what it calls."""
+"""Checks that the workers' torch suits the model, and that the model's operators are safe to call."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ _ON_FILES = ("from_file", "save")
 
 
 def _only_computes(op: str) -> bool:
-    """torch's other libraries open files and sockets."""
+    """Returns whether an operator is safe to call. Outside `aten` and `prims`, operators may open files and sockets."""
     library, name, *_ = op.split(".")
     return op in _KNOWN or (library in ("aten", "prims") and name not in _ON_FILES)
 
 
 def schemas_of(host: Host, ops: Iterable[str], saved_by: str | None) -> Schemas:
-    """`saved_by` is the release of torch that wrote the model."""
+    """Returns the schemas of `ops`, once the workers' torch suits `saved_by`, the release that saved the model."""
     ops = sorted(set(ops))
     for op in (op for op in ops if not _only_computes(op) and not host.options.trust):
         raise InputError(f"it calls {op}, which may do more than compute. That needs --trust")
@@ -48,7 +48,7 @@ def schemas_of(host: Host, ops: Iterable[str], saved_by: str | None) -> Schemas:
         raise SetupError(f"{runtime.python} has no torch that works ({greeting.cause}). {advice()}")
     installed = Version(host.environment(runtime)["torch"])
     mismatch = f"{runtime.python} has torch {installed}, and the model is from torch {saved_by}"
-    # With --tvm, an older torch is the newest that has been released, so it is tried.
+    # With --tvm, an older torch is only installed when no newer one is released, so try the older one.
     least = wanted if is_usable and not host.options.tvm else _OLDEST_RELEASE
     if installed.release[:2] < least.release[:2]:
         raise SetupError(f"{mismatch}. {advice()}")

@@ -1,4 +1,4 @@
-"""What the host and its workers tell each other about torch's operators."""
+"""Defines the messages about torch's operators that pass between the main process and its workers."""
 
 from __future__ import annotations
 
@@ -9,18 +9,16 @@ class Argument(TypedDict):
     name: str
     is_required: bool
     takes_none: bool
-    default: Any  # where that is a number or a truth value
+    default: Any  # Only numeric and boolean defaults are kept.
     is_keyword: bool
 
 
 class Schema(TypedDict):
-    """What torch declares of an operator."""
-
     arguments: list[Argument]
-    writes: list[str]  # the arguments that it changes in place
-    views: list[str]  # those whose memory its result may share
+    writes: list[str]  # The operator changes these arguments in place.
+    views: list[str]  # The operator's result may share memory with these arguments.
     is_random: bool
 
 
 Declared = tuple[str, list[tuple[int, str]], str]
-"""A tensor's name, each size with its symbol or else "", and its dtype."""
+"""`Declared` holds a tensor's name, each size with its symbol ("" if the size is static), and its dtype."""

@@ -1,7 +1,7 @@
-"""The ATen graph of an archive as a `Graph`.
+"""Converts the ATen graph of a `.pt2` archive to a `Graph`.
 
-An operator that works in place changes its operand's views too, and torch's graph shows no edge
-for that. So a value that is read after such a write becomes item 0 of the tuple (value, write).
+An in-place operator also changes the views of its operand, but torch's graph has no edge for that dependency.
+So a value that is read after an in-place write becomes item 0 of the tuple (value, write).
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _ENUMS = {
 }
 _PLAIN: dict[str, Any] = {
     "as_int": int,
-    "as_float": float,  # infinity and NaN are saved as text
+    "as_float": float,  # torch saves infinity and NaN as strings.
     "as_bool": bool,
     "as_string": str,
     "as_none": lambda _: None,
@@ -48,7 +48,7 @@ _Scope = dict[str, int]
 
 
 def operator_name(target: str) -> str:
-    """`aten.add.Tensor`, `aten.relu` or `operator.mul`. It is written into Python source."""
+    """Returns a short name like `aten.relu` or `operator.mul`, validated because it is written into Python source."""
     if not re.fullmatch(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+", target, re.ASCII):
         raise InputError(f"it calls {target[:80]!a}, which is no operator of torch's")
     return re.sub(r"^torch\.ops\.|\.default$|^_(?=operator\.)", "", target)
@@ -76,13 +76,13 @@ def _name_in(argument: Json) -> str | None:
 
 
 def _is_added_by_export(node: Json, following: Json) -> bool:
-    """The check that it puts before each `to`, and will put there again."""
+    """Returns whether `node` is the assertion that `torch.export` inserts before each `to`, and will insert again."""
     is_check = node["target"] == "torch.ops.aten._assert_tensor_metadata.default"
     return is_check and following is not None and ".aten.to." in following["target"]
 
 
 def _only_sets_a_mode(op: str, arguments: Sequence[Any], depth: int) -> bool:
-    """Gradients change no value, and neither does an autocast that is off."""
+    """Returns whether a wrapper changes no value: it sets the gradient mode, or turns autocast off at the top level."""
     is_autocast_off = op == "higher_order.wrap_with_autocast" and not arguments[2] and not depth
     return op == "higher_order.wrap_with_set_grad_enabled" or is_autocast_off
 
@@ -123,7 +123,7 @@ class _Reader:
         return Slot.BODY if tag == "as_graph" else _PLAIN[tag](content)
 
     def results(self, outputs: Sequence[Json], scope: _Scope) -> list[int]:
-        """A result of None leaves nothing to compare."""
+        """Returns the nodes for a graph's outputs, skipping None, which leaves nothing to compare."""
         found: list[int] = []
         for output in outputs:
             if (value := self.argument(output, scope, found)) not in (Slot.OPERAND, None):
@@ -131,7 +131,7 @@ class _Reader:
         return found
 
     def unused(self, start: int, result: int) -> tuple[int, ...]:
-        """Nothing reads these, but the model has them. An unused item is no node of torch's."""
+        """Returns the model's nodes that nothing reads, except tuple items, for which torch has no node."""
         made = (self.nodes[at] for at in range(start, len(self.nodes)))
         reached: set[int] = {result}
         found = []
@@ -181,7 +181,7 @@ class _Reader:
         place = str(node.get("name") or next(filter(None, map(_name_in, outputs)), ""))
         if _only_sets_a_mode(op, list(attrs.values()), self._depth):
             made = self._inlined(graphs[0], operands)
-        elif op == COND:  # its branches capture their operands, so that one can take its place
+        elif op == COND:  # Branches capture their operands, so either can replace the `cond`.
             count = calls.slots_in(attrs["0"])
             regions = tuple(self._region(graph, operands[count:]) for graph in graphs)
             del attrs["3"]
@@ -205,12 +205,12 @@ class _Reader:
 
 
 def _target_of(spec: Json) -> str:
-    """The name of a weight in the model, or of an input."""
+    """Returns the name of the weight or input that a signature entry refers to."""
     return str(next(value for key, value in spec.items() if key.endswith("_name")))
 
 
 def _how_exported(kind: TensorType, meta: Json, ranges: Json) -> dict[str, Any]:
-    """For an input with open sizes: what they were in the example, and what they may be."""
+    """Returns the example shape and the allowed size ranges of an input with dynamic sizes."""
     if kind.is_static:
         return {}
     symbols = re.findall("s[0-9]+", str(kind))
@@ -257,10 +257,10 @@ def read_graph(program: Json, weights: Mapping[str, Tensor], schemas: Schemas) -
             targets[_target_of(_tagged(spec)[1])] = source.name
     reader.body(graph, scope)
     for output in (output["as_tensor"] for output in graph["outputs"] if "as_tensor" in output):
-        type_of(graph["tensor_values"][output["name"]])  # raises for what cannot be compared
+        type_of(graph["tensor_values"][output["name"]])  # Unsupported output types raise here.
     specs = list(zip(graph["outputs"], map(_tagged, signature["output_specs"]), strict=True))
     results = reader.results([output for output, (tag, _) in specs if tag not in _MUTATIONS], scope)
-    # A decomposed program returns what it would have written.
+    # A decomposed program returns its in-place writes as outputs, so turn them back into `copy_` calls.
     for output, (_, spec) in (pair for pair in specs if pair[1][0] in _MUTATIONS):
         target = _target_of(spec)
         operands = [scope[targets.get(target, target)], *reader.results([output], scope)]

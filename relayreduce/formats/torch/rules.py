@@ -1,4 +1,4 @@
-"""What ATen's operators and arguments mean to the search."""
+"""Describes ATen's operators and arguments to the search."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _OPERATIONS = operations_named(
     SHAPE="sym_size sym_numel",
 )
 _ON_ONE_OPERAND = (Operation.NEGATE, Operation.ABSOLUTE, Operation.CAST, Operation.ACCUMULATE)
-# A random operator draws nothing where one of these is 0 or False.
+# A random operator is deterministic if one of these arguments is 0 or False.
 _SWITCHES = ("train", "training", "p", "dropout", "dropout_p")
 _POSITIVE = {
     **dict.fromkeys(["sqrt", "rsqrt", "log", "log2", "log10", "pow", "reciprocal"], "self"),
@@ -55,7 +55,7 @@ def _are_numbers(value: Any) -> bool:
 
 
 def _with_operand(node: Node, operand: int, value: Any) -> Node:
-    """`node` with a plain value in the place of one of its inputs."""
+    """Returns `node` with the plain Python `value` in place of its input `operand`."""
     fillers = [value if i == operand else Expression("") for i in node.inputs]
 
     def reopened(item: Any) -> Any:
@@ -75,7 +75,7 @@ def _with_operand(node: Node, operand: int, value: Any) -> Node:
 
 
 def _number(node: Node, values: Callable[[], Values]) -> Any:
-    """What an operator on sizes gives, where that can be told."""
+    """Returns the number that a size or scalar operator computes, or None if the number is unknown."""
     if node.op.startswith("operator.") and not node.inputs:
         with contextlib.suppress(ArithmeticError, TypeError, ValueError):
             is_modest = node.op not in ("operator.pow", "operator.lshift") or node.attrs["1"] < 64
@@ -104,7 +104,7 @@ class TorchRules(Rules):
         return all(given.get(name) != 0 for name in _SWITCHES)
 
     def operation(self, node: Node) -> Operation | None:
-        """The rules for undefined results see only tensors, and so not `x + 1` or `alpha`."""
+        """Classifies `node` for the undefined-result checks, which see only tensors and so skip `x + 1` and `alpha`."""
         if self._is_random(node):
             return Operation.RANDOM
         operation = _OPERATIONS.get(base_name(node))
@@ -123,7 +123,7 @@ class TorchRules(Rules):
         return [name for name in optional if name in node.attrs and name not in operand_names(node)]
 
     def optional_operands(self, node: Node) -> Sequence[int]:
-        """Only those of the last argument, since the later ones would move up."""
+        """Returns optional operands of the last tensor argument only, as dropping an earlier one shifts the rest."""
         if not (names := operand_names(node)):
             return ()
         positions = [at for at, name in enumerate(names) if name == names[-1]]
@@ -205,7 +205,7 @@ class TorchRules(Rules):
         return base_name(node) in ("add", "mul", "maximum", "minimum") and len(node.inputs) == 2
 
     def expand(self, node: Node, graph: Graph, values: Callable[[], Values]) -> Iterator[Edit]:
-        """Writes a computed size as the number that it was, and None for an optional tensor."""
+        """Replaces a computed size by its recorded number, and an optional tensor argument by None."""
         users = graph.users[node.id]
         if all(user.kind is Kind.OP and node.id in user.inputs for user in users):
             if users and (number := _number(node, values)) is not None:

@@ -1,4 +1,4 @@
-"""Values and calls as Python: exactly, through `torch.ops`, or as a person would write them."""
+"""Writes values and operator calls as Python, either exactly through `torch.ops` or in idiomatic PyTorch."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ NUMBER_FUNCTIONS = {
     "torch._sym_sqrt": "torch.sym_sqrt({})",
     **_UNARY,
 }
-"""All that a model may compute with sizes."""
+"""`NUMBER_FUNCTIONS` holds a format string for each function that a model may apply to sizes."""
 _METHODS = ("view", "reshape", "permute", "transpose", "flatten", "squeeze", "unsqueeze", "clone")
 _PROPERTIES = {"mT": "mT", "mH": "mH", "numpy_T": "T", "matrix_H": "H"}
 _TO_THE_END = 2**63 - 1
@@ -47,17 +47,17 @@ def literal(value: Any) -> str:
 
 
 def _operand(value: Any) -> str:
-    """`-2 ** x` would be `-(2 ** x)`."""
+    """Puts a negative operand in parentheses, since `-2 ** x` would mean `-(2 ** x)`."""
     text = literal(value)
     return f"({text})" if text.startswith("-") else text
 
 
 def _listed(arguments: Arguments, schema: Schema | None) -> list[str]:
-    """By position where torch has no default, and else by name."""
+    """Returns a call's arguments as source: by position where torch has no default, and otherwise by keyword."""
     if schema is None:
-        return [f"{k}=" * (not k.isdigit()) + literal(v) for k, v in arguments.items()]
+        return [literal(v) if k.isdigit() else f"{k}={literal(v)}" for k, v in arguments.items()]
     names = [x["name"] for x in schema["arguments"] if not x["is_keyword"]]
-    # Python takes no `from=`, and torch's functions no `self=`.
+    # Python forbids the keyword `from=`, and torch's functions reject `self=`.
     placed = [
         at + 1
         for at, x in enumerate(schema["arguments"][: len(names)])
@@ -74,7 +74,7 @@ def exact_call(op: str, arguments: Arguments, schema: Schema | None) -> str:
     if op in NUMBER_FUNCTIONS:
         operands = list(map(_operand, arguments.values()))
         return NUMBER_FUNCTIONS[op].format(*operands, all=", ".join(operands))
-    overload = ".default" * (schema is not None and op.count(".") == 1)
+    overload = ".default" if schema is not None and op.count(".") == 1 else ""
     return f"torch.ops.{op}{overload}({', '.join(_listed(arguments, schema))})"
 
 
@@ -115,9 +115,9 @@ def _with_syntax(name: str, arguments: Arguments) -> Iterator[str]:
 
 
 def ordinary_calls(op: str, arguments: Arguments, schema: Schema | None) -> Iterator[str]:
-    """Guesses, the most usual first. Only one that exports to the very same graph may be used.
+    """Yields idiomatic spellings of a call, commonest first. Use one only if it exports to the very same graph.
 
-    One with ` = ` in it is an assignment, whose result is its first operand.
+    A spelling that contains ` = ` is an assignment, whose result is its first operand.
     """
     if op == COND:
         yield f"torch.cond({', '.join(_listed(arguments, None))})"

@@ -1,4 +1,4 @@
-"""Results that torch leaves open, so that TVM may give another and still be right."""
+"""Finds results that torch leaves unspecified, where TVM may differ from torch and still be right."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def _ranks_ties(node: Node, graph: Graph, record: Record) -> bool:
 
 
 def _writes_twice(node: Node, graph: Graph, record: Record) -> bool:
-    """Whether it puts different values into one element."""
+    """Returns whether a scatter writes different values to the same element."""
     name = base_name(node)
     if node.attrs.get("accumulate") or "reduce" in node.attrs or _SCATTERS[name] not in node.attrs:
         return False
@@ -95,4 +95,4 @@ def unspecified_results(graph: Graph, record: Record) -> Iterator[Flaw]:
                 if applies(node, graph, record):
                     yield Flaw(what, f"torch leaves the result open: {node.op} {what}")
             except (IndexError, ValueError):
-                pass  # these are operands that torch rejects too
+                pass  # torch rejects these operands too.

@@ -1,4 +1,4 @@
-"""A graph as the source of an `nn.Module`. Workers run that source, and `repro.py` holds it."""
+"""Writes a graph as the source of an `nn.Module`. Workers run that source, and `repro.py` includes it."""
 
 from __future__ import annotations
 
@@ -17,18 +17,18 @@ from relayreduce.graph.model import post_order
 from relayreduce.graph.scopes import MAIN, RegionKey, members_by_region
 from relayreduce.graph.tensor import Array, dtype_kind
 
-_Names = dict[int, Any]  # of values: an expression, or for a tuple the names of its fields
-# Of the user's names, only these cannot clash with Python's, nn.Module's or ours.
+_Names = dict[int, Any]  # A node id maps to its expression, or to a list of them for a tuple.
+# A user's name is kept only if it matches this pattern, so it cannot clash with Python, nn.Module or generated names.
 _SAFE_NAME = re.compile(r"[xc][0-9]+|[pbc]_\w+", re.ASCII)
 _DEFAULT_DTYPES = ("float32", "int64", "bool")
 
 
 def tensor_literal(array: Array) -> str:
     dtype = array.dtype.name
-    options = f", dtype=torch.{dtype}" * (dtype not in _DEFAULT_DTYPES or not array.size)
+    options = f", dtype=torch.{dtype}" if dtype not in _DEFAULT_DTYPES or not array.size else ""
     if not array.size:
         return f"torch.zeros({list(array.shape)}{options})"
-    if dtype_kind(dtype) == "f":  # with the fewest digits that give the same number
+    if dtype_kind(dtype) == "f":  # Print floats with the fewest digits that keep their value.
         short = array.astype(str).astype(float) if array.dtype.isbuiltin == 1 else array
         is_exact = short.astype(dtype).tobytes() == array.tobytes()
         array = (short if is_exact else array).astype(float)
@@ -39,7 +39,7 @@ def tensor_literal(array: Array) -> str:
 
 
 def stored_tensor(node: Node) -> str:
-    """From `PARAMS`. An npz file does not keep the dtypes that numpy lacks, so those go as bits."""
+    """Returns source that loads a constant from `PARAMS`. Dtypes that numpy lacks go as bits, since npz loses them."""
     assert node.value is not None
     dtype = node.value.array.dtype
     if dtype.isbuiltin != 2:
@@ -55,7 +55,7 @@ def _indented(lines: list[str]) -> list[str]:
 def _expression(name: Any) -> str:
     if isinstance(name, str):
         return name
-    return f"({', '.join(map(_expression, name))}{',' * (len(name) == 1)})"
+    return f"({', '.join(map(_expression, name))}{',' if len(name) == 1 else ''})"
 
 
 class Writer:
@@ -66,13 +66,13 @@ class Writer:
         guesses: Mapping[int, int] | None = None,
         is_typing: bool = False,
     ) -> None:
-        """`guesses` picks, for a node, one of its `ordinary_calls`; IndexError if there are fewer.
+        """`guesses` maps a node id to an index into its `ordinary_calls`. Too large an index raises IndexError later.
 
-        With `is_typing`, `forward` also puts each value into the dict `SEEN`.
+        With `is_typing`, the generated `forward` also stores each value in the dict `SEEN`.
         """
         self._graph, self._schemas, self._is_typing = graph, schemas, is_typing
         self._guesses, self._counter = guesses or {}, itertools.count()
-        # Ids are in the order in which the user's model ran, and writes in place depend on that.
+        # Node ids follow the execution order of the user's model, and in-place writes depend on that order.
         self._order = list(post_order(graph.nodes, sorted(graph.nodes)))
         self._memory = Memory(schemas)
         for node in (node for node in self._order if not node.is_leaf):
@@ -101,7 +101,7 @@ class Writer:
             yield from (i for i in (*needed, region.result) if i not in inside)
 
     def _call(self, node: Node, names: _Names, lines: list[str]) -> str:
-        # torch traces a branch alone, so what it captures must be passed to it.
+        # torch traces each branch of a `cond` alone, so captured values must be passed as arguments.
         captured = sorted(set(self._captured(node))) if node.op == COND else []
         bodies = []
         for position, region in enumerate(node.regions):
@@ -120,7 +120,7 @@ class Writer:
         return exact_call(*call) if guess is None else list(ordinary_calls(*call))[guess]
 
     def _define(self, node: Node, names: _Names, lines: list[str]) -> Any:
-        """Returns the name of its value."""
+        """Appends the statements that compute `node` to `lines`, and returns the expression for its value."""
         if node.kind is Kind.TUPLE:
             return [names[i] for i in node.inputs]
         if node.kind is Kind.ITEM:
@@ -149,7 +149,7 @@ class Writer:
             if self._is_typing:
                 lines.append(f"SEEN[{node.id}] = {_expression(names[node.id])}")
             elif node.id in outputs and self._memory.later_write(node.id) is not None:
-                copies[node.id] = f"v{next(self._counter)}"  # a node is its value at that moment
+                copies[node.id] = f"v{next(self._counter)}"  # Later writes would change the output.
                 lines.append(f"{copies[node.id]} = {names[node.id]}.clone()")
         result, names = self._graph[region.result], names | copies
         fields = [names[i] for i in result.inputs] if result.kind is Kind.TUPLE else None
@@ -175,12 +175,13 @@ class Writer:
             elif role is None:
                 lines.append(f"self.{name} = {tensor(node)}")
             else:
-                frozen = ", requires_grad=False" * (role == calls.FROZEN_PARAMETER or is_written)
+                is_frozen = role == calls.FROZEN_PARAMETER or is_written
+                frozen = ", requires_grad=False" if is_frozen else ""
                 lines.append(f"self.{name} = torch.nn.Parameter({tensor(node)}{frozen})")
         return ["def __init__(self):", *_indented(lines), ""] if self.constants else []
 
     def _export(self) -> list[str]:
-        """Open sizes keep their names and ranges for as long as all inputs carry those."""
+        """Writes the `export` method. Dynamic sizes are named `Dim`s if all have known ranges, and else `Dim.AUTO`."""
         kinds = {n: n.type for n in self.inputs if isinstance(n.type, TensorType)}
         dynamic = {node: kind for node, kind in kinds.items() if not kind.is_static}
         ranges = {s: (low, high) for n in dynamic for s, low, high in n.carried.get("ranges", ())}
@@ -202,7 +203,8 @@ class Writer:
                 shape = [
                     node.carried["example"][k] if k in opened else n for k, n in enumerate(given)
                 ]
-                lines += [f"inputs[{at}] = inputs[{at}].new_zeros({shape})"] * (shape != given)
+                if shape != given:
+                    lines.append(f"inputs[{at}] = inputs[{at}].new_zeros({shape})")
         plain = [literal(node.attrs["value"]) for node in self._plain_arguments]
         arguments = f"(*inputs, {', '.join(plain)})" if plain else "tuple(inputs)"
         if dynamic:
@@ -212,6 +214,7 @@ class Writer:
         return ["", "def export(self):", *_indented(lines)]
 
     def module(self, tensor: Callable[[Node], str], with_export: bool = True) -> str:
-        """`tensor` spells the value of a constant."""
-        methods = [*self._constructor(tensor), *self.forward(), *(self._export() * with_export)]
+        """Returns the source of the `Model` class. `tensor` gives the source for the value of a constant."""
+        methods = [*self._constructor(tensor), *self.forward()]
+        methods += self._export() if with_export else []
         return "\n".join(["class Model(torch.nn.Module):", *_indented(methods)])

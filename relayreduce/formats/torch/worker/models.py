@@ -1,4 +1,4 @@
-"""Makes a model of the source that the host has written, and exports and saves it."""
+"""Builds a PyTorch model from the source that the main process generated, and exports and saves the model."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _exports = Cache[Any](1)
 
 
 def defined(source: str, **names: Any) -> dict[str, Any]:
-    """`source` is of the host's making, and holds the user's text only as literals."""
+    """Runs `source` and returns its globals. relayreduce generates the source, with user text only in literals."""
     names = {
         "__name__": "__main__",
         "torch": torch,
@@ -33,7 +33,7 @@ def defined(source: str, **names: Any) -> dict[str, Any]:
 
 
 def _blaming_torch(step: Callable[..., Any], verb: str) -> Callable[..., Any]:
-    """These steps come before TVM has seen the model, so what fails in them is no finding."""
+    """Wraps a torch step that runs before TVM sees the model, so that its errors are not reported as TVM bugs."""
 
     def attempt(*arguments: Any, **keywords: Any) -> Any:
         try:
@@ -46,7 +46,7 @@ def _blaming_torch(step: Callable[..., Any], verb: str) -> Callable[..., Any]:
 
 
 def model_class(source: str, inputs: Arrays, weights: Arrays, key: str = "") -> Any:
-    """A model with a `key` is exported and decomposed once for all the sides that import it."""
+    """Returns the `Model` class. With a `key`, the model is exported and decomposed only once for all sides."""
     model = defined(source, INPUTS=inputs, PARAMS=weights, tensor_of=tensor_of)["Model"]
     export = _blaming_torch(model.export, "export")
 
@@ -63,7 +63,7 @@ def model_class(source: str, inputs: Arrays, weights: Arrays, key: str = "") -> 
 
 
 def decomposed(model: Any) -> Built:
-    """What TVM's importer really gets: the model in core ATen operators."""
+    """Runs the model after decomposition to core ATen operators, which is the form that TVM's importer sees."""
     program = model().export().run_decompositions()
     return eager(program.module)
 
@@ -73,7 +73,7 @@ def _graphs(program: Any) -> list[Any]:
 
 
 def calls(load: Call) -> list[str]:
-    """The exported graph, free of names."""
+    """Returns the exported graph as lines of text, with numbers in place of node names."""
     lines = []
     for graph in _graphs(perform(load)().export()):
         numbers = {node: f"%{at}" for at, node in enumerate(graph.nodes)}
@@ -88,13 +88,13 @@ def calls(load: Call) -> list[str]:
 def saved(load: Call) -> Any:
     program, buffer = perform(load)().export(), io.BytesIO()
     for node in (node for graph in _graphs(program) for node in graph.nodes):
-        node.meta.pop("stack_trace", None)  # it has this machine's paths
+        node.meta.pop("stack_trace", None)  # A stack trace would reveal local file paths.
     torch.export.save(program, buffer)
     return np.frombuffer(buffer.getbuffer(), np.uint8)
 
 
 def unpickled(name: str, data: Any) -> dict[str, Any]:
-    """Only under `--trust`."""
+    """Loads pickled tensors. Unpickling can run any code, so callers must require `--trust`."""
     content = torch.load(io.BytesIO(data.tobytes()), map_location="cpu", weights_only=False)
     tensors = content if isinstance(content, dict) else {name: content}
     return {key: arrays_in(value)[0] for key, value in tensors.items() if torch.is_tensor(value)}

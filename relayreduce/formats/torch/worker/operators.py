@@ -1,4 +1,4 @@
-"""What torch says of its operators: their schemas, and the types of their results."""
+"""Asks torch for the schemas of its operators and for the types of their results."""
 
 from __future__ import annotations
 
@@ -36,10 +36,10 @@ def _schema(operator: Any) -> Schema:
 
 
 def schemas(names: list[str]) -> dict[str, Schema]:
-    """Of those that this torch has."""
+    """Returns the schema of each named operator that the installed torch has."""
     found = {}
     for name in names:
-        path = name.split(".") + ["default"] * (name.count(".") == 1)
+        path = name.split(".") + (["default"] if name.count(".") == 1 else [])
         operator = functools.reduce(lambda owner, part: getattr(owner, part, None), path, torch.ops)
         if len(path) == 3 and isinstance(operator, torch._ops.OpOverload):
             found[name] = _schema(operator)
@@ -57,7 +57,7 @@ def _type_of(value: Any) -> Any:
 
 
 def infer(source: str, inputs: list[Declared], constants: list[Declared]) -> dict[int, Any]:
-    """Runs `forward` on tensors that have no data."""
+    """Returns the type of each node, found by running `forward` on fake tensors, which hold no data."""
     sizes = ShapeEnv()
     symbols: dict[str, Any] = {}
 

@@ -1,4 +1,4 @@
-"""Eager torch, and a model into Relax. Workers call this, and `repro.py` includes it."""
+"""Runs a model in eager torch, or imports it into Relax. Workers call this code, and `repro.py` includes it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from relayreduce.workers.remote.messages import Arrays, Outputs
 
 
 def tensor_of(array: Any) -> Any:
-    if array.dtype.isbuiltin == 2:  # a dtype that numpy lacks, such as bfloat16
+    if array.dtype.isbuiltin == 2:  # numpy has no built-in form of dtypes such as bfloat16.
         bits = torch.tensor(array.view(f"i{array.itemsize}"))
         return bits.view(getattr(torch, array.dtype.name))
     return torch.tensor(array)

@@ -1,4 +1,4 @@
-"""Starts torch and Relax."""
+"""Loads and warms up torch and Relax when a worker starts."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ def start() -> Environment:
 
     from relayreduce.formats.torch.worker import operators, sides  # noqa: F401
 
-    torch.set_num_threads(1)  # its threads would not survive a fork
+    torch.set_num_threads(1)  # torch's threads would not survive a fork.
     warnings.simplefilter("ignore")
-    # Half of the import of a small model is spent on finding again operators that torch has.
+    # Cache torch's scan of its own operators, which otherwise takes half of the time to import a small model.
     if hasattr(utils, "_materialize_cpp_cia_ops"):
         utils._materialize_cpp_cia_ops = functools.cache(utils._materialize_cpp_cia_ops)
-    # The first export takes seconds, which every worker that is forked from here is spared.
+    # The first export takes seconds, so export once here to spare every forked worker that delay.
     with contextlib.suppress(Exception):
         torch.export.export(torch.nn.ReLU(), (torch.ones(1),)).run_decompositions()
     facts = {"torch": str(torch.__version__), "torch_build": package_build("torch"), "ir": "Relax"}
