@@ -1,4 +1,4 @@
-"""The immutable dataflow graph that every format is read into. Knows nothing of TVM or files."""
+"""Defines the immutable dataflow graph that every format is read into. The graph knows nothing of TVM or files."""
 
 from relayreduce.graph.edit import Edit
 from relayreduce.graph.model import Attrs, Graph, Kind, Node, Region, leaf

@@ -1,4 +1,4 @@
-"""Programs within a node, such as a kernel, which their format edits and checks."""
+"""Defines programs nested in a node, such as TIR kernels, which only their format can edit and check."""
 
 from __future__ import annotations
 
@@ -8,41 +8,41 @@ from enum import Enum, auto
 
 
 class Code(ABC):
-    """An attribute that is a program. Its `repr` tells it from every other."""
+    """Represents a node attribute that is itself a program. Different programs must have different reprs."""
 
     is_as_read: bool = False
-    """The graph's `extras` hold it too, so it is no part of its node's label."""
+    """Unedited code is also in the graph's `extras`, so it is left out of its node's label."""
 
     @property
     @abstractmethod
     def statements(self) -> int:
-        """Its size for people."""
+        """Returns the number of statements, which reports give as the code's size."""
 
     @property
     @abstractmethod
     def terms(self) -> int:
-        """Counts as nodes do."""
+        """Returns the code's contribution to the node count in the size order."""
 
     @property
     @abstractmethod
     def cost(self) -> int:
-        """Counts as attributes do."""
+        """Returns the code's contribution to the attribute cost in the size order."""
 
 
 class Severity(Enum):
-    DOUBTFUL = auto()  # The result is left open, or could not be checked.
+    DOUBTFUL = auto()  # The program's result is unspecified, or could not be checked.
     UNDEFINED = auto()  # An operator has no defined result for the values that it gets.
     FATAL = auto()  # The program is not valid on its tensors, and must not be run.
 
 
 @dataclass(frozen=True)
 class Flaw:
-    """A reason why a program's failure may not be the compiler's fault."""
+    """Gives a reason why a program's failure may not be the compiler's fault."""
 
     kind: str
     text: str
     severity: Severity = Severity.DOUBTFUL
-    node: int = -1  # the operator, for one that is undefined
+    node: int = -1  # An UNDEFINED flaw holds the id of the operator at fault.
 
     @property
     def is_fatal(self) -> bool:

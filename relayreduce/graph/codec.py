@@ -1,4 +1,4 @@
-"""Graphs from the plain JSON in which workers describe a program."""
+"""Decodes graphs from the plain JSON in which workers describe a program."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from relayreduce.graph.types import OpaqueType, TensorType, TupleType, Type, Wid
 
 @dataclass(frozen=True)
 class Verbatim:
-    """An attribute that only its format understands. The search carries it along."""
+    """Holds an attribute that only its format understands, and that the search leaves unchanged."""
 
     form: str
     content: Any
@@ -41,7 +41,7 @@ def decode_type(kind: Any) -> Type:
 
 
 def decode_graph(program: PlainGraph) -> tuple[Graph, dict[int, Type]]:
-    """The graph, and the types that were inferred for its nodes."""
+    """Returns the decoded graph, and the types that the worker inferred for its nodes."""
     nodes, types = {}, {}
     for node_id, item in enumerate(program["nodes"]):
         nodes[node_id] = Node(

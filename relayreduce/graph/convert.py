@@ -1,4 +1,4 @@
-"""The same program in other types."""
+"""Converts a program to other dtypes."""
 
 from __future__ import annotations
 

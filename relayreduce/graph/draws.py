@@ -1,4 +1,4 @@
-"""Seeded tensors that are valid for their use."""
+"""Draws seeded random tensors that are valid for the operators that use them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from relayreduce.graph.tensor import Tensor, dtype_kind
 from relayreduce.graph.types import Dim, TensorType, Types, tensors_in
 
 RANGES = ((-1.0, 1.0), (0.0, 1.0), (-10.0, 10.0), (-100.0, 100.0))
-UNKNOWN_SIZE = 3  # not 1, which would broadcast
+UNKNOWN_SIZE = 3  # An unknown dimension is not drawn as 1, since 1 would broadcast.
 _ARITHMETIC = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -26,7 +26,7 @@ _ARITHMETIC = {
 
 
 def drawn_size(size: Dim) -> int:
-    """All symbols are drawn alike, so a size such as `n * 2` fits the `n` of another parameter."""
+    """Returns a concrete dimension. All symbols get one value, so `n * 2` fits the `n` of another parameter."""
 
     def value(node: ast.expr) -> int:
         if isinstance(node, ast.BinOp):
@@ -41,12 +41,12 @@ def drawn_size(size: Dim) -> int:
 
 
 def generator(*content: object) -> np.random.Generator:
-    """Seeded by what is drawn for, so that a draw never depends on what ran before it."""
+    """Returns a random generator seeded by `content`, so that a draw never depends on what ran before it."""
     return np.random.default_rng(int(digest_of(*content), 16))
 
 
 def domain_of(graph: Graph, node_id: int, types: Types, rules: Rules) -> Domain:
-    """What all users of a value ask of it."""
+    """Returns the range of values that suits every operator that uses a node."""
     merged = Domain()
     for user in graph.users[node_id]:
         if user.kind is Kind.OP and node_id in user.inputs:
@@ -77,7 +77,7 @@ def draw(
     if domain.positive:
         low, high = 0.5, 1.5
     elif domain.fan_in:
-        high = (6 / domain.fan_in) ** 0.5  # He's scale keeps a deep network finite
+        high = (6 / domain.fan_in) ** 0.5  # He initialisation keeps a deep network finite.
         low = -high
     return Tensor(np.asarray(rng.uniform(low, high, shape)).astype(dtype))
 
@@ -85,7 +85,7 @@ def draw(
 def drawn(
     graph: Graph, wanted: Iterable[Node], types: Types, rules: Rules, seed: int, attempt: int
 ) -> list[Node]:
-    """The leaves `wanted` with fresh tensors. Each attempt has its own range."""
+    """Returns the `wanted` leaves with new random tensors. The attempt's number selects the range of values."""
     filled = []
     for position, node in enumerate(wanted):
         assert isinstance(node.type, TensorType)

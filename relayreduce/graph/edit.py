@@ -1,4 +1,4 @@
-"""Edits are plain data, so the search can batch and merge them."""
+"""Defines graph edits as plain data, so that the search can batch and merge them."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from relayreduce.graph.model import Attrs, Graph, Kind, Node, Region
 
 @dataclass(frozen=True)
 class Edit:
-    key: Hashable = None  # tells the edits of one pass apart, and outlives other edits
-    put: Sequence[Node] = ()  # new nodes, and replacements by id
-    redirect: Mapping[int, int] = field(default_factory=dict)  # uses of a key move to its value
-    unpin: frozenset[int] = frozenset()  # no longer among the effects of any region
-    outputs: Sequence[int] = ()  # of main, if they change; several become a tuple
-    pin: Sequence[int] = ()  # added to the effects of main, so they stay although nothing uses them
-    extras: Attrs = field(default_factory=dict)  # new values for some of the graph's extras
+    key: Hashable = None  # The key identifies an edit within its pass, even after other edits.
+    put: Sequence[Node] = ()  # Nodes in `put` are added, or replace the nodes with the same ids.
+    # Every use of a key in `redirect` becomes a use of its value.
+    redirect: Mapping[int, int] = field(default_factory=dict)
+    unpin: frozenset[int] = frozenset()  # Unpinned nodes leave every region's effects.
+    outputs: Sequence[int] = ()  # New outputs replace main's result; several become a tuple.
+    pin: Sequence[int] = ()  # Pinned nodes join main's effects, so they stay even when unused.
+    extras: Attrs = field(default_factory=dict)  # New extras override the graph's extras.
 
     @staticmethod
     def merged(edits: Iterable[Edit]) -> Edit:

@@ -1,4 +1,4 @@
-"""Nodes, regions and graphs.
+"""Defines nodes, regions and graphs.
 
 Every node is one value; an operator with several results is a tuple that `ITEM` nodes take apart.
 All nodes of a program share one table and one space of ids, so a region captures a value by
@@ -22,25 +22,25 @@ Attrs = Mapping[str, Any]
 
 
 class Kind(Enum):
-    INPUT = "input"  # given at run time
-    CONSTANT = "constant"  # a parameter that is bound before compiling
-    LITERAL = "literal"  # written in the program
-    PARAM = "param"  # bound by a region
+    INPUT = "input"  # An input is given at run time.
+    CONSTANT = "constant"  # A constant is a parameter that is bound before compiling.
+    LITERAL = "literal"  # A literal is written in the program.
+    PARAM = "param"  # A param is bound by a region, such as a function body.
     OP = "op"
-    CALL = "call"  # of inputs[0]
+    CALL = "call"  # A call's callee is inputs[0].
     TUPLE = "tuple"
-    ITEM = "item"  # attrs["index"] of inputs[0]
-    ALIAS = "alias"  # a name for inputs[0]
-    CLOSURE = "closure"  # a function whose body is regions[0]
-    FUNCTION = "function"  # the entry `op` of the graph's function table
-    OTHER = "other"  # whatever else a format has, which is not counted as an operator
+    ITEM = "item"  # An item is field attrs["index"] of the tuple inputs[0].
+    ALIAS = "alias"  # An alias is another name for inputs[0].
+    CLOSURE = "closure"  # A closure is a function whose body is regions[0].
+    FUNCTION = "function"  # A function node refers to the global function named `op`.
+    OTHER = "other"  # Other constructs of a format do not count as operators.
 
 
 @dataclass(frozen=True)
 class Region:
     result: int
     params: tuple[int, ...] = ()
-    effects: tuple[int, ...] = ()  # evaluated in this order, and kept although nothing uses them
+    effects: tuple[int, ...] = ()  # Effects run in order, and are kept even when unused.
 
     @property
     def members(self) -> tuple[int, ...]:
@@ -56,11 +56,11 @@ class Node:
     attrs: Attrs = field(default_factory=dict)
     regions: tuple[Region, ...] = ()
     name: str = ""
-    type: Type | None = None  # as declared; for a closure, that of its result
+    type: Type | None = None  # The type is as declared; a closure holds its return type.
     value: Tensor | None = None
-    depth: int = 0  # how many regions enclose it, where its uses leave a choice
-    place: str = ""  # where it stands in the user's program
-    # How the user wrote it, such as an annotation. It is written back until the search drops it.
+    depth: int = 0  # A node is nested in this many regions, unless its uses require otherwise.
+    place: str = ""  # The place locates the node in the user's program.
+    # `carried` holds details of the user's text, such as annotations, which are written back until a pass drops them.
     carried: Attrs = field(default_factory=dict)
 
     @property
@@ -81,7 +81,7 @@ class Node:
 
     @cached_property
     def label(self) -> str:
-        """What the node does, apart from its operands, name and value."""
+        """Returns a string that identifies what the node does, ignoring its operands, name and value."""
         attrs = [
             (k, v) for k, v in self.attrs.items() if not (isinstance(v, Code) and v.is_as_read)
         ]
@@ -92,7 +92,7 @@ class Node:
         return replace(self, carried={**self.carried, **carried})
 
     def holding(self, value: Tensor) -> Node:
-        """This leaf with another tensor. The declared type follows where it must."""
+        """Returns this leaf with another tensor, and updates the declared type if the tensor's type differs."""
         same_type = self.value is not None and self.value.type == value.type
         return replace(self, value=value, type=self.type if same_type else value.type)
 
@@ -102,7 +102,7 @@ def leaf(node_id: int, kind: Kind, value: Tensor) -> Node:
 
 
 def post_order(nodes: Mapping[int, Node], roots: Iterable[int]) -> Iterator[Node]:
-    """Everything that `roots` need, operands first. Iterative, as programs run deep."""
+    """Yields every node that `roots` need, operands first. The walk is iterative, since programs can be deep."""
     seen: set[int] = set()
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
@@ -117,12 +117,12 @@ def post_order(nodes: Mapping[int, Node], roots: Iterable[int]) -> Iterator[Node
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    nodes: Mapping[int, Node]  # operands first; only what the program reaches
+    nodes: Mapping[int, Node]  # Only reachable nodes are held, with operands first.
     main: Region
     functions: Mapping[str, int]
-    extras: Attrs  # what a format carries along: type definitions, opsets
+    extras: Attrs  # The extras hold a format's own data, such as type definitions or opsets.
     next_id: int
-    is_as_given: bool = False  # to be run from the user's own bytes; no edit keeps this
+    is_as_given: bool = False  # Only an unedited graph can run from the user's own bytes.
 
     @staticmethod
     def of(
@@ -132,7 +132,7 @@ class Graph:
         extras: Attrs | None = None,
         next_id: int = 0,
     ) -> Graph:
-        """The graph of what `main` reaches in `nodes`."""
+        """Builds the graph of the nodes that `main` reaches in `nodes`."""
         ordered: dict[int, Node] = {}
         used: dict[str, int] = {}
         pending = [main.members]
@@ -153,7 +153,7 @@ class Graph:
 
     @property
     def entry(self) -> str:
-        """The name under which `main` is written and run."""
+        """Returns the function name under which `main` is written and run."""
         return str(self.extras.get("entry", "main"))
 
     @cached_property
@@ -198,7 +198,7 @@ class Graph:
 
     @cached_property
     def constant_ids(self) -> frozenset[int]:
-        """The values that a compiler can know, because no run-time input feeds them."""
+        """Returns the ids of the values that a compiler can know, because no run-time input feeds them."""
         known: set[int] = set()
         for node in self:
             is_source = node.kind in (Kind.INPUT, Kind.PARAM, Kind.FUNCTION) or node.regions
@@ -208,7 +208,7 @@ class Graph:
 
     @cached_property
     def structure(self) -> str:
-        """The program as text, free of ids, names and tensors."""
+        """Returns the program as text, without its ids, names and tensors."""
         number = {node_id: position for position, node_id in enumerate(self.nodes)}
         lines = [
             f"{node.label}{[number[child] for child in node.children]}"
@@ -220,7 +220,7 @@ class Graph:
 
     @cached_property
     def content_digest(self) -> str:
-        """The same for programs that differ only in ids and names."""
+        """Returns a digest that is the same for programs that differ only in ids and names."""
         return digest_of(self.structure, [node.value and node.value.digest for node in self.leaves])
 
     @cached_property

@@ -1,4 +1,4 @@
-"""What kinds of operator there are, whatever a format calls them."""
+"""Classifies operators independently of the names that each format gives them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from relayreduce.graph.tensor import Array
 
 
 class Operation(Enum):
-    """Those whose result can be undefined, cannot be compared, or is no value."""
+    """Lists the operations whose result can be undefined, cannot be compared, or depends only on a shape."""
 
     ADD = auto()
     SUBTRACT = auto()
@@ -21,32 +21,30 @@ class Operation(Enum):
     REMAINDER = auto()
     SHIFT = auto()
     CAST = auto()
-    ACCUMULATE = auto()  # sums or multiplies many elements
+    ACCUMULATE = auto()  # An accumulation sums or multiplies many elements.
     RANDOM = auto()
     SHAPE = auto()
 
 
 def operations_named(**names: str) -> dict[str, Operation]:
-    """From `ADD="add bias_add"` and the like."""
+    """Maps operator names to operations, given arguments such as `ADD="add bias_add"`."""
     return {op: Operation[kind] for kind, ops in names.items() for op in ops.split()}
 
 
 @dataclass(frozen=True)
 class Indexing:
-    """Indices that nothing checks or wraps."""
+    """Describes an index operand whose values the operator neither checks nor wraps."""
 
-    position: int  # of the operand
-    sizes: Array | int  # of what they index; it broadcasts against them
-    counts_back: bool = False  # a negative one counts from the end
+    position: int  # The indices are the operand at this position.
+    sizes: Array | int  # The sizes of the indexed axes broadcast against the indices.
+    counts_back: bool = False  # If this is set, a negative index counts from the end.
 
 
 @dataclass(frozen=True)
 class Window:
-    """Where an operator that slides a kernel keeps its settings: the names of three attributes."""
+    """Names the attributes that hold the window size, padding and dilation of a convolution or a pool."""
 
     size: str
     padding: str
     dilation: str
-    weight_axes: tuple[
-        int, ...
-    ] = ()  # the spatial axes of its second operand, if that is the kernel
+    weight_axes: tuple[int, ...] = ()  # Only a convolution's weight has spatial axes to list here.

@@ -1,4 +1,4 @@
-"""The one total order on programs. A step is kept only if it goes down, so the search ends."""
+"""Defines the total order on programs. The search keeps only steps that go down in this order, so it ends."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def size_of(graph: Graph) -> Size:
 
 
 def _binding_cost(node: Node) -> int:
-    """An input is best. A literal reads well if it is one number, and worst otherwise."""
+    """Ranks leaves from the simplest: inputs, scalar literals, bound constants, and then tensor literals."""
     if node.kind is Kind.LITERAL:
         return 1 if node.value is not None and node.value.array.ndim == 0 else 3
     return 2 if node.kind is Kind.CONSTANT else 0
@@ -69,7 +69,7 @@ def attribute_cost(value: object) -> int:
 
 
 def canonical_names(graph: Graph) -> dict[int, str]:
-    """Inputs are x0, x1 ... and constants c0, c1 ... in the order of their first use."""
+    """Names inputs x0, x1 ... and constants c0, c1 ... in the order of their first use."""
     names: dict[int, str] = {}
     for kind, prefix in ((Kind.INPUT, "x"), (Kind.CONSTANT, "c")):
         ids = [node.id for node in graph.leaves if node.kind is kind]

@@ -1,4 +1,4 @@
-"""A graph as plain JSON, in which workers describe a program. `codec.py` reads it."""
+"""Defines the plain JSON form in which workers describe a graph, and which `codec.py` decodes."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ class PlainRegion(TypedDict, total=False):
 
 
 class PlainNode(TypedDict, total=False):
-    """The fields of `Node`. Its id is its position."""
+    """Holds the fields of a `Node`. A node's id is its position in the list of nodes."""
 
     kind: str
     op: str
@@ -20,13 +20,13 @@ class PlainNode(TypedDict, total=False):
     attrs: dict[str, Any]
     regions: list[PlainRegion]
     name: str
-    type: Any  # a shape and a dtype, a list of types, or the text of an opaque one
+    type: Any  # A type is a dict of shape and dtype, a list of types, or an opaque type's text.
     inferred: Any
     value: Any
     depth: int
     place: str
     carried: dict[str, str]
-    span: tuple[int, int]  # line and column
+    span: tuple[int, int]  # A span is a line and a column.
 
 
 class PlainGraph(TypedDict, total=False):
@@ -34,4 +34,4 @@ class PlainGraph(TypedDict, total=False):
     main: PlainRegion
     functions: dict[str, int]
     extras: dict[str, Any]
-    defaults: dict[str, dict[str, Any]]  # of attributes, by operator
+    defaults: dict[str, dict[str, Any]]  # Each operator maps to its default attributes.

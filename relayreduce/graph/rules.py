@@ -1,4 +1,4 @@
-"""What the search may ask about a format's operators. The defaults assume nothing."""
+"""Defines what the search may ask about a format's operators. The default answers assume nothing."""
 
 from __future__ import annotations
 
@@ -17,43 +17,42 @@ from relayreduce.graph.types import TensorType
 
 @dataclass(frozen=True)
 class Domain:
-    """The values that an operand may hold, where not every number will do."""
+    """Restricts the values of an operand for which not every number is valid."""
 
     positive: bool = False
-    below: int | None = None  # an index
-    fan_in: int | None = None  # a weight: how many products are summed
+    below: int | None = None  # An index must be below this bound.
+    fan_in: int | None = None  # A weight's fan-in is the number of products that are summed.
 
 
 class Rules:
-    """A format overrides what it knows. Type inference checks every answer, so guesses are safe."""
+    """Describes a format's operators. Type inference checks every answer, so an override may safely guess."""
 
     leaf_kinds: tuple[Kind, ...] = (Kind.INPUT, Kind.CONSTANT)
-    """How the format can hold a tensor: the run-time kind first, then what a constant becomes."""
+    """`leaf_kinds` gives the format's kind of node for a run-time tensor, and then its kind for a constant."""
 
     operations: Mapping[str, Operation] = MappingProxyType({})
-    """By the format's name for the operator."""
 
     def operation(self, node: Node) -> Operation | None:
         return self.operations.get(node.op)
 
     def indexing(self, node: Node, shapes: Sequence[Sequence[int]]) -> Indexing | None:
-        """For an operator that is undefined for an index out of range, given its operands' shapes."""
+        """Describes the indices of an operator that is undefined out of range, given its operands' shapes."""
         return None
 
     def window(self, node: Node, rank: int) -> Window | None:
-        """For a convolution or a pool whose data has `rank`."""
+        """Describes the window of a convolution or a pool whose data operand has the given rank."""
         return None
 
     def can_inline(self, value: Tensor) -> bool:
-        """Whether `value` reads well as a literal."""
+        """Returns whether `value` reads well as a literal in the program's text."""
         return False
 
     def optional_attributes(self, node: Node) -> Sequence[str]:
-        """Those that can be left out, which gives them their default."""
+        """Returns the attributes that can be left out, and that then take their default values."""
         return list(node.attrs)
 
     def is_valid(self, node: Node) -> bool:
-        """False for attributes that type inference lets pass, but that mean nothing: a stride of 0."""
+        """Returns False for attributes that pass type inference but are meaningless, such as a stride of 0."""
         return not any(
             0 in value
             for name, value in node.attrs.items()
@@ -61,25 +60,25 @@ class Rules:
         )
 
     def flaws(self, graph: Graph, record: Callable[[Graph], Values]) -> Sequence[Flaw]:
-        """What is wrong with a well-typed program on its tensors. `record` costs a run."""
+        """Returns what is wrong with a well-typed program on its tensors. Calling `record` runs the program."""
         return ()
 
     def optional_operands(self, node: Node) -> Sequence[int]:
-        """The positions of the operands that can be taken out of the list."""
+        """Returns the positions of the operands that can be removed from `node`."""
         return ()
 
     def refit(
         self, node: Node, before: Sequence[TensorType], after: Sequence[TensorType]
     ) -> Iterator[Attrs]:
-        """Attributes that may suit `node` now that its operands have other sizes, best first."""
+        """Yields attributes that may suit `node` after its operands have changed shape, best first."""
         return iter(())
 
     def without_axis(self, node: Node, axis: int, rank: int) -> Attrs:
-        """The attributes of `node` once its first operand, of `rank`, has lost `axis`."""
+        """Returns the attributes of `node` after its first operand, of the given rank, has lost `axis`."""
         return node.attrs
 
     def with_dtypes(self, node: Node, dtypes: Mapping[str, str]) -> Attrs:
-        """The attributes of `node` with each dtype that they name exchanged."""
+        """Returns the attributes of `node`, with each dtype in them replaced according to `dtypes`."""
         attrs = node.attrs.items()
         return {name: dtypes.get(v, v) if isinstance(v, str) else v for name, v in attrs}
 
@@ -90,9 +89,9 @@ class Rules:
         return False
 
     def simpler_operators(self, node: Node) -> Sequence[str]:
-        """Operators without attributes that take the same operands."""
+        """Returns simpler operators that take the same operands as `node` and have no attributes."""
         return ()
 
     def expand(self, node: Node, graph: Graph, values: Callable[[], Values]) -> Iterator[Edit]:
-        """Ways to write `node` as its parts. `values` records the graph, which costs a run."""
+        """Yields edits that replace `node` by its component operators. Calling `values` runs the graph."""
         return iter(())

@@ -1,4 +1,4 @@
-"""Which region each node belongs to. It follows from the uses, so edits never keep it up."""
+"""Works out each node's region from the node's uses, so that edits need not track regions."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from collections.abc import Mapping
 
 from relayreduce.graph.model import Graph, Kind, Node, post_order
 
-RegionKey = tuple[int, int]  # the id of the owner, and the position among its regions
+RegionKey = tuple[int, int]  # A region is keyed by its owner's id and its index in the owner.
 Path = tuple[RegionKey, ...]
 MAIN: RegionKey = (-1, 0)
 
 
 def free_variables(graph: Graph) -> dict[int, frozenset[int]]:
-    """For each node, the parameters of regions that it needs and does not bind itself."""
+    """Returns, for each node, the region parameters that the node needs and does not bind itself."""
     nothing: frozenset[int] = frozenset()
     free: dict[int, frozenset[int]] = {}
     for node in graph:
@@ -25,7 +25,7 @@ def free_variables(graph: Graph) -> dict[int, frozenset[int]]:
 
 
 def main_level(graph: Graph) -> list[Node]:
-    """The nodes that main always evaluates, and so can return or be cut at."""
+    """Returns the nodes that main always evaluates, which can therefore become outputs or cut points."""
     seen, stack = set(graph.main.members), list(graph.main.members)
     while stack:
         fresh = set(graph[stack.pop()].inputs) - seen
@@ -35,12 +35,12 @@ def main_level(graph: Graph) -> list[Node]:
 
 
 def reached_by_main(graph: Graph) -> set[int]:
-    """The nodes that may use main's parameters: all but those of the function table."""
+    """Returns the nodes that may use main's parameters, which excludes the bodies of other global functions."""
     return {node.id for node in post_order(graph.nodes, graph.main.members)}
 
 
 def members_by_region(graph: Graph) -> Mapping[RegionKey, list[Node]]:
-    """The nodes that each region defines, operands first."""
+    """Returns the nodes that each region defines, operands first."""
     free = free_variables(graph)
     paths: dict[int, Path] = dict.fromkeys(graph.main.members, (MAIN,))
     paths.update(dict.fromkeys(graph.functions.values(), ()))

@@ -1,4 +1,4 @@
-"""Tensors that compare and hash by content."""
+"""Defines tensors that compare and hash by content."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches numpy the names bfloat16, float8_e5m2, int4 and their kin)
+import ml_dtypes  # noqa: F401  (The import teaches numpy dtypes such as bfloat16 and int4.)
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -17,12 +17,12 @@ Array = NDArray[Any]
 
 
 def dtype_name(dtype: np.dtype[Any]) -> str:
-    """Text has one name, whatever its length."""
+    """Returns a dtype's name. Every string dtype is named "str", whatever its length."""
     return "str" if dtype.kind in "UO" else dtype.name
 
 
 def dtype_kind(name: str) -> str:
-    """As numpy's `dtype.kind`, also for the dtypes that it lacks. Empty if no array can hold it."""
+    """Returns numpy's `dtype.kind`, extended to dtypes such as bfloat16, or "" if no array can have the dtype."""
     try:
         dtype = np.dtype(name)
     except (TypeError, ValueError, SyntaxError):
@@ -41,7 +41,7 @@ def dtype_kind(name: str) -> str:
 
 
 class Tensor:
-    """Owns its array, which nobody may change afterwards."""
+    """Wraps a numpy array, which must not be changed afterwards."""
 
     def __init__(self, array: ArrayLike) -> None:
         self.array: Array = np.asarray(array, order="C")
@@ -58,7 +58,7 @@ class Tensor:
 
     @cached_property
     def complexity(self) -> int:
-        """How hard the elements are to read: 0 and 1 are best, then few digits, then anything."""
+        """Returns how hard the elements are to read: 0 and 1 are simplest, then numbers with few digits."""
         return int(element_costs(self.array).sum())
 
     def __eq__(self, other: object) -> bool:
@@ -73,17 +73,18 @@ class Tensor:
 
 Values = Mapping[int, Tensor]
 MOST_DIGITS = 3
-_COSTED_ELEMENTS = 4096  # beyond these only 0 and 1 count: a network is costly to scan
-_EXACT_POWERS_OF_TEN = 22  # in float64
+# Larger tensors are costed only by how many elements are not 0 or 1, since a full scan is slow.
+_COSTED_ELEMENTS = 4096
+_EXACT_POWERS_OF_TEN = 22  # float64 holds powers of ten exactly up to 1e22.
 
 
 def round_to_digits(array: Array, digits: int) -> Array:
-    """`array` with `digits` significant decimal digits, in its own dtype."""
+    """Rounds `array` to `digits` significant decimal digits, keeping its dtype."""
     with np.errstate(all="ignore"):
         wide = array.astype(np.float64).reshape(-1)
         power = np.floor(np.log10(np.abs(wide))) - digits + 1
         whole, scale = np.round(wide / 10.0**power), 10.0 ** np.abs(power)
-        # 3 / 10 is 0.3, but 3 * 0.1 is not.
+        # Negative powers of ten divide, since 3 / 10 is exactly the float 0.3, but 3 * 0.1 is not.
         exact = np.where(power < 0, whole / scale, whole * scale)
         if array.dtype == np.float64:
             far = np.isfinite(whole) & (np.abs(power) > _EXACT_POWERS_OF_TEN)

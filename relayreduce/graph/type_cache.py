@@ -1,4 +1,4 @@
-"""Remembers inferred types by operator and operand types, so most candidates need no inference."""
+"""Caches inferred types by operator and operand types, so that most candidates need no type inference."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ class TypeCache:
     def __init__(self, infer: Callable[[Graph], Types | None]) -> None:
         self._infer = infer
         self._by_operator = Cache[Type](_KEPT_OPERATORS)
-        self._by_graph = Cache[list[Type | None]](_KEPT_GRAPHS)  # empty for an ill-typed one
+        # An ill-typed graph is cached as an empty list.
+        self._by_graph = Cache[list[Type | None]](_KEPT_GRAPHS)
 
     def of(self, graph: Graph) -> Types | None:
         if graph.is_dataflow and (types := self._remembered(graph)) is not None:
@@ -57,21 +58,21 @@ class TypeCache:
 
 
 def _is_known(kind: Type | None) -> bool:
-    """Only inference can tell whether a graph is valid without the type of one of its values."""
+    """Returns whether a type is fully known. A graph with an unknown type can only be validated by inference."""
     if isinstance(kind, TupleType):
         return all(map(_is_known, kind.fields))
     return kind not in (None, OpaqueType(""))
 
 
 def _setting(node: Node) -> Hashable:
-    """A small constant may be a size or a bound, on which a type depends."""
+    """Returns the value of a small constant, which may be a size or a bound that a type depends on, or else None."""
     if node.kind is Kind.INPUT or node.value is None or node.value.array.size > _LARGEST_SETTING:
         return None
     return node.value if node.value.array.dtype.kind != "f" or not node.value.array.ndim else None
 
 
 def _may_read_sizes(graph: Graph, node: Node, types: Types) -> bool:
-    """Inference may follow a few computed integers, such as a shape, to their values."""
+    """Returns whether an operand is a small computed int64 tensor, such as a shape, that inference may evaluate."""
     kinds = (types.get(operand) for operand in node.inputs if not graph[operand].is_leaf)
     return any(
         isinstance(kind, TensorType)

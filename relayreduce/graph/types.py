@@ -1,4 +1,4 @@
-"""The types of values."""
+"""Defines the types of a graph's values."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 
 class Wide(int):
-    """An integer that the program spells as 64-bit. Compilers have bugs that need the width."""
+    """Marks an integer that the program spells as 64-bit, since some compiler bugs depend on the width."""
 
     def __repr__(self) -> str:
         return f"{int(self)}i64"
 
 
-Dim = int | str  # a string names a size that is known only at run time
+Dim = int | str  # A string names a dimension that is known only at run time.
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class TensorType:
 
     @property
     def known_shape(self) -> tuple[int, ...]:
-        """The shape, with -1 for each size that is not known."""
+        """Returns the shape, with -1 for each unknown dimension."""
         return tuple(int(size) if isinstance(size, int) else -1 for size in self.shape)
 
     @property
@@ -49,7 +49,7 @@ class TupleType:
 
 @dataclass(frozen=True)
 class OpaqueType:
-    """A function, reference or data type, in the words of its format."""
+    """Holds a function, reference or algebraic data type as text in its format's own syntax."""
 
     text: str
 
