@@ -1,1 +1,1 @@
-"""Runs a reporter's script once, and makes a job of what it does."""
+"""Runs a bug reporter's script once, and turns the TVM calls that it makes into a reduction job."""

@@ -1,4 +1,4 @@
-"""Why a script gives no job, and what would help."""
+"""Explains why a script's failure cannot be reduced, and what the user can do about it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,8 @@ _DEVICE = re.compile(r"\b(cuda|rocm|opencl|vulkan|metal|hexagon|gpu|nvcc|nvidia)
 _LACKING_API = re.compile(
     r"(module|No module named|cannot import name \S+ from|type object) '(tvm|IRModule)\b"
 )
-_GONE_WITH_RELAY = re.compile(r"(module|from) 'tvm\.(relay|tir)\b")  # 0.27 has neither package
+# TVM 0.27 has neither tvm.relay nor tvm.tir.
+_GONE_WITH_RELAY = re.compile(r"(module|from) 'tvm\.(relay|tir)\b")
 _MISSING_MODULE = re.compile(r"No module named '(\w+)")
 _ONLY_CPUS = (
     "Only CPU targets can be run: change it to llvm if the bug shows there too, "
@@ -27,7 +28,7 @@ _ONLY_CPUS = (
 
 
 def _other_release(tvm: Environment, message: str = "") -> str:
-    """The API may be older than either release, and each must not just point to the other."""
+    """Advises on another TVM. A script may be older than both releases, so the two must not just name each other."""
     lead = f"It seems written for another TVM than {tvm['tvm']}"
     if tvm["ir"] == "Relay" and _GONE_WITH_RELAY.search(message):
         return f"{lead}: give --python with the reporter's, or bring that line up to date"
@@ -50,8 +51,8 @@ def _remedy(message: str, tvm: Environment, python: str) -> str:
     return ""
 
 
-def _told(complaint: Complaint) -> str:
-    """A script that exits by itself has usually just printed why."""
+def _error_summary(complaint: Complaint) -> str:
+    """Summarises an error. A script that calls exit() has usually printed why, so its last line is added."""
     error = complaint["error"]
     if not error["message"].startswith("SystemExit"):
         return gist(error["message"], error["log"])
@@ -61,7 +62,7 @@ def _told(complaint: Complaint) -> str:
 
 
 def own_failure(name: str, seen: Observation, tvm: Environment, python: str) -> str:
-    """For a script that ended badly, though not in an import, a pass, a build or their results."""
+    """Explains why a script failed outside any TVM import, pass, build or comparison of results."""
     if not seen.complaints:
         assert seen.death is not None
         if seen.death.kind == TIMEOUT:
@@ -70,9 +71,9 @@ def own_failure(name: str, seen: Observation, tvm: Environment, python: str) -> 
             f"{name} ends with {seen.death.message}, outside any import, pass, build or run of TVM"
         )
     complaint = seen.complaints[0]
-    error, told = complaint["error"], _told(complaint).rstrip(".")
-    remedy = _remedy(told, tvm, python)
-    if not remedy and (complaint["is_assertion"] or "StructuralEqual" in told):
+    error, summary = complaint["error"], _error_summary(complaint).rstrip(".")
+    remedy = _remedy(summary, tvm, python)
+    if not remedy and (complaint["is_assertion"] or "StructuralEqual" in summary):
         remedy = "What it tests there is not the plain result of a build. To shrink by such a test, give it as --test"
     elif not remedy and error["place"]:
         remedy = (
@@ -80,9 +81,7 @@ def own_failure(name: str, seen: Observation, tvm: Environment, python: str) -> 
             f"side could repeat. {_other_release(tvm).replace('It seems', 'It may be')}"
         )
     place = f"{name}:{complaint['line']}" if complaint["line"] else name
-    return (
-        f"{place}: the script fails for a reason of its own: {told}. {remedy or 'Mend that first'}"
-    )
+    return f"{place}: the script fails for a reason of its own: {summary}. {remedy or 'Mend that first'}"
 
 
 def described(failure: Failure) -> str:
@@ -92,7 +91,7 @@ def described(failure: Failure) -> str:
 
 
 def unrepeated(format_name: str, question: Question, form: Form, error: Exception) -> str:
-    """Adds what the job did otherwise than the script, where the script's real fault often lies."""
+    """Explains that a replay missed the script's failure, and how it differed, which is often the script's mistake."""
     reason = error.outcome.explanation if isinstance(error, NothingFoundError) else error
     sentences = [f"Repeated in {format_name}, {reason}", form["remark"]]
     if question.conversions:
@@ -104,13 +103,14 @@ def unrepeated(format_name: str, question: Question, form: Form, error: Exceptio
 
 
 def obstacle(failure: Failure, tvm: Environment, python: str) -> str:
-    """What rules a job out before any is tried."""
+    """Returns the reason why a script's failure cannot be replayed at all, or "" if a replay can be tried."""
     step = failure.step
     if step.attempt["device"]:
         return f"Its target is {step.attempt['device']}. {_ONLY_CPUS}"
     if step.symptom is not None and _MISSING_MODULE.search(step.symptom.message):
         return _remedy(step.symptom.message, tvm, python)
     if not step.attempt["forms"]:
-        advice = "Export the model to ONNX, and import that" * (step.attempt["stage"] == "import")
+        is_import = step.attempt["stage"] == "import"
+        advice = "Export the model to ONNX, and import that" if is_import else ""
         return f"No format reads that kind of program. {advice}".removesuffix(". ")
     return ""

@@ -1,4 +1,4 @@
-"""The plain command that does what a script's job does, and the files that it reads."""
+"""Builds the `relayreduce shrink` command, and its input files, that repeat a job without the user's script."""
 
 from __future__ import annotations
 
@@ -23,7 +23,8 @@ def plain_command(case: Case, form: Format, output: Path | None) -> tuple[str, d
         if not isinstance(tensors, Mapping):
             words += [f"--{role}", str(tensors)]
         elif tensors or (role == "params" and form.name == RELAY):
-            name = f"{FOLDER}/{role}.npz"  # even an empty one says that nothing else is bound
+            # Even an empty params.npz says that no other tensor is bound as a constant.
+            name = f"{FOLDER}/{role}.npz"
             files[name] = npz_bytes({key: np.asarray(x) for key, x in tensors.items()})
             words += [f"--{role}", str(base / name)]
     schedule = options.schedule

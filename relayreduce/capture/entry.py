@@ -1,4 +1,4 @@
-"""Finds the failure in whatever the user hands over: a program, or a script."""
+"""Finds the failure in the user's input, which is either a program or a Python script."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from relayreduce.oracle.sides import DEFAULT_TARGET
 from relayreduce.runners.messages import LEFT_ASIDE, tvm_named
 from relayreduce.workers.host import READING_SECONDS, Host
 
-_MOST_FAILURES = 6  # that are tried, of a script that goes through many cases
+_MOST_FAILURES = 6  # A script may run many cases, so only this many failures are tried.
 _TRUST = "With --trust the script is run, and its own program, tensors and sides are taken"
 
 
@@ -40,13 +40,13 @@ def failure_in(
     output: Path | None = None,
     on_script_read: Callable[[Sequence[str]], None] = lambda paths: None,
 ) -> Failing:
-    """`output` is the folder that it will be shrunk into. Raises if nothing fails.
+    """Finds the failure in `case`, or raises if nothing fails. `output` is the folder for the reduced result.
 
-    `on_script_read` hears of the files that a script has imported or opened.
+    `on_script_read` receives the paths of the files that a script has imported or opened.
     """
     script = Script.of(case.source) if options.pick is None else None
     if script is None or not options.trust:
-        return _unrun(case, options, session, script is not None)
+        return _failure_without_running(case, options, session, script is not None)
     with tempfile.TemporaryDirectory(prefix="relayreduce-capture-") as folder:
         host = Host(session.workers, options, session.listener.note)
         capture = _Capture(script, case, host, session, Path(folder))
@@ -55,7 +55,9 @@ def failure_in(
         return capture.failure(seen, output)
 
 
-def _unrun(case: Case, options: Options, session: Session, is_script: bool) -> Failing:
+def _failure_without_running(
+    case: Case, options: Options, session: Session, is_script: bool
+) -> Failing:
     notes = Notes(session.listener)
     subjects = subjects_of(case, options, session, notes.say)
     try:
@@ -89,7 +91,7 @@ class _Capture:
 
     @property
     def _has_own_sides(self) -> bool:
-        """Whether the user asks for another comparison than the script's."""
+        """Returns whether the user's options replace the comparison that the script makes."""
         options = self.host.options
         return bool(options.good or options.bad or options.test) or options.target != DEFAULT_TARGET
 
@@ -132,15 +134,17 @@ class _Capture:
                     reasons.setdefault(at, []).append(error)
         certain = next((at for at, failure in enumerate(failures) if failure.is_certain), None)
         if certain is not None:
-            return self._or_extracted(self._unrepeated(failures[certain], reasons.get(certain, [])))
+            return self._extracted_or_raise(
+                self._unrepeated(failures[certain], reasons.get(certain, []))
+            )
         is_asserted = any(complaint["is_assertion"] for complaint in seen.complaints)
         if seen.unseen and (is_asserted or (seen.ended_well and not seen.steps)):
             reason = f"{self._name}: not all that it does could be followed ({seen.unseen[0]})"
-            return self._or_extracted(InputError(reason))
+            return self._extracted_or_raise(InputError(reason))
         if not seen.ended_well:
             python = self.host.python_for()
             reason = advice.own_failure(self._name, seen, self._environment, python)
-            return self._or_extracted(InputError(reason))
+            return self._extracted_or_raise(InputError(reason))
         return self._passing(seen, [error for errors in reasons.values() for error in errors])
 
     @property
@@ -151,17 +155,18 @@ class _Capture:
         return advice.obstacle(failure, self._environment, self.host.python_for())
 
     def _forms(self, failure: Failure) -> list[Form]:
-        """Only what has a reference can be doubted. And later forms already hold the steps of the script's side."""
+        """Returns the saved forms of the program to replay. An uncertain failure needs a form with a reference."""
         forms = failure.step.attempt["forms"]
         if self._has_own_sides:
+            # Later snapshots already include the steps of the script's own side.
             return forms[: 1 + any(form["is_model"] for form in forms)]
         if self._obstacle(failure):
             return []
-        is_doubt = not failure.is_certain and failure.symptom is not None
-        return [form for form in forms if form["has_reference"] or not is_doubt]
+        needs_reference = not failure.is_certain and failure.symptom is not None
+        return [form for form in forms if form["has_reference"] or not needs_reference]
 
     def _replayed(self, seen: Observation, failure: Failure, form: Form) -> tuple[Case, Failing]:
-        """Returns the case that does without the script, and its failure."""
+        """Replays a failure, and returns a case that no longer needs the script, together with its failure."""
         case = case_of(self.given, seen, failure.step, form, self.folder)
         options, notes = options_of(self.host.options, failure, form, case.source), Notes()
         context, question = next(subjects_of(case, options, self.session, notes.say))
@@ -184,7 +189,7 @@ class _Capture:
         return case, Failing(context, found, notes)
 
     def _failing(self, case: Case, options: Options) -> Failing:
-        """Raises unless it fails. Its notes are held back until it is chosen."""
+        """Returns the failure of `case`, or raises if it passes. Notes are held back until the failure is chosen."""
         notes = Notes()
         return first_failure(subjects_of(case, options, self.session, notes.say), notes)
 
@@ -218,11 +223,13 @@ class _Capture:
 
     def _passing(self, seen: Observation, errors: list[InputError | NoFailureError]) -> Failing:
         if errors and self._has_own_sides:
-            return self._or_extracted(errors[0])
+            return self._extracted_or_raise(errors[0])
         facts = self._environment
         if not seen.steps:
             idle = "it ends without an error, and compiles nothing in its own process"
-            return self._or_extracted(NoFailureError(f"no failure found in {self._name}: {idle}"))
+            return self._extracted_or_raise(
+                NoFailureError(f"no failure found in {self._name}: {idle}")
+            )
         hints = [
             f"Its program could not be checked: {e}" for e in errors if isinstance(e, InputError)
         ]
@@ -238,8 +245,8 @@ class _Capture:
             NotFound(Reason.AGREE, facts),
         )
 
-    def _or_extracted(self, error: InputError | NoFailureError) -> Failing:
-        """A program that stands in the script's text may fail all the same, as it does without a run."""
+    def _extracted_or_raise(self, error: InputError | NoFailureError) -> Failing:
+        """Looks for a failure of the program in the script's text, without a run. Raises `error` if there is none."""
         try:
             failing = self._failing(self.given, self.host.options)
         except (InputError, NoFailureError, SetupError):

@@ -1,4 +1,4 @@
-"""What went wrong in a script, read from what it did. Many scripts only print, and assert nothing."""
+"""Works out what went wrong in a script from its recorded calls, since many scripts print and assert nothing."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from relayreduce.oracle.compare import Tolerance, compare, margins
 from relayreduce.oracle.symptom import MISMATCH, Symptom
 
 EXACT = Tolerance(0, 0)
-# For a script that asserts by means of its own: the loosest under which its results differ.
+# If a script's assertion is not observed, these tolerances are tried on its results, the loosest first.
 _GUESSES = (Tolerance(), Tolerance(1e-5, 1e-5), EXACT)
 
 
 @dataclass(frozen=True)
 class Expected:
-    """What the script compared a result with. It may have reshaped or transposed that first."""
+    """Holds the array that a script compared a result with, perhaps after reshaping or transposing the result."""
 
     array: Array
     is_reordered: bool = False
@@ -41,14 +41,14 @@ class Expected:
 
 @dataclass(frozen=True)
 class Failure:
-    step: Step  # on the bad side
-    symptom: Symptom | None  # None if any will do
+    step: Step  # The failing step ran on the bad side.
+    symptom: Symptom | None  # A symptom of None accepts any failure.
     line: int
-    peers: tuple[Step, ...] = ()  # on what may be the good side
+    peers: tuple[Step, ...] = ()  # The peers are steps that may serve as the good side.
     expected: Expected | None = None
-    tolerance: Tolerance | None = None  # the script's
-    output: int | None = None  # the one that it compared
-    is_certain: bool = True  # or else only the program's own reference can tell
+    tolerance: Tolerance | None = None  # The tolerance is the one that the script used.
+    output: int | None = None  # `output` is the index of the output that the script compared.
+    is_certain: bool = True  # An uncertain failure must be confirmed by the program's reference.
 
 
 def _programs(step: Step) -> set[str]:
@@ -63,7 +63,7 @@ def _words(step: Step) -> list[str]:
 
 
 def _effort(step: Step) -> tuple[int, ...]:
-    """Reporters compare in either order, so the side that does less is taken for the good one."""
+    """Ranks a step by how much it optimises. Scripts compare in either order, so the lower rank is the good side."""
     words = _words(step)
     level = next((int(word[1]) for word in words if word[0] == "O" and word[1:].isdigit()), 2)
     switched_off = sum(w[0] == "-" or ("disable" in w and w.endswith("=true")) for w in words)
@@ -84,8 +84,8 @@ def _outputs(seen: Observation, step: Step) -> list[Array]:
     return list(map(seen.load, step.outputs))
 
 
-def _maker(seen: Observation, stored: str, position: int) -> tuple[Step, bool] | None:
-    """The last run before `position` that gave this array, and whether in another order."""
+def _producer(seen: Observation, stored: str, position: int) -> tuple[Step, bool] | None:
+    """Returns the last run before `position` that produced an array, and whether its elements were reordered."""
     earlier = [step for step in reversed(_runs(seen)) if step.position < position]
     if (same := next((step for step in earlier if stored in step.outputs), None)) is not None:
         return same, False
@@ -97,10 +97,11 @@ def _maker(seen: Observation, stored: str, position: int) -> tuple[Step, bool] |
 
 def _of_comparison(seen: Observation, position: int, compared: Comparison) -> Failure | None:
     arrays = compared["actual"], compared["desired"]
-    makers = [_maker(seen, stored, position) for stored in arrays]
-    if makers[0] and makers[1] and makers[0][0] is makers[1][0]:  # the reference, in another order
-        makers[0 if makers[0][1] > makers[1][1] else 1] = None
-    made = [(maker, arrays[1 - at]) for at, maker in enumerate(makers) if maker]
+    producers = [_producer(seen, stored, position) for stored in arrays]
+    # If one run matches both arrays, the array that matches only after reordering is the script's reference.
+    if producers[0] and producers[1] and producers[0][0] is producers[1][0]:
+        producers[0 if producers[0][1] > producers[1][1] else 1] = None
+    made = [(producer, arrays[1 - at]) for at, producer in enumerate(producers) if producer]
     if not made:
         return None
     (bad, is_reordered), other = max(made, key=lambda item: _effort(item[0][0]))
@@ -113,7 +114,7 @@ def _of_comparison(seen: Observation, position: int, compared: Comparison) -> Fa
 
 
 def _failed_comparisons(seen: Observation) -> dict[int, Comparison]:
-    """Not those of arrays that pass another, as when a script also prints whether they are equal."""
+    """Returns the failed comparisons, except those whose arrays pass another comparison in a script that ends well."""
 
     def arrays(compared: Comparison) -> frozenset[str]:
         return frozenset((compared["actual"], compared["desired"]))
@@ -127,7 +128,7 @@ def _failed_comparisons(seen: Observation) -> dict[int, Comparison]:
 
 
 def _errors(seen: Observation) -> Iterator[tuple[int, Failure]]:
-    """A build that worked on the same program is the good side, unless its run then failed."""
+    """Yields the steps that raised or crashed. The good side is a build of the same program that never failed."""
     broken = [_words(step) for step in seen.steps if step.symptom is not None]
     builds = (step for step in seen.steps if step.attempt["stage"] == "build")
     working = [step for step in builds if _words(step) not in broken]
@@ -153,7 +154,7 @@ def _differing_runs(seen: Observation, runs: list[Step], tolerance: Tolerance) -
 
 
 def _doubtful_runs(seen: Observation, runs: list[Step], tolerance: Tolerance) -> Iterator[Failure]:
-    """Runs of a model or a kernel, but not those that agree with one in onnxruntime."""
+    """Yields the runs that have a reference to check them, except runs that agree with the script's onnxruntime run."""
     for step in runs:
         has_reference = any(form["has_reference"] for form in step.attempt["forms"])
         given, outputs = set(step.attempt["inputs"].values()), _outputs(seen, step)
@@ -165,12 +166,12 @@ def _doubtful_runs(seen: Observation, runs: list[Step], tolerance: Tolerance) ->
 
 
 def _unasserted(seen: Observation, wanted: Tolerance | None) -> Iterator[Failure]:
-    """Differences that the script prints, or tests by means of its own or after further work."""
+    """Yields mismatches that no observed comparison explains, as when a script only prints its results."""
     cleared = set(seen.excused)
     for position, compared in seen.comparisons.items():
         for stored in (compared["actual"], compared["desired"]) if compared["holds"] else ():
-            if seen.ended_well and (maker := _maker(seen, stored, position)) is not None:
-                cleared.add(maker[0].position)
+            if seen.ended_well and (producer := _producer(seen, stored, position)) is not None:
+                cleared.add(producer[0].position)
     distinct = {
         (str(step.attempt["forms"]), *step.attempt["words"], *step.outputs): step
         for step in _runs(seen)
@@ -185,14 +186,14 @@ def _unasserted(seen: Observation, wanted: Tolerance | None) -> Iterator[Failure
     elif any(complaint["is_assertion"] for complaint in seen.complaints):
         tolerances = _GUESSES
     elif seen.ended_well and seen.comparisons:
-        return  # it compares what it has made of the results, and is content
+        return  # The script compared post-processed results, and its checks passed.
     for tolerance in tolerances:
         yield from _differing_runs(seen, runs, tolerance)
         yield from _doubtful_runs(seen, runs, tolerance)
 
 
 def failures_in(seen: Observation, wanted: Tolerance | None = None) -> Iterator[Failure]:
-    """The likeliest to be the reporter's first: what ended the script, or else the first it met."""
+    """Yields a script's failures, likeliest first: the last one if the script ended badly, otherwise the first."""
     met = dict(_errors(seen))
     for position, compared in _failed_comparisons(seen).items():
         if (failure := _of_comparison(seen, position, compared)) is not None:
@@ -206,12 +207,13 @@ def failures_in(seen: Observation, wanted: Tolerance | None = None) -> Iterator[
 
 
 def last_use(seen: Observation) -> Failure | None:
-    """For sides or tensors that the user gives: the last program that the script ran, or else held."""
+    """Returns the last program that the script ran, or else held, for use with the user's own sides or tensors."""
     steps = _runs(seen) or seen.steps
     if not (steps := [step for step in steps if step.attempt["forms"]]):
         return None
     alike = sorted((step for step in steps if _programs(step) & _programs(steps[-1])), key=_effort)
     good, bad = alike[0], alike[-1]
-    peers = (good,) * (good.attempt["stage"] in ("build", "run") and _words(good) != _words(bad))
+    is_peer = good.attempt["stage"] in ("build", "run") and _words(good) != _words(bad)
+    peers = (good,) if is_peer else ()
     tolerance = next(map(_tolerance_of, reversed(seen.comparisons.values())), None)
     return Failure(bad, None, bad.attempt["line"], peers, tolerance=tolerance, is_certain=False)

@@ -1,4 +1,4 @@
-"""What the worker that runs a script writes down. Programs and arrays are files beside the events."""
+"""Defines the events that a worker records while it runs a script. Programs and arrays are saved as files."""
 
 from __future__ import annotations
 
@@ -7,36 +7,36 @@ from typing import Literal, TypedDict
 from relayreduce.workers.remote.messages import Error
 
 EVENTS = "events.jsonl"
-Stored = str  # the name of a file, which is a digest of its content
+Stored = str  # A stored program or array is identified by its file name, a digest of its content.
 Stage = Literal["import", "pass", "build", "run"]
 
 
 class Form(TypedDict):
-    """A program as the script held it at some point, and what it has done to it since."""
+    """Holds a snapshot of a script's program, and the steps that the script has applied to it since."""
 
     program: Stored
-    words: list[str]  # of a side
-    params: dict[str, Stored]  # bound as constants
-    left_out: list[str]  # steps for which a side has no word
-    is_model: bool  # it has yet to be imported
-    has_reference: bool  # its own runtime, or for a kernel the interpreter
-    schedule: str  # a kernel's, as TVM prints its trace
-    is_channels_first: bool  # the script's tensors are, and the model's are not
-    outputs: list[str]  # of a TensorFlow graph
-    remark: str  # what the script may have got wrong, should its failure not show again
+    words: list[str]  # The steps are spelled as the words of a side, such as +FoldConstant.
+    params: dict[str, Stored]  # The params are bound as constants.
+    left_out: list[str]  # `left_out` lists the steps that a side's description cannot express.
+    is_model: bool  # A model has not yet been imported into TVM.
+    has_reference: bool  # The reference is a model's own runtime, or the TIR interpreter.
+    schedule: str  # A kernel's schedule is the trace as TVM prints it.
+    is_channels_first: bool  # The script's tensors are channels-first, but the model's are not.
+    outputs: list[str]  # Only a TensorFlow graph has its output tensors named here.
+    remark: str  # The remark names a likely mistake in the script, in case the replay passes.
 
 
 class Attempt(TypedDict):
-    """A call into TVM that may fail: an import, a pass, a build or a run."""
+    """Describes a call into TVM that may fail: an import, a pass, a build or a run."""
 
     name: str
     line: int
     stage: Stage
-    forms: list[Form]  # the earliest first
-    words: list[str]  # of a side, for the build
-    device: str  # the kind of its target, if that is no CPU
+    forms: list[Form]  # The earliest snapshot of the program comes first.
+    words: list[str]  # The build's settings are spelled as the words of a side.
+    device: str  # The device is the target's kind, or empty for a CPU.
     inputs: dict[str, Stored]
-    entry: str  # the function that a run calls, if the script names it
+    entry: str  # The entry is the function that a run calls, if the script names one.
 
 
 class Comparison(TypedDict):
@@ -49,14 +49,14 @@ class Comparison(TypedDict):
 
 
 class Reference(TypedDict):
-    """A run of a model in its own runtime."""
+    """Records a run of a model in its own runtime, such as onnxruntime."""
 
     inputs: dict[str, Stored]
     outputs: list[Stored]
 
 
 class Complaint(TypedDict):
-    """How the script, or one of its tests, ended badly."""
+    """Records the exception that ended the script or one of its tests."""
 
     error: Error
     line: int
@@ -64,7 +64,7 @@ class Complaint(TypedDict):
 
 
 class Event(TypedDict, total=False):
-    """One of these. `outputs` or `error` ends the attempt that began last."""
+    """Holds exactly one of these keys. An `outputs` or `error` event ends the attempt that began last."""
 
     began: Attempt
     outputs: list[Stored]
@@ -73,5 +73,5 @@ class Event(TypedDict, total=False):
     reference: Reference
     complaint: Complaint
     test: Literal["began", "passed"]
-    read: str  # a file that the script has imported or opened
-    unseen: str  # why something could not be written down
+    read: str  # The script has imported or opened the file at this path.
+    unseen: str  # The text says why an observer could not record a call.

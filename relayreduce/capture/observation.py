@@ -37,10 +37,10 @@ _ARRAYS_HELD = 256
 
 @dataclass(frozen=True)
 class Step:
-    """An attempt, and what came of it."""
+    """Holds one recorded call into TVM, and its outputs or its error."""
 
     attempt: Attempt
-    position: int  # among all events
+    position: int  # The position is an index into the list of all events.
     outputs: tuple[Stored, ...] = ()
     symptom: Symptom | None = None
 
@@ -49,13 +49,15 @@ class Step:
 class Observation:
     load: Callable[[Stored], Array]
     steps: list[Step] = field(default_factory=list)
-    comparisons: dict[int, Comparison] = field(default_factory=dict)  # by position
+    # Comparisons and reference runs are keyed by their position among the events.
+    comparisons: dict[int, Comparison] = field(default_factory=dict)
     references: dict[int, Reference] = field(default_factory=dict)
     complaints: list[Complaint] = field(default_factory=list)
     unseen: list[str] = field(default_factory=list)
     files_read: list[str] = field(default_factory=list)
-    excused: set[int] = field(default_factory=set)  # positions within tests that passed
-    death: Symptom | None = None  # of its process
+    # Events at these positions belong to tests that passed, so they are no failures.
+    excused: set[int] = field(default_factory=set)
+    death: Symptom | None = None  # `death` is set if the script's process crashed or timed out.
 
     @property
     def ended_well(self) -> bool:
@@ -73,7 +75,7 @@ def _ended(step: Step, event: Event) -> Step:
 def observation_of(
     events: Iterable[Event], death: Symptom | None, load: Callable[[Stored], Array]
 ) -> Observation:
-    """An attempt that never ended took its process with it, which may be a child of the script's."""
+    """Collects a script's events. A call that never ended killed its process, which may be a child of the script."""
     seen, test_start = Observation(load, death=death), 0
     for position, event in enumerate(events):
         if "began" in event:
@@ -98,7 +100,7 @@ def observation_of(
 
 
 def _events_in(folder: Path) -> list[Event]:
-    """A crash may have cut the last line short."""
+    """Reads the event log without its unfinished last line, which a crash may leave."""
     path = folder / EVENTS
     return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
 
@@ -113,7 +115,7 @@ def _pytest_folders() -> dict[str, str]:
 
 
 def _places(script: Script, folder: Path) -> tuple[Path, Path]:
-    """The file to run and its working folder. TVMScript and pytest read the file anew."""
+    """Returns the file to run and its working folder. TVMScript and pytest reread the file, so repairs are saved."""
     source, copy = script.source, folder / "script.py"
     path = Path(os.path.abspath(source.path)) if source.path and source.path.is_file() else None
     if path and path.suffix == ".py" and not script.code.repairs:

@@ -1,4 +1,4 @@
-"""Turns a script's failure into a job, and makes sure that the job shows that very failure."""
+"""Turns a script's failure into a reduction job, and checks that the job shows the same failure."""
 
 from __future__ import annotations
 
@@ -29,16 +29,16 @@ from relayreduce.oracle.same_bug import is_same_error
 from relayreduce.oracle.sides import DEFAULT_TARGET, EXECUTORS, Pair, Side, SideKind
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
 
-FOLDER = "script"  # in the output folder
+FOLDER = "script"  # The script's program and tensors are saved in this subfolder of the output.
 _ROUNDING = Tolerance(1e-5, 1e-5)
 
 
 class OtherFailureError(InputError):
-    """The job fails, but not as the script does."""
+    """Signals that the replayed program fails, but not in the way that the script does."""
 
 
 def _inputs_of(seen: Observation, step: Step, form: Form) -> dict[str, Array]:
-    """A step that never ran, or whose build dropped an input, borrows from the program's other runs."""
+    """Returns a step's inputs. Inputs that the step lacks are taken from other runs of the same program."""
     peers = (s for s in seen.steps if form["program"] in (f["program"] for f in s.attempt["forms"]))
     given = [peer.attempt["inputs"] for peer in peers] + [step.attempt["inputs"]]
     stored = {name: file for inputs in given for name, file in inputs.items()}
@@ -46,11 +46,9 @@ def _inputs_of(seen: Observation, step: Step, form: Form) -> dict[str, Array]:
         earlier = [r for position, r in seen.references.items() if position < step.position]
         stored = earlier[-1]["inputs"] if earlier else {}
     arrays = {name: seen.load(file) for name, file in stored.items() if name not in form["params"]}
-    return (
-        {k: from_layout(x, "NCHW") for k, x in arrays.items()}
-        if form["is_channels_first"]
-        else arrays
-    )
+    if form["is_channels_first"]:
+        return {k: from_layout(x, "NCHW") for k, x in arrays.items()}
+    return arrays
 
 
 def _source(path: Path) -> Source:
@@ -58,7 +56,7 @@ def _source(path: Path) -> Source:
 
 
 def case_of(given: Case, seen: Observation, step: Step, form: Form, folder: Path) -> Case:
-    """What the user has `given` wins."""
+    """Builds a case from a script's step. Tensors that the user has given override the script's tensors."""
     source = _source(folder / form["program"])
     inputs = _inputs_of(seen, step, form) if given.inputs is None else given.inputs
     params = {name: seen.load(file) for name, file in form["params"].items()}
@@ -83,11 +81,12 @@ def options_of(given: Options, failure: Failure, form: Form, source: Source) -> 
 
 
 def side_of(step: Step, program: str, options: Options) -> Side | None:
-    """What `step` did to that program, if it came of it."""
+    """Returns the side that repeats what `step` did to `program`, or None if the step used another program."""
     for form in step.attempt["forms"]:
         if form["program"] == program:
             side = Side.parse(shlex.join([*form["words"], *step.attempt["words"]]))
-            if form["schedule"] != options.schedule:  # a job has one schedule, the bad side's
+            # A job has only one schedule, which is the bad side's.
+            if form["schedule"] != options.schedule:
                 side = replace(side, is_scheduled=False)
             return side if options.target == DEFAULT_TARGET else replace(side, target=None)
     return None
@@ -95,22 +94,23 @@ def side_of(step: Step, program: str, options: Options) -> Side | None:
 
 @dataclass(frozen=True)
 class Replay:
-    """One form of the program, tried for one failure."""
+    """Tries to reproduce one failure of a script on one snapshot of its program."""
 
     context: Context
     question: Question
     seen: Observation
     failure: Failure
     form: Form
-    has_own_tensors: bool  # the script's, so that its results can be compared with the job's
+    # With the script's tensors, the replay's results must match the script's.
+    has_own_tensors: bool
 
     def verified(self) -> Found:
-        """Finds the sides that show the script's failure. Raises with the reason if none do."""
+        """Finds the sides that show the script's failure, or raises an error that says why none do."""
         given, options = self.question, self.context.options
         if options.test is not None:
-            return self._with(None, None)
+            return self._find_on(None, None)
         if given.bad is not None:
-            return self._with(given.good or next(self._peers(), None), given.bad)
+            return self._find_on(given.good or next(self._peers(), None), given.bad)
         bad = side_of(self.failure.step, self.form["program"], options)
         assert bad is not None
         bad = self.context.runners.complete(bad)
@@ -119,21 +119,19 @@ class Replay:
         errors: list[InputError | NoFailureError] = []
         for good in goods if given.good is None else [given.good]:
             try:
-                found = self._with(good, bad)
+                found = self._find_on(good, bad)
                 self._require_same(found, bad)
                 return found
             except (InputError, NoFailureError) as error:
                 errors.append(error)
         with contextlib.suppress(NoFailureError):
-            if is_mismatch and self._is_unsteady(bad):
-                return self._with(bad, bad)
+            if is_mismatch and self._is_nondeterministic(bad):
+                return self._find_on(bad, bad)
         raise next(iter(errors), None) or self._no_reference()
 
     def _no_reference(self) -> OtherFailureError:
-        expected, results = (
-            self.failure.expected,
-            list(map(self.seen.load, self.failure.step.outputs)),
-        )
+        expected = self.failure.expected
+        results = list(map(self.seen.load, self.failure.step.outputs))
         if expected is not None and expected.is_among(results, _ROUNDING):
             return OtherFailureError(
                 f"no side is as exact as the script asks. Its result is within {_ROUNDING.rtol:g} "
@@ -146,7 +144,7 @@ class Replay:
         )
 
     def narrowed(self, case: Case, found: Found, folder: Path) -> Case | None:
-        """The case with only the output that the script compared, if others are wrong too."""
+        """Returns the case cut down to the output that the script compared, if other outputs are wrong too."""
         context, at, graph = self.context, self.failure.output, self._graph
         if at is None or not 1 < len(graph.outputs) == len(self.failure.step.outputs):
             return None
@@ -156,10 +154,8 @@ class Replay:
         others = [[x for n, x in enumerate(o.runs[0]) if n != at] for o in outcomes if o.runs]
         if len(others) < 2 or compare(others[0], others[1], context.checker.tolerance).margin <= 1:
             return None
-        graph, path = (
-            Edit(outputs=[graph.outputs[at]]).apply(graph),
-            folder / f"narrowed{context.form.suffix}",
-        )
+        graph = Edit(outputs=[graph.outputs[at]]).apply(graph)
+        path = folder / f"narrowed{context.form.suffix}"
         path.write_bytes(context.form.file(graph))
         inputs, params = (
             {name: tensor.array for name, tensor in graph.tensors(kind).items()}
@@ -168,8 +164,8 @@ class Replay:
         params = {} if self.form["is_model"] else params
         return replace(case, source=_source(path), inputs=inputs, params=params)
 
-    def _with(self, good: Side | None, bad: Side | None) -> Found:
-        """The answer's question names the sides that it was found on."""
+    def _find_on(self, good: Side | None, bad: Side | None) -> Found:
+        """Looks for a failure on the given sides. If `bad` is given, the result names the pair of sides that failed."""
         pairs = self.context.runners.pairs(good, bad)
         found = find(self.context, replace(self.question, pairs=pairs, good=good, bad=bad))
         if isinstance(found, NotFound):
@@ -204,7 +200,7 @@ class Replay:
         )
 
     def _references(self, bad: Side) -> Iterator[Side]:
-        """The script's numpy cannot follow a smaller program, but a side that agrees with it can."""
+        """Yields good sides that agree with the script's expected values, since those do not fit a smaller program."""
         yield from self._peers()
         usual = [good for good, _ in self.context.runners.pairs(None, bad)]
         if (expected := self.failure.expected) is None:
@@ -225,7 +221,7 @@ class Replay:
             runs = self.context.checker.passes_run(self._graph, bad, whole=True)
             yield from (compiler.switch(bad, run.name, False) for run in runs if run.changed)
 
-    def _is_unsteady(self, bad: Side) -> bool:
+    def _is_nondeterministic(self, bad: Side) -> bool:
         seen = self.context.checker.observe(self._graph, bad, bad, Mode.STOCK).symptom
         return seen == Symptom(NONDETERMINISTIC)
 
@@ -244,5 +240,5 @@ class Replay:
             is_reordered = self.form["is_channels_first"]
             results = (Expected(self.seen.load(x), is_reordered) for x in self.failure.step.outputs)
             is_same = all(self._gives(bad, bug.mode, result, _ROUNDING) for result in results)
-            if not is_same and not self._is_unsteady(bad):
+            if not is_same and not self._is_nondeterministic(bad):
                 raise OtherFailureError("it gives other wrong values than in the script")

@@ -1,4 +1,4 @@
-"""Tells a script from a program that is only written in Python. Nothing is run for that."""
+"""Tells a runnable Python script from a program that is merely written in TVMScript, without running either."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from relayreduce.formats import pasted
 from relayreduce.formats.pasted import Passage
 from relayreduce.formats.source import Source
 
-_DEFINING = ("ir_module", "prim_func", "function", "macro")  # TVMScript's decorators
-_DECLARING = ("load_json", "TypeVar")  # what TVM prints before a module
+# Decorators with these names mark a definition as TVMScript.
+_DEFINING = ("ir_module", "prim_func", "function", "macro")
+_DECLARING = ("load_json", "TypeVar")  # TVM prints calls to these functions before a module's text.
 _IMPORT_LINE = re.compile(rb"(?m)(?:^|\r)[^#\w\n]{0,80}(?:import|from)\b")
 _IMPORT = re.compile(r"\b(?:from [\w.]+ )?import \w")
 _FENCED = re.compile(r"(?ms)^ *```\w* *\n(.*?)^ *```")
@@ -24,8 +25,8 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 class Script:
     source: Source
     code: Passage
-    imports: frozenset[str]  # top-level packages
-    is_tests: bool  # nothing calls its test functions, so they are left to pytest
+    imports: frozenset[str]  # Only the names of top-level packages are kept.
+    is_tests: bool  # Nothing calls the script's test functions, so pytest must run them.
 
     @staticmethod
     def of(source: Source) -> Script | None:
@@ -43,7 +44,7 @@ class Script:
 
 
 def syntax_error(source: Source) -> str | None:
-    """Of what looks like a script."""
+    """Describes the Python syntax error in a .py file that looks like a script, or returns None."""
     try:
         if source.suffix == ".py" and _may_be_script(source):
             ast.parse(source.text.text)
@@ -55,13 +56,13 @@ def syntax_error(source: Source) -> str | None:
 
 
 def _may_be_script(source: Source) -> bool:
-    """From its first bytes, in any encoding, so that a large program is not parsed twice."""
+    """Looks for an import in the first megabyte, in any encoding, so that a large program is not parsed twice."""
     head = source.data[: 1 << 20].replace(b"\0", b"")
     return source.suffix in ("", ".py", ".txt", ".md") and bool(_IMPORT_LINE.search(head))
 
 
 def _readings(whole: Passage) -> Iterator[Passage]:
-    """As it is, and then as it may have been copied from an issue. Lines keep their numbers."""
+    """Yields the text unchanged, then cleaned as if it was pasted from a bug report. Line numbers are preserved."""
     yield whole
     (cleaned,) = pasted.passages(whole, _IMPORT, looks_in_strings=False)
     blocks = [match.span(1) for match in _FENCED.finditer(cleaned.text) if _IMPORT.search(match[1])]

@@ -1,4 +1,4 @@
-"""Runs in a worker: a script, with an observer on each way in which it may use TVM."""
+"""Runs a user's script in a worker process, and observes every call that the script makes into TVM."""
 
 from relayreduce.workers.remote.stand_ins import modules_of
 

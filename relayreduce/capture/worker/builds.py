@@ -1,4 +1,4 @@
-"""What builds with any compiler have in common: their settings, and which one a run belongs to."""
+"""Records the settings of Relay, Relax and TIR builds, and tracks which build each run belongs to."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from relayreduce.runners.worker.workarounds import with_workarounds
 class Build:
     compiler: str
     attempt: Attempt
-    parameters: Sequence[str] = ()  # Relay's, as far as they are not bound
+    parameters: Sequence[str] = ()  # Only a Relay build lists its unbound parameters.
 
     def run(self, inputs: Mapping[str, Stored], entry: str = "") -> Attempt:
         built = self.attempt
@@ -30,22 +30,22 @@ class Build:
 
 _DEFAULT_LEVEL = 2
 _owners: dict[Hashable, tuple[Build, Any]] = {}
-_latest: dict[str, Build] = {}  # by compiler
+_latest: dict[str, Build] = {}  # Each compiler's name maps to its most recent build.
 
 
 def _key(item: Any) -> Hashable:
-    """TVM's objects hash as their address, which outlives the Python object in front of it."""
+    """Returns a lookup key. A TVM object hashes as its C++ address, which outlives its Python wrapper."""
     return os.path.realpath(item) if isinstance(item, (str, os.PathLike)) else hash(item)
 
 
 def own(build: Build | None, *items: Any) -> None:
-    """Notes that these libraries, files or executors came of `build`."""
+    """Records that the given libraries, files or executors came from `build`."""
     if build is not None:
         _owners.update({_key(item): (build, item) for item in items if item is not None})
 
 
 def build_of(item: Any, compiler: str = "") -> Build | None:
-    """One that came by a way that nothing observes is taken to be of the compiler's last build."""
+    """Returns the build that made `item`. An item of unknown origin is attributed to the compiler's last build."""
     return _owners[_key(item)][0] if _key(item) in _owners else _latest.get(compiler)
 
 
@@ -56,7 +56,7 @@ def _context() -> Any:
 
 
 def option_words() -> list[str]:
-    """Options that hold a table have no word."""
+    """Spells the PassContext's config as the words of a side, skipping options whose value is not a scalar."""
     words = []
     for name, given in _context().config.items():
         value = getattr(given, "value", given)
@@ -67,19 +67,19 @@ def option_words() -> list[str]:
 
 
 def switch_words(sign: str, names: Collection[Any], known: Callable[[str], bool]) -> list[str]:
-    """TVM ignores a name that is none of a build's passes, whereas a side refuses it."""
+    """Spells required or disabled passes for a side. Unknown names are dropped: TVM ignores them, but a side cannot."""
     return [f"{sign}{name}" for name in names if known(str(name))]
 
 
 def optional_words(is_pass: Callable[[str], bool]) -> list[str]:
-    """For a compiler whose sides leave the level out unless it is set."""
+    """Spells the PassContext's disabled passes for a side, and its opt_level unless that is the default."""
     level = min(int(_context().opt_level), 4)
     disabled = switch_words("-", _context().disabled_pass, is_pass)
-    return [f"O{level}"] * (level != _DEFAULT_LEVEL) + disabled
+    return disabled if level == _DEFAULT_LEVEL else [f"O{level}", *disabled]
 
 
 def _target_of(given: Any) -> tuple[list[str], str]:
-    """Its word, and its kind if it is no CPU."""
+    """Returns the words that select a target in a side, and the target's kind if it is not a CPU."""
     from tvm.target import Target
 
     if isinstance(given, Mapping) and "kind" not in given:
@@ -92,8 +92,8 @@ def _target_of(given: Any) -> tuple[list[str], str]:
     return words, "" if "cpu" in target.keys else str(target.kind.name)
 
 
-def _sparing_build_faults(call: Callable[[], Any]) -> Any:
-    """The script would otherwise stop at a fault of this TVM's LLVM that its reporter never met."""
+def _with_llvm_workaround(call: Callable[[], Any]) -> Any:
+    """Builds with a workaround for an LLVM fault of the installed TVM, which the script's author never met."""
     import tvm
 
     context = _context()
@@ -131,13 +131,10 @@ def begin(
 
 def watch(build: Build, then: Callable[[Any], Any] | None = None) -> Watch:
     def own_result(result: Any) -> None:
-        own(
-            build,
-            result,
-            *(getattr(result, "__dict__", {}).get(part) for part in ("mod", "module", "lib")),
-        )
+        parts = (getattr(result, "__dict__", {}).get(part) for part in ("mod", "module", "lib"))
+        own(build, result, *parts)
 
-    return Watch(build.attempt, then=then or own_result, through=_sparing_build_faults)
+    return Watch(build.attempt, then=then or own_result, through=_with_llvm_workaround)
 
 
 def _libraries(module: Any) -> None:

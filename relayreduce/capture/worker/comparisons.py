@@ -1,4 +1,4 @@
-"""Observes what a script compares, and within which tolerance."""
+"""Observes which arrays a script compares, and with which tolerance."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def _store(value: Any) -> str:
 
 
 def _watch(actual: Any, desired: Any, rtol: float, atol: float) -> Watch | None:
-    """For a function that raises or returns False."""
+    """Records a call of a comparison function that either raises or returns False on a mismatch."""
     if record.is_called_by_a_library() or not all(map(record.arrays_in, (actual, desired))):
         return None
 

@@ -1,4 +1,4 @@
-"""Puts observers on the functions of a module as it is imported, without changing what they do."""
+"""Wraps a module's functions in observers when the module is imported, without changing their behaviour."""
 
 from __future__ import annotations
 
@@ -15,17 +15,18 @@ from relayreduce.capture.messages import Attempt, Event
 from relayreduce.capture.worker import record
 
 Hook = Callable[[Any], None]
-Hooks = Mapping[str, Hook]  # by a pattern of module names
-_depth = 0  # of observed calls. What TVM does within one is not the script's doing
+Hooks = Mapping[str, Hook]  # Hooks are keyed by a glob pattern of module names.
+_depth = 0  # Nested observed calls are counted, since TVM's own inner calls are not recorded.
 
 
 @dataclass(frozen=True)
 class Watch:
-    """What an observer, given a call's arguments, wants done about that call."""
+    """Says how to record one call. An observer returns a Watch after it has seen the call's arguments."""
 
     attempt: Attempt | None = None
-    outputs: Callable[[Any], Any] = lambda result: result  # of an attempt to run
-    then: Callable[[Any], Any] = lambda result: None  # may give a result in place of the call's
+    # `outputs` extracts a run's tensors from the result. `then` may return a replacement for the result.
+    outputs: Callable[[Any], Any] = lambda result: result
+    then: Callable[[Any], Any] = lambda result: None
     through: Callable[[Callable[[], Any]], Any] = lambda call: call()
     sees_within: bool = False
 
@@ -45,7 +46,7 @@ def unobserved(levels: int = 1) -> Iterator[None]:
 
 @contextlib.contextmanager
 def harmless(what: str) -> Iterator[None]:
-    """A fault of an observer must not become one of the script."""
+    """Records an observer's exception instead of raising it, so that an observer never breaks the script."""
     try:
         with unobserved():
             yield
@@ -91,7 +92,7 @@ def observed(function: Callable[..., Any], observer: Observer) -> Callable[..., 
 
 
 def observe(owner: Any, **observers: Observer) -> None:
-    """Releases of TVM differ in which of these they have."""
+    """Wraps the named functions of `owner` in observers, skipping functions that this TVM release lacks."""
     for name, observer in observers.items():
         if hasattr(owner, name):
             setattr(owner, name, observed(getattr(owner, name), observer))
@@ -102,7 +103,7 @@ def _matching(hooks: Iterable[tuple[str, Hook]], name: str) -> list[Hook]:
 
 
 class _Finder:
-    """Acts before a package can copy the module's names, so every alias leads to the observer."""
+    """Runs hooks right after a module loads, before its package copies its names, so every alias is observed."""
 
     def __init__(self) -> None:
         self.hooks: list[tuple[str, Hook]] = []
@@ -117,7 +118,8 @@ class _Finder:
 
             def exec_module(module: ModuleType) -> None:
                 execute(module)
-                for hook in hooks if module.__name__ == name else ():  # loaders may be shared
+                # One loader may serve several modules, so the module's name is checked.
+                for hook in hooks if module.__name__ == name else ():
                     hook(module)
 
             spec.loader.exec_module = exec_module

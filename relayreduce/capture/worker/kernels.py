@@ -1,4 +1,4 @@
-"""Observes TIR kernels: their schedules, their builds and their calls."""
+"""Observes how a script schedules, builds and calls TIR kernels."""
 
 from __future__ import annotations
 
@@ -11,13 +11,12 @@ from relayreduce.capture.worker.builds import Build
 from relayreduce.capture.worker.hooks import Hooks, Watch, observe, observed
 from relayreduce.capture.worker.lineage import KERNELS
 
-_origins: dict[
-    int, tuple[Form, Any]
-] = {}  # by a schedule's address. It is held, or that would recur
+# Schedules are keyed by address, and kept alive so that the address is not reused.
+_origins: dict[int, tuple[Form, Any]] = {}
 
 
 def _file(program: Any) -> tuple[bytes, str]:
-    """A schedule, and so its trace, calls a lone function main."""
+    """Returns TIR as TVMScript. A lone PrimFunc is named main, as a Schedule and its trace name it."""
     import tvm
 
     if not hasattr(program, "functions"):
@@ -42,7 +41,7 @@ def _scheduled(schedule: Any) -> Watch | None:
     if (known := _origins.get(hash(schedule))) is None:
         return None
     trace = "".join(f"{line}\n" for line in schedule.trace.as_python())
-    form: Form = {**known[0], "words": ["schedule"] * bool(trace), "schedule": trace}
+    form: Form = {**known[0], "words": ["schedule"] if trace else [], "schedule": trace}
     return Watch(then=lambda module: lineage.remember(module, [form]))
 
 
@@ -52,7 +51,7 @@ def _schedules(module: Any) -> None:
 
 
 def _compact_buffers(args: Any) -> dict[Any, Any]:
-    """TE gives a tensor of unknown size a buffer that broadcasts, whose text TVM cannot read back."""
+    """Declares compact buffers for symbolic shapes, since TVM cannot parse the text of TE's broadcasting buffers."""
     from tvm import te, tir
 
     tensors = (x for x in args if isinstance(x, te.Tensor))
@@ -61,13 +60,14 @@ def _compact_buffers(args: Any) -> dict[Any, Any]:
 
 
 def _forms(program: Any, args: Any) -> list[Form]:
-    """A schedule of TE leaves no trace. So its computation is tried alone, and then as it is lowered."""
+    """Returns the snapshots of a kernel. A TE schedule has no trace, so it is saved unscheduled and then lowered."""
     import tvm
 
     if not isinstance(program, getattr(tvm.te, "Schedule", ())):
         return lineage.forms_to_build(program)
     forms = []
-    with contextlib.suppress(Exception):  # either may fail as the build is about to
+    # Either snapshot may raise the same error that the build is about to raise.
+    with contextlib.suppress(Exception):
         plain = lineage.own_form(tvm.te.create_prim_func(list(args)))
         forms += lineage.after(plain, left_out=["a schedule of TE"])
     with contextlib.suppress(Exception):
@@ -98,7 +98,7 @@ def _lower(inp: Any, args: Any = None, *_: Any, **__: Any) -> Watch:
 
 
 def _driver(module: Any) -> None:
-    """Since `tvm.compile`, this only passes kernels on."""
+    """Observes `tvm.build` and `tvm.lower`, except in releases with `tvm.compile`, where the driver only forwards."""
     lineage.WRITERS[KERNELS] = _file
     if not hasattr(module, "compile"):
         observe(module, build=_older_build, lower=_lower)
@@ -112,7 +112,7 @@ def _function(library: Any, name: str = "", *_: Any, **__: Any) -> Watch | None:
         inputs = record.store_positional(given)
 
         def written(_: None) -> list[Any]:
-            """Results are written in place. An input among them would pass for a reference."""
+            """Returns the arguments that the kernel changed, since an input would be mistaken for a reference."""
             arrays = record.arrays_in(given)
             pairs = zip(arrays, inputs.values())
             return [x for x, before in pairs if record.store_array(x) != before] or arrays[-1:]

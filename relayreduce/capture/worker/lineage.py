@@ -1,4 +1,4 @@
-"""Where each of the script's modules came from: its earlier forms, and the steps since."""
+"""Tracks where each IRModule of a script came from: its earlier snapshots, and the steps applied since."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from relayreduce.capture.messages import Attempt, Form, Stage, Stored
 from relayreduce.capture.worker import record
 from relayreduce.capture.worker.hooks import harmless
 
-Writer = Callable[[Any], "tuple[bytes, str]"]  # gives a module's file and its suffix
-RELAY, RELAX, KERNELS = "tvm.relay", "tvm.relax", "tvm.tir"  # where their functions' classes lie
-WRITERS: dict[str, Writer] = {}  # by language
-RELAX_WORD = "pipeline=default"  # in a TVM that has both compilers, it chooses the importer
+# A writer returns a module's file content and its suffix.
+Writer = Callable[[Any], "tuple[bytes, str]"]
+# Each IR is identified by the package that defines its function class.
+RELAY, RELAX, KERNELS = "tvm.relay", "tvm.relax", "tvm.tir"
+WRITERS: dict[str, Writer] = {}  # Each IR has one module writer.
+RELAX_WORD = "pipeline=default"  # In a TVM with both Relay and Relax, this word selects Relax.
 _known: dict[Hashable, tuple[list[Form], list[Any]]] = {}
 
 
@@ -36,16 +38,16 @@ def _functions(program: Any) -> list[Any]:
 
 
 def language_of(program: Any) -> str:
-    """Kernels count only where nothing calls them."""
+    """Returns the IR of a module. A module counts as TIR only if it has no Relay or Relax function."""
     packages = {type(function).__module__ for function in _functions(program)}
     found = (name for name in (RELAY, RELAX, KERNELS) if any(p.startswith(name) for p in packages))
     return next(found, "")
 
 
 def _keys(program: Any) -> list[Hashable]:
-    """Functions are immutable and hash as their address, whereas modules are changed in place.
+    """Identifies a module by the addresses of its functions, which are immutable, whereas modules change in place.
 
-    Scripts take Relay's main out of a module and put it back, so there it is a key by itself.
+    Scripts take Relay's main out of a module and put it back, so main is also a key by itself.
     """
     keys: list[Hashable] = [frozenset(map(hash, _functions(program)))]
     if hasattr(program, "functions") and language_of(program) == RELAY:
@@ -63,13 +65,13 @@ def is_known(program: Any) -> bool:
 
 
 def remember(program: Any, forms: list[Form]) -> None:
-    """A step that changed nothing is not noted. The functions are held, or their addresses recur."""
+    """Records a module's history unless it is known. Its functions are kept alive so that no address is reused."""
     if not is_known(program):
         _known.update(dict.fromkeys(_keys(program), (forms, _functions(program))))
 
 
 def own_form(program: Any) -> list[Form]:
-    """None for a kind of program that no format reads."""
+    """Saves a snapshot of the module as it is now. The list is empty if no format can read the module."""
     if (language := language_of(program)) in WRITERS:
         with harmless("saving a module"):
             return [{**new_form(*WRITERS[language](program)), "has_reference": language == KERNELS}]
@@ -77,7 +79,7 @@ def own_form(program: Any) -> list[Form]:
 
 
 def forms_of(program: Any) -> list[Form]:
-    """The last of them gives just this program."""
+    """Returns a module's snapshots. Replaying the last snapshot's steps gives exactly this module."""
     forms = _recall(program)
     if not forms or forms[-1]["is_model"] or forms[-1]["left_out"]:
         forms = [*forms, *own_form(program)]
@@ -86,7 +88,7 @@ def forms_of(program: Any) -> list[Form]:
 
 
 def forms_to_build(program: Any) -> list[Form]:
-    """Also the program as it is, in case replaying the steps leads to something else."""
+    """Returns a module's snapshots plus its current state, in case replaying the steps gives another module."""
     forms = forms_of(program)
     return [*forms, *own_form(program)] if forms and forms[-1]["words"] else forms
 
@@ -99,7 +101,7 @@ def after(forms: list[Form], words: Sequence[str] = (), left_out: Sequence[str] 
 
 
 def with_params(forms: list[Form], params: Mapping[str, Any] | None) -> list[Form]:
-    """A model's own weights are bound as it is imported."""
+    """Binds `params` in each snapshot except a model's, whose weights are bound when the model is imported."""
     stored = record.store_named(params)
     return [f if f["is_model"] else {**f, "params": {**stored, **f["params"]}} for f in forms]
 

@@ -1,4 +1,4 @@
-"""Observes TVM's importers, and keeps the model where a format reads its kind."""
+"""Observes TVM's frontend importers, and saves each model whose format relayreduce can read."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _is_static(shape: Any) -> bool:
 
 
 def _onnx(model: Any, shapes: Mapping[str, Any] | None) -> Form:
-    """With the sizes that the importer was told of in place of the model's open ones."""
+    """Saves an ONNX model with its input shapes replaced by the static shapes that the importer was given."""
     sized = type(model)()
     sized.CopyFrom(model)
     for value in sized.graph.input:
@@ -46,7 +46,7 @@ def _keras(model: Any, shape: Any = None, layout: str = "NCHW") -> Form:
     with tempfile.TemporaryDirectory() as folder:
         model.save(path := os.path.join(folder, "model.h5"), include_optimizer=False)
         form = lineage.new_form(Path(path).read_bytes(), ".h5", is_model=True)
-    # Some scripts hand the import in NCHW the model's own tensors, and some transpose them.
+    # For an NCHW import, some scripts transpose their tensors and others pass the model's channels-last ones.
     told = [tuple((shape or {}).get(name, ()))[1:] for name in model.input_names]
     owns = [tuple(tensor.shape)[1:] for tensor in model.inputs]
     is_moved = all(
@@ -56,7 +56,7 @@ def _keras(model: Any, shape: Any = None, layout: str = "NCHW") -> Form:
     return {
         **form,
         "words": [f"layout={layout}"],
-        "remark": remark * (layout == "NCHW" and not is_moved),
+        "remark": remark if layout == "NCHW" and not is_moved else "",
         "is_channels_first": layout == "NCHW" and is_moved,
     }
 
@@ -73,8 +73,8 @@ def _tensorflow(
             for size in told:
                 declared.dim.add().size = int(size)
     form = lineage.new_form(sized.SerializeToString(), ".pb", is_model=True)
-    ends = outputs or [graph.node[-1].name]  # as the importer chooses
-    words = [f"layout={layout}"] * (layout not in (None, "NHWC"))
+    ends = outputs or [graph.node[-1].name]  # TVM's importer also defaults to the last node.
+    words = [] if layout in (None, "NHWC") else [f"layout={layout}"]
     return {**form, "words": words, "outputs": list(ends)}
 
 
@@ -85,7 +85,7 @@ def _exported(exported_program: Any, *_: Any, **__: Any) -> Form:
     return lineage.new_form(buffer.getvalue(), ".pt2", is_model=True)
 
 
-_KEEPERS: dict[str, Callable[..., Form]] = {
+_SAVERS: dict[str, Callable[..., Form]] = {
     "relay from_onnx": _onnx_to_relay,
     "relax from_onnx": _onnx_to_relax,
     "relay from_keras": _keras,
@@ -96,7 +96,7 @@ _KEEPERS: dict[str, Callable[..., Form]] = {
 
 def _imported(ir: str, name: str, /, *given: Any, **named: Any) -> Watch:
     forms = []
-    if (keep := _KEEPERS.get(f"{ir} {name}")) is not None:
+    if (keep := _SAVERS.get(f"{ir} {name}")) is not None:
         with harmless(f"saving the model of {name}"):
             forms.append(keep(*given, **named))
 
@@ -104,12 +104,12 @@ def _imported(ir: str, name: str, /, *given: Any, **named: Any) -> Watch:
         if forms:
             lineage.remember(result[0] if isinstance(result, tuple) else result, forms)
 
-    words = [lineage.RELAX_WORD] * (ir == "relax")
+    words = [lineage.RELAX_WORD] if ir == "relax" else []
     return Watch(lineage.attempt("import", name, forms, words), then=then)
 
 
 def _importers(module: Any) -> None:
-    """Also those whose models no format reads, since what they apply is not the script's doing."""
+    """Observes every `from_*` importer, even for unreadable models, as its passes are not the script's own."""
     ir = module.__name__.split(".")[1]
     for name, function in list(vars(module).items()):
         is_own = inspect.isfunction(function) and function.__module__ == module.__name__
@@ -121,9 +121,8 @@ def _onnxruntime(module: Any) -> None:
     def run(session: Any, output_names: Any, input_feed: Any, *_: Any, **__: Any) -> Watch:
         def then(outputs: Any) -> None:
             inputs = record.store_named(input_feed)
-            record.write(
-                Event(reference=Reference(inputs=inputs, outputs=record.store_all(outputs)))
-            )
+            reference = Reference(inputs=inputs, outputs=record.store_all(outputs))
+            record.write(Event(reference=reference))
 
         return Watch(then=then)
 
@@ -131,7 +130,7 @@ def _onnxruntime(module: Any) -> None:
 
 
 def _onnx_package(_: Any) -> None:
-    """Older TVMs, and the scripts of their time, use what onnx has since dropped."""
+    """Restores `onnx.mapping`, which onnx has dropped but older TVM releases and scripts still use."""
     from relayreduce.formats.onnx.worker.mapping import restore_onnx_mapping
 
     restore_onnx_mapping()

@@ -11,13 +11,14 @@ from typing import Any
 from relayreduce.capture.worker import builds, lineage
 from relayreduce.capture.worker.hooks import Hooks, Watch, observe
 
-_INFERENCE = "InferType"  # a side infers types wherever they are needed
-_words: dict[int, tuple[str, Any]] = {}  # by a pass's address. It is held, or that would recur
+_INFERENCE = "InferType"  # InferType is not recorded, since a side infers types where needed.
+# Passes are keyed by address, and kept alive so that the address is not reused.
+_words: dict[int, tuple[str, Any]] = {}
 _members: dict[int, tuple[list[Any], Any]] = {}
 
 
 def _arguments(constructor: Callable[..., Any], *given: Any, **named: Any) -> list[Any] | None:
-    """In order, and without the defaults at their end. None if a side cannot spell them."""
+    """Returns a pass's arguments in order, without trailing defaults, or None if a side cannot spell them."""
     bound = inspect.signature(constructor).bind(*given, **named)
     bound.apply_defaults()
     arguments, parameters = list(bound.args), list(bound.signature.parameters.values())
@@ -51,7 +52,7 @@ def _made(
 
 
 def _constructors(package: Any, needs_list: bool = False, has_prefix: bool = False) -> None:
-    """In Relay a bare `+Pass` may mean a pass of the build, so there the empty list is written."""
+    """Observes a package's pass constructors. Relay needs `+Pass=[]`, as a bare `+Pass` may enable a build's pass."""
     from tvm.ir.transform import Pass
 
     for name, constructor in list(vars(package).items()):
@@ -60,14 +61,13 @@ def _constructors(package: Any, needs_list: bool = False, has_prefix: bool = Fal
         if name[0].isupper() and inspect.isfunction(constructor):
             observe(package, **{name: observer})
         elif inspect.isclass(constructor) and issubclass(constructor, Pass):
-            if constructor.__module__.startswith(package.__name__) and "__init__" in vars(
-                constructor
-            ):
+            is_own = constructor.__module__.startswith(package.__name__)
+            if is_own and "__init__" in vars(constructor):
                 observe(constructor, __init__=observer)
 
 
 def _is_enabled(info: Any) -> bool:
-    """As `PassContext::PassEnabled` decides for the members of a sequence."""
+    """Returns whether a member of a Sequential will run, by the rule of `PassContext::PassEnabled`."""
     from tvm.ir.transform import PassContext
 
     context, name = PassContext.current(), str(info.name)
@@ -77,7 +77,7 @@ def _is_enabled(info: Any) -> bool:
 
 
 def _steps(applied: Any) -> Iterator[str]:
-    """The word of each pass that will run, or its name if it has none."""
+    """Yields each pass that will run, as the word of a side, or as a bare name if a side cannot spell it."""
     if hash(applied) in _words:
         yield _words[hash(applied)][0]
     elif hash(applied) in _members:
@@ -89,11 +89,10 @@ def _steps(applied: Any) -> Iterator[str]:
 
 
 def steps_of(applied: Any, mod: Any) -> tuple[list[str], list[str]]:
-    """The words for a pass, and the names of those of its parts that have none."""
+    """Returns the words that repeat a pass in a side, and the names of its sub-passes that a side cannot spell."""
     steps = [s for s in _steps(applied) if s.lstrip("+").partition("=")[0] != _INFERENCE]
-    is_kernel = (
-        lineage.language_of(mod) == lineage.KERNELS
-    )  # its passes are named with their package
+    # Only the names of TIR passes have a package prefix, such as "tir.".
+    is_kernel = lineage.language_of(mod) == lineage.KERNELS
     words = [s for s in steps if s[0] == "+" and ("." in s.partition("=")[0]) == is_kernel]
     return words, [step.lstrip("+") for step in steps if step not in words and step != "PrintIR"]
 
@@ -107,9 +106,10 @@ def _applied(applied: Any, mod: Any) -> Watch:
         lineage.remember(result, forms)
 
     if hash(applied) not in _words and hash(applied) not in _members:
-        return Watch(then=then, sees_within=True)  # a pipeline in Python applies passes of its own
+        # A pipeline written in Python applies other passes, which are recorded one by one.
+        return Watch(then=then, sees_within=True)
     name = f"the pass {applied.info.name}" if hash(applied) in _words else "a Sequential"
-    pipeline = [lineage.RELAX_WORD] * (lineage.language_of(mod) == lineage.RELAX)
+    pipeline = [lineage.RELAX_WORD] if lineage.language_of(mod) == lineage.RELAX else []
     return Watch(lineage.attempt("pass", name, forms, pipeline), then=then)
 
 

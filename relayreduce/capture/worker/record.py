@@ -1,4 +1,4 @@
-"""Writes down what the script does as it happens, so that a crash loses nothing."""
+"""Logs each action of the script as it happens, so that a crash loses nothing."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _folder, _script = Path(), ""
 
 
 def begin(folder: str, script: str) -> None:
-    """Raises if the script has run before, as a worker that is killed is tried again."""
+    """Starts the event log, and raises if the log exists, so that retrying a killed worker cannot rerun the script."""
     global _folder, _script
     _folder, _script = Path(folder), script
     (_folder / EVENTS).touch(exist_ok=False)
@@ -47,7 +47,7 @@ def store(data: bytes, suffix: str) -> Stored:
 
 
 def arrays_in(value: Any) -> list[Any]:
-    """Those of any framework's tensor, or of a nest of them."""
+    """Returns the numpy arrays in a tensor of any framework, or in a nested container of tensors."""
     if hasattr(value, "detach"):
         value = value.detach()
     if hasattr(value, "numpy"):
@@ -56,9 +56,9 @@ def arrays_in(value: Any) -> list[Any]:
         return [np.asarray(value)]
     if type(value).__name__ in ("Shape", "ShapeTuple"):
         return [np.array(list(value), "int64")]
-    is_container = type(value).__name__ in ("Array", "ADT", "List")  # TVM's
-    if not (is_container or isinstance(value, (list, tuple)) or hasattr(value, "fields")):
-        return []  # and an iterator must stay unread
+    is_tvm_container = type(value).__name__ in ("Array", "ADT", "List")
+    if not (is_tvm_container or isinstance(value, (list, tuple)) or hasattr(value, "fields")):
+        return []  # Other iterables are skipped, since reading an iterator would consume it.
     return [array for item in getattr(value, "fields", value) for array in arrays_in(item)]
 
 
@@ -73,7 +73,7 @@ def store_all(value: Any) -> list[Stored]:
 
 
 def store_named(tensors: Mapping[str, Any] | None) -> dict[str, Stored]:
-    """The fields of a tuple are named as the Relay reader names them."""
+    """Saves tensors by name. A tuple's fields become `name_0`, `name_1` and so on, as in the Relay reader."""
     stored = {str(name): store_all(value) for name, value in (tensors or {}).items()}
     return {
         name if len(files) == 1 else f"{name}_{at}": file
@@ -95,7 +95,7 @@ def current_line() -> int:
 
 
 def is_called_by_a_library() -> bool:
-    """Other than TVM, whose helpers for tests work for the script."""
+    """Returns whether the caller is an installed package other than TVM, whose test helpers act for the script."""
     own = str(Path(__file__).parent)
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
     folders = set(Path(next(file for file in files if not file.startswith(own))).parts)
@@ -103,8 +103,9 @@ def is_called_by_a_library() -> bool:
 
 
 def forget_output() -> None:
-    """TVM prints some errors in place of raising them, and the script's own words would hide those."""
-    with contextlib.suppress(OSError, ValueError):  # the script may have redirected or closed it
+    """Clears the captured output, since TVM prints some errors and the script's own output would hide them."""
+    # The script may have redirected or closed its output.
+    with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
         os.ftruncate(2, 0)
 
@@ -122,20 +123,13 @@ def complain(error: BaseException) -> None:
 
 
 def note_reads() -> None:
-    """Writes down each module and file that the script reads from now on, so that triage sees a change.
+    """Logs each module and file that the script reads from now on, so that triage notices when one changes.
 
-    Of an installed package only the top `__init__.py` is noted, which a new install rewrites.
+    For an installed package only the top `__init__.py` is logged, since a new install rewrites that file.
     """
     own = str(Path(__file__).parents[2])
-    ignored = (
-        os.path.dirname(os.__file__),
-        own,
-        "/proc/",
-        "/sys/",
-        "/dev/",
-        tempfile.gettempdir(),
-        str(_folder),
-    )
+    system = (os.path.dirname(os.__file__), "/proc/", "/sys/", "/dev/", tempfile.gettempdir())
+    ignored = (*system, own, str(_folder))
     noted: set[str] = set()
 
     def hear(event: str, arguments: tuple[Any, ...]) -> None:

@@ -1,4 +1,4 @@
-"""Observes Relax's builds and its virtual machine."""
+"""Observes a script's Relax builds and its calls to the Relax virtual machine."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from relayreduce.capture.worker import builds, lineage, passes, record
 from relayreduce.capture.worker.hooks import Hooks, Watch, observe, observed
 from relayreduce.capture.worker.lineage import RELAX
 
-_pipelines: dict[int, tuple[str, Any]] = {}  # by a pass's address. It is held, or that would recur
+# Pipelines are keyed by address, and kept alive so that the address is not reused.
+_pipelines: dict[int, tuple[str, Any]] = {}
 _vm_inputs: dict[tuple[int, str], dict[str, str]] = {}
 
 
@@ -17,7 +18,7 @@ def _file(module: Any) -> tuple[bytes, str]:
 
 
 def _pipeline_steps(pipeline: Any, mod: Any) -> tuple[list[str], list[str]]:
-    """A sequence of the script's own runs as a list of passes, before a build with no pipeline."""
+    """Spells a Relax pipeline for a side. A custom Sequential becomes its passes, followed by `pipeline=none`."""
     if pipeline is None or isinstance(pipeline, str) or hash(pipeline) in _pipelines:
         name = _pipelines[hash(pipeline)][0] if hash(pipeline) in _pipelines else pipeline
         return [f"pipeline={'default' if name == 'default_build' else name or 'none'}"], []
@@ -38,7 +39,7 @@ def _build(
     words, left_out = _pipeline_steps(named.get("relax_pipeline", pipeline), mod)
     words += builds.optional_words(lambda name: "." in name or hasattr(tvm.relax.transform, name))
     for name, usual in (("exec_mode", "bytecode"), ("tir_pipeline", "default")):
-        left_out += [name] * (named.get(name, usual) != usual)
+        left_out += [name] if named.get(name, usual) != usual else []
     forms = lineage.after(lineage.forms_to_build(mod), left_out=left_out)
     return builds.watch(builds.begin(RELAX, "relax.build", forms, words, target))
 
@@ -60,7 +61,7 @@ def _pipeline(module: Any) -> None:
 
 
 def _detach_params(mod: Any) -> Watch:
-    """The script then passes the weights after the inputs, where a model has no use for them."""
+    """Records `detach_params` as a step that no side repeats, since the script then passes weights as inputs."""
     forms = lineage.after(lineage.forms_of(mod), left_out=["detach_params"])
     return Watch(then=lambda result: lineage.remember(result[0], forms))
 

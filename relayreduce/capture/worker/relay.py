@@ -1,4 +1,4 @@
-"""Observes Relay's builds and its three executors."""
+"""Observes a script's Relay builds, and its runs on the graph executor, the VM and the interpreter."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ _vm_inputs: dict[int, dict[str, Any]] = {}
 
 
 def _file(program: Any) -> tuple[bytes, str]:
-    """As JSON, since the text format rounds floats and drops attributes."""
+    """Saves a Relay module as JSON, since the text format rounds floats and drops attributes."""
     import tvm
 
     names = {var.name_hint for var in getattr(program, "functions", {})}
-    if {"main", "foldl", "tensor_array_float32"} <= names:  # level 0 spends minutes on the prelude
+    # At opt_level 0, TVM would spend minutes on the prelude's unused functions.
+    if {"main", "foldl", "tensor_array_float32"} <= names:
         program = tvm.relay.transform.RemoveUnusedFunctions()(program)
     return tvm.ir.save_json(program).encode(), ".json"
 
@@ -42,7 +43,7 @@ def _begin(name: str, program: Any, target: Any, params: Any, executor: str) -> 
     main = program["main"] if hasattr(program, "functions") else program
     free = [str(p.name_hint) for p in main.params if p.name_hint not in (params or {})]
     forms = lineage.with_params(lineage.forms_to_build(program), params)
-    forms = lineage.after(forms, left_out=["the AOT executor"] * (executor == "aot"))
+    forms = lineage.after(forms, left_out=["the AOT executor"] if executor == "aot" else [])
     return builds.begin(RELAY, name, forms, words, target, free)
 
 
@@ -73,7 +74,7 @@ def _compile(mod: Any, target: Any = None, target_host: Any = None, params: Any 
 
 
 def _evaluate(executor: Any, expr: Any = None, binds: Any = None) -> Watch:
-    """Gives a function for a function, and for any other expression its value."""
+    """Observes `Executor.evaluate`, which returns a callable for a function and runs any other expression at once."""
     import tvm
 
     module = executor.mod
@@ -102,7 +103,7 @@ def _graph_executor(module: Any) -> None:
     from tvm.runtime import Module
 
     def get_function(library: Any, name: str, *_: Any, **__: Any) -> Watch | None:
-        """The function that is named after the model makes its executor."""
+        """Observes a built library's `default` function, which creates the graph executor."""
         if name != "default" or (build := builds.build_of(library)) is None:
             return None
         makes = Watch(then=lambda executor: builds.own(build, executor))
@@ -116,7 +117,7 @@ def _graph_executor(module: Any) -> None:
         builds.own(builds.build_of(module, RELAY), module)
 
     def run(executor: Any, **named: Any) -> Watch | None:
-        """The inputs are read back, since there are many ways to set them."""
+        """Records a run. The inputs are read back from the executor, since there are many ways to set them."""
         if (build := builds.build_of(executor.module)) is None:
             return None
         taken = (name for name in build.parameters if executor.get_input_index(name) >= 0)

@@ -1,4 +1,4 @@
-"""Runs the script as Python would, with every observer in place."""
+"""Runs the user's script as Python would, with every observer installed."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def start() -> Environment:
 
 
 def _seed(seed: int) -> None:
-    """Most scripts draw without a seed. The same command must get the same tensors to resume."""
+    """Seeds the random generators, since most scripts do not, and a resumed job must get the same tensors."""
     seed %= 1 << 32
     random.seed(seed)
     np.random.seed(seed)
@@ -76,9 +76,9 @@ def run(
     seed: int,
     lent: Mapping[str, str],
 ) -> None:
-    """`home` is where the script finds its files, and `folder` where its doings are written."""
+    """Runs the script with `home` as its working directory, and logs its events to `folder`."""
     record.begin(folder, path)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # The script gets no input.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # The script's stdin is empty.
     os.chdir(home)
     sys.path.insert(0, home)
     sys.argv, sys.dont_write_bytecode = [path], True
@@ -86,7 +86,8 @@ def run(
     _seed(seed)
     record.note_reads()
     if re.search(r"(?m)^\s*(import|from)\b.*\bkeras\b|\b(tf|tensorflow)\.keras\b", text):
-        with contextlib.suppress(ImportError), hooks.unobserved():  # Relay imports only Keras 2
+        # Relay can import only Keras 2 models.
+        with contextlib.suppress(ImportError), hooks.unobserved():
             import_module("relayreduce.formats.keras.worker.sides").import_keras()
     try:
         if is_tests:

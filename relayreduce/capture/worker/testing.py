@@ -13,7 +13,7 @@ from relayreduce.capture.messages import Event
 from relayreduce.capture.worker import record
 from relayreduce.capture.worker.hooks import Hooks
 
-_NO_TESTS = 5  # pytest's exit code
+_NO_TESTS = 5  # pytest exits with this code when it finds no tests.
 
 
 class _Plugin:
@@ -34,7 +34,7 @@ def _pytest(module: Any) -> None:
     main = module.main
 
     def observed_main(args: Any = None, plugins: Any = None) -> Any:
-        """The settings of a project around the script might move its tests to other processes."""
+        """Runs pytest without the surrounding project's settings, which might move tests to other processes."""
         arguments = [*map(str, sys.argv[1:] if args is None else args), "--capture=no"]
         arguments += ["--assert=plain", "--tb=line", "-p", "no:cacheprovider", "-c", os.devnull]
         arguments += [f"--rootdir={os.getcwd()}", f"--confcutdir={os.getcwd()}"]
@@ -47,7 +47,8 @@ def run_tests(path: str, uses_tvm_testing: bool) -> None:
     import pytest
 
     has_plugin = uses_tvm_testing and importlib.util.find_spec("tvm.testing.plugin")
-    plugins = ["-p", "tvm.testing.plugin"] if has_plugin else []  # it supplies `target` and `dev`
+    # TVM's pytest plugin supplies the `target` and `dev` fixtures.
+    plugins = ["-p", "tvm.testing.plugin"] if has_plugin else []
     code = pytest.main([path, "--import-mode=importlib", *plugins])
     sys.exit(0 if code == _NO_TESTS else int(code))
 
@@ -62,7 +63,7 @@ class _Lender:
         return importlib.machinery.PathFinder.find_spec(name, [self._folders[name]])
 
     def find_distributions(self, context: Any) -> Any:
-        """pytest asks for the versions of its parts."""
+        """Finds the metadata of a lent package, since pytest asks for the versions of its dependencies."""
         if context.name not in self._folders:
             return ()
         there = type(context)(name=context.name, path=[self._folders[context.name]])
@@ -70,7 +71,7 @@ class _Lender:
 
 
 def borrow(folders: Mapping[str, str]) -> None:
-    """`tvm.testing` imports pytest, which no TVM wheel brings. The host's serves where there is none."""
+    """Falls back on the main process's pytest, since `tvm.testing` imports pytest and no TVM wheel installs it."""
     sys.meta_path.append(_Lender(folders))
 
 
