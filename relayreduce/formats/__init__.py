@@ -1,1 +1,1 @@
-"""For each format: recognising and repairing its files, and what its operators mean."""
+"""Recognises, repairs, reads and writes each program format, and describes the format's operators."""

@@ -1,4 +1,4 @@
-"""A format reads, types and writes programs. Runners build and run them."""
+"""Defines `Format`, which reads, type-checks and writes programs. Building and running them is left to runners."""
 
 from __future__ import annotations
 
@@ -28,35 +28,37 @@ from relayreduce.workers.remote.messages import Call
 
 @dataclass(frozen=True)
 class Program:
-    """What a file holds."""
+    """Holds the program that was read from a file."""
 
     form: Format
-    graph: Graph  # leaves whose tensors the file does not hold have no value
-    spellings: Mapping[str, str] = field(default_factory=dict)  # the user's names of parameters
-    knows_constants: bool = True  # the file says which tensors are constants
-    other_entries: Sequence[str] = ()  # the module's other public functions that compute tensors
+    graph: Graph  # A leaf has no value if the file does not hold its tensor.
+    # `spellings` maps each parameter's name in the graph to its name in the user's file.
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    knows_constants: bool = True  # Some files do not say which tensors are constants.
+    other_entries: Sequence[str] = ()  # The module may have other public functions.
 
 
 @dataclass(frozen=True)
 class Given:
-    """The user's own bytes, with no more than the repairs that were noted."""
+    """Holds the user's own program bytes, changed only by the repairs that were reported."""
 
-    load: Call  # as in a `Payload`
-    names: Mapping[str, str]  # its name for each parameter of the graph, in their order
+    load: Call  # A worker makes this call to load the user's program.
+    names: Mapping[str, str]  # Each graph parameter, in order, maps to its name in the file.
 
 
 @dataclass(frozen=True, eq=False)
 class Format(ABC):
-    """The class reads a file. The instance writes that file's variants in the same dialect."""
+    """Reads a file through `read`. The resulting instance writes variants of that file in the same dialect."""
 
     name: ClassVar[str]
     frontend: ClassVar[Frontend]
-    language: ClassVar[str] = ""  # of its text, for Markdown
+    language: ClassVar[str] = ""  # Markdown highlights the program's text as this language.
     host: Host
     suffix: str
     rules: Rules
     given: Given | None = field(default=None, kw_only=True)
-    breaks_inference: bool = field(default=False, kw_only=True)  # and that is the bug to shrink
+    # `breaks_inference` means that the bug to shrink is a failure of type inference itself.
+    breaks_inference: bool = field(default=False, kw_only=True)
 
     @classmethod
     @abstractmethod
@@ -64,18 +66,18 @@ class Format(ABC):
 
     @abstractmethod
     def infer(self, graph: Graph) -> Types | None:
-        """None for an ill-typed graph."""
+        """Returns the type of each node, or None for an ill-typed graph."""
 
     @abstractmethod
     def text(self, graph: Graph) -> str:
-        """For people to read."""
+        """Returns the program as text for people to read."""
 
     def file(self, graph: Graph) -> bytes:
         return self.text(graph).encode()
 
     @abstractmethod
     def written_payload(self, graph: Graph) -> Payload:
-        """For a worker."""
+        """Writes the graph and its tensors in the form that a worker loads."""
 
     def payload(self, graph: Graph) -> Payload:
         payload = self.written_payload(graph)
@@ -90,33 +92,33 @@ class Format(ABC):
         )
 
     def as_given(self, graph: Graph) -> Graph:
-        """Marks the graph that was read to be run from the user's own bytes, if they take its tensors."""
+        """Marks a freshly read graph to run from the user's own bytes, if both have the same parameters."""
         names = [node.name for node in graph.parameters]
         fits = self.given is not None and list(self.given.names) == names
         return replace(graph, is_as_given=fits)
 
     def for_tensors(self, graph: Graph, arrays: Mapping[str, Array]) -> Graph:
-        """`graph` with a tensor type for each parameter, where that depends on the user's `arrays`."""
+        """Returns `graph` with a tensor type for each parameter whose type depends on the user's `arrays`."""
         return graph
 
     def entry(self, graph: Graph) -> str:
         return graph.entry
 
     def stand_ins(self, graph: Graph) -> Iterator[tuple[Graph, str]]:
-        """Smaller forms of a program that is too large for its reference, each with what was changed."""
+        """Yields smaller forms of a program that is too large for its reference, each with a note on the change."""
         return iter(())
 
     @abstractmethod
     def script(self, graph: Graph, file_name: str) -> Snippet:
-        """For `repro.py`, beside which `file` lies under that name."""
+        """Returns the code that loads the program in `repro.py`. The program's file lies beside it as `file_name`."""
 
     @property
     def passes(self) -> Sequence[Pass]:
-        """Those of the search, in their order."""
+        """Returns the search passes for this format, in the order in which they run."""
         return PASSES
 
     def is_dynamic(self, graph: Graph) -> bool:
-        """Whether it has control flow, or shapes that only a run tells."""
+        """Returns whether the program has control flow, or shapes that are known only at run time."""
         return not graph.is_dataflow
 
     @cached_property
@@ -124,7 +126,7 @@ class Format(ABC):
         return TypeCache(self._infer_partly if self.breaks_inference else self.infer)
 
     def _infer_partly(self, graph: Graph) -> Types | None:
-        """The types of the values that come before the first on which inference fails."""
+        """Returns the types of the values that come before the first value on which type inference fails."""
         if (whole := self.infer(graph)) is not None:
             return whole
         values, pins = [node.id for node in main_level(graph)], frozenset(graph.main.effects)
@@ -138,11 +140,11 @@ class Format(ABC):
         return declared | {i: kind for i, kind in typed.items() if i in graph.nodes}
 
     def types(self, graph: Graph) -> Types:
-        """Empty for an ill-typed graph."""
+        """Returns the cached type of each node, or an empty mapping for an ill-typed graph."""
         return self._types.of(graph) or {}
 
     def case_files(self, graph: Graph, stem: str) -> dict[str, bytes]:
-        """The program and its tensors."""
+        """Returns the files that hold the program and its tensors, by file name."""
         files = {f"{stem}{self.suffix}": self.file(graph)}
         for name, kind in (("inputs.npz", Kind.INPUT), ("params.npz", Kind.CONSTANT)):
             if (tensors := graph.tensors(kind)) or kind is Kind.INPUT:

@@ -1,4 +1,4 @@
-"""Tells which files of a folder are programs, and which tensor files belong to each."""
+"""Tells which files of a folder are programs, and which tensor files belong to each program."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def head_of(path: Path | None) -> bytes:
 
 
 def is_program(path: Path) -> bool:
-    """Whether its suffix or its first bytes leave no doubt."""
+    """Returns whether a file is certainly a program, judging by its suffix or its first bytes."""
     suffix = path.suffix.lower()
     if suffix in (*_SURE_SUFFIXES, *TENSOR_SUFFIXES):
         return suffix in _SURE_SUFFIXES and not _NO_GRAPHS.fullmatch(path.name)
@@ -38,13 +38,13 @@ def is_program(path: Path) -> bool:
 
 
 def holds_program(path: Path) -> bool:
-    """Whether it is a text with a program in it, as a log or a script may be too."""
+    """Returns whether a text file, such as a log or a script, contains a program."""
     is_text = path.suffix.lower() not in (*TENSOR_SUFFIXES, ".pyc")
     return is_text and bool(_PROGRAM_MARK.search(head_of(path).replace(b"\0", b"")))
 
 
 def is_only_program(program: Path) -> bool:
-    """Texts count as programs only beside their own kind, since most are logs or scripts."""
+    """Returns whether a folder holds no other program. Text files, mostly logs, count only with the same suffix."""
 
     def is_rival(path: Path) -> bool:
         is_alike = path.suffix == program.suffix and path.name != "repro.py"
@@ -54,7 +54,7 @@ def is_only_program(program: Path) -> bool:
 
 
 def files_by_name(folder: Path) -> dict[str, Path]:
-    """Suffixes are in lower case here, however the files spell them."""
+    """Returns a folder's files by name, with each suffix in lower case."""
     paths = sorted(folder.iterdir()) if os.access(folder, os.R_OK) else []
     return {path.stem + path.suffix.lower(): path for path in paths if os.path.isfile(path)}
 
@@ -62,7 +62,7 @@ def files_by_name(folder: Path) -> dict[str, Path]:
 def tensors_beside(
     program: Path, is_alone: Callable[[], bool], files: Mapping[str, Path] | None = None
 ) -> tuple[Path | None, Path | None]:
-    """The inputs and the params. A plain `inputs.npz` belongs to a program that is alone in its folder."""
+    """Finds a program's inputs and params files. A plain `inputs.npz` counts only if the folder has one program."""
     named, stem = files_by_name(program.parent) if files is None else files, program.stem
 
     def first(role: str, *others: str) -> Path | None:

@@ -1,4 +1,4 @@
-"""Gets program text out of what people paste: mails, logs, scripts, JSON, odd encodings."""
+"""Extracts program text from what people paste: mails, logs, scripts, JSON and unusual encodings."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ import charset_normalizer
 
 from relayreduce.errors import InputError
 
-# Left to choose among all, the detector takes Western European text for Central European.
+# The encodings are limited, since charset_normalizer otherwise takes Western European text for Central European.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("\u201c\u201d\u201e", '"')
@@ -48,12 +48,12 @@ class Passage:
 
 
 def decode(data: bytes) -> Passage:
-    # Code is no prose, so no reading is too odd; and a declaration in a paste is often out of date.
+    # Source code is not prose, so no decoding is rejected as too odd. A declared encoding is often stale in a paste.
     best = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     ).best()
-    assert best is not None  # Latin-1 reads any bytes
-    name = best.encoding.upper().replace("_", "-") + " with a byte order mark" * best.bom
+    assert best is not None  # Latin-1 decodes any bytes.
+    name = best.encoding.upper().replace("_", "-") + (" with a byte order mark" if best.bom else "")
     repairs = () if name == "UTF-8" else (f"read it as {name}",)
     return _with_plain_line_ends(Passage(str(best), repairs=repairs))
 
@@ -65,7 +65,7 @@ def _with_plain_line_ends(passage: Passage) -> Passage:
 
 
 def parse_python(text: str) -> ast.Module | None:
-    """Only parses: nothing in the text is run."""
+    """Parses Python source without running it, and returns None if the source is not valid."""
     with (
         warnings.catch_warnings(),
         contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError),
@@ -90,7 +90,7 @@ def _embedded(whole: Passage, marker: re.Pattern[str]) -> Iterator[Passage]:
 
 
 def find_marker(marker: re.Pattern[str], text: str, start: int = 0) -> re.Match[str] | None:
-    """The first that is in no comment. If all are, the program itself may be commented out."""
+    """Finds the first match outside a comment. If every match is in a comment, the program may be commented out."""
     for match in marker.finditer(text, start):
         line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
         if not re.search(r"(^|\s)//|/\*(?!.*\*/)", line):
@@ -99,7 +99,7 @@ def find_marker(marker: re.Pattern[str], text: str, start: int = 0) -> re.Match[
 
 
 def _is_quoted_printable(text: str, marker: re.Pattern[str]) -> bool:
-    """There every `=` starts an escape. The headers of a mail are not encoded, and do not count."""
+    """Detects quoted-printable mail, where every `=` starts an escape. The unencoded mail headers are skipped."""
     body = text[match.start() :] if (match := marker.search(text)) else text
     return "=3D" in body and 2 * len(re.findall("=(?:[0-9A-F]{2}|\n)", body)) > body.count("=")
 
@@ -118,7 +118,7 @@ def _without_markup(passage: Passage, marker: re.Pattern[str]) -> Passage:
 
 
 def _without_line_prefix(passage: Passage, marker: re.Pattern[str]) -> Passage:
-    """Whatever stands before the program's first line, a mail or a log puts before the others too."""
+    """Removes a mail's quote marks or a log's prefix from every line, using the program's first line as the pattern."""
     if (match := find_marker(marker, passage.text)) is None:
         return passage
     prefix = passage.text[passage.text.rfind("\n", 0, match.start()) + 1 : match.start()]
@@ -136,7 +136,7 @@ def _without_line_prefix(passage: Passage, marker: re.Pattern[str]) -> Passage:
 def passages(
     whole: Passage, marker: re.Pattern[str], looks_in_strings: bool = True
 ) -> list[Passage]:
-    """The clean texts in which `marker` may begin a program."""
+    """Returns the cleaned pieces of text in which `marker` may begin a program."""
     found = list(_embedded(whole, marker)) if looks_in_strings else []
     cleaned = [
         _without_markup(_with_plain_line_ends(passage), marker) for passage in found or [whole]

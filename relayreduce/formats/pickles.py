@@ -1,4 +1,4 @@
-"""Reads the arrays out of a pickle without running it, or trusting numpy with what it says."""
+"""Reads the arrays in a pickle without running its code or passing its state to numpy unchecked."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ _ADMITTED: dict[str, Any] = {
 
 
 class _Sealed:
-    """A pickle can set attributes on a class or a function, such as one that gives numpy an address."""
+    """Wraps a callable so that a pickle cannot set attributes on it, such as one that gives numpy a raw address."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -63,13 +63,13 @@ class _Unpickler(pickle.Unpickler):
             return _Sealed(_ADMITTED[name])
         if (module, name) == ("collections", "OrderedDict"):
             return _Sealed(dict)
-        if (module, name) == ("_codecs", "encode"):  # how protocol 2 spells bytes
+        if (module, name) == ("_codecs", "encode"):  # Pickle protocol 2 stores bytes this way.
             return _Sealed(lambda text, _: str(text).encode("latin1"))
         raise pickle.UnpicklingError(f"{module}.{name}")
 
 
 def _arrays_in(content: Any, role: str) -> dict[str, Any]:
-    """A dict by name, a list in order, one array, or NNSmith's dict with one of those for each role."""
+    """Returns the arrays in a dict, a list, a single array, or the entry for `role` in NNSmith's dict."""
     if isinstance(content, dict) and isinstance(content.get("input", 0), (dict, list, type(None))):
         content = content.get(role) or {}
     elif role != "input":
@@ -83,7 +83,7 @@ def _arrays_in(content: Any, role: str) -> dict[str, Any]:
 def pickled_inputs(data: bytes, name: str, role: str = "input") -> dict[str, Any]:
     try:
         return _arrays_in(_Unpickler(io.BytesIO(data)).load(), role)
-    except Exception as error:  # a damaged pickle can raise nearly anything
+    except Exception as error:  # A damaged pickle can raise nearly any exception.
         raise InputError(
             f"{name}: holds more than arrays and plain containers, or is damaged ({error})"
         ) from None

@@ -1,4 +1,4 @@
-"""Values as Python source. Whatever a string holds, it stays a string."""
+"""Writes values as Python source. Strings are escaped so that their content can never become code."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from relayreduce.graph.tensor import Array
 
 
 def string_literal(text: str) -> str:
-    """Over several lines where that is safe."""
+    """Returns a Python literal for `text`, triple-quoted over several lines if no character needs escaping."""
     is_plain = re.fullmatch(r"[\n -\[\]-~]*\n", text) and "'''" not in text
     return f"'''\\\n{text}'''" if is_plain else ascii(text)
 
@@ -27,7 +27,7 @@ def _number(item: Any) -> str:
             return str(item) if type(item)(float(str(item))) == item else repr(exact)
     if isinstance(item, (np.integer, np.bool_)):
         return str(item)
-    plain = item.item()  # text, a complex number, or a dtype that numpy lacks
+    plain = item.item()  # The item is a string, a complex number, or of a dtype that numpy lacks.
     return _number(np.float64(plain)) if isinstance(plain, float) else ascii(plain)
 
 

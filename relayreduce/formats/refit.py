@@ -1,4 +1,4 @@
-"""Arithmetic that keeps attributes right when shapes change. Formats differ only in the names."""
+"""Adjusts operator attributes when shapes change. Formats share this arithmetic and differ only in names."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Shape = tuple[int, ...]
 
 
 def reshapes(target: Sequence[int], old: Shape, new: Shape) -> Iterator[Shape]:
-    """Targets for a reshape whose operand went from `old` to `new`, the most alike first."""
+    """Yields new target shapes for a reshape whose operand changed from `old` to `new`, the most similar first."""
     target = tuple(target)
     changed = {before: after for before, after in zip(old, new, strict=True) if before != after}
     total = math.prod(new)
@@ -51,7 +51,7 @@ def split_sizes(sizes: Shape, new: int) -> Shape:
 
 
 def without_axis(attrs: Attrs, axis: int, rank: int, per_axis: Sequence[str]) -> Attrs:
-    """`per_axis` names the lists that hold one entry for each axis."""
+    """Adjusts attributes for the removal of `axis`. `per_axis` names the attributes that have one entry per axis."""
 
     def renumbered(number: int) -> int:
         if number < 0:

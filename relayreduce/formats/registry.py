@@ -1,4 +1,4 @@
-"""Tells the formats apart, mostly by content. A format's code is imported only once it is chosen."""
+"""Tells the formats apart, mostly by content. A format's code is imported only once the format is chosen."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from relayreduce.formats.source import Source
 from relayreduce.search.passes import PASSES, STRAND, Pass
 from relayreduce.workers.host import Host
 
-# The first that recognises a file reads it, so those with the surest marks come first.
+# The first format that recognises a file reads it, so the formats with the surest signatures come first.
 _FORMATS = (torch, keras, onnx, tensorflow, relax_kernels, tir, relax, relay)
 SUFFIXES = tuple(suffix for package in _FORMATS for suffix in package.SUFFIXES)
 

@@ -1,4 +1,4 @@
-"""Tells TVM's rejection of a program from its own failure on one."""
+"""Distinguishes TVM rejecting an invalid program from TVM failing internally."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from relayreduce.workers import Reply
 
-# TVM also rejects ill-typed programs through its internal checks, but those say what is wrong.
+# TVM also rejects ill-typed programs through its internal checks, but those checks say what is wrong.
 _UNEXPLAINED = re.compile(
     r"(?m)Check failed: .*(?:is false|\)) ?: *$|Check failed: [^:\n]*$"
     r"|IndexError: [Ii]ndex(ing)? -?\d+ (on an array of|out of)|not expect array to be empty|Downcast from"
@@ -15,7 +15,7 @@ _UNEXPLAINED = re.compile(
 
 
 def is_internal_error(reply: Reply[Any]) -> bool:
-    """A crash, or a failed check that gives its caller no reason."""
+    """Returns whether TVM crashed, or failed an internal check that gives no reason."""
     return reply.status == "crash" or (
         reply.status == "error" and bool(_UNEXPLAINED.search(reply.cause))
     )

@@ -1,4 +1,4 @@
-"""A program as the user handed it over."""
+"""Reads the user's program from a file, a pipe or a live object."""
 
 from __future__ import annotations
 
@@ -19,13 +19,13 @@ from relayreduce.limits import MAX_FILE_BYTES, require_within
 
 @dataclass(frozen=True)
 class Source:
-    name: str  # for messages
+    name: str  # The source's name is used only in messages.
     data: bytes
     path: Path | None = None
 
     @property
     def suffix(self) -> str:
-        """A folder is a SavedModel, and `data` its `saved_model.pb`."""
+        """Returns the file's suffix. A folder counts as ".pb", since it is a SavedModel read via `saved_model.pb`."""
         return (
             "" if self.path is None else ".pb" if self.path.is_dir() else self.path.suffix.lower()
         )
@@ -44,7 +44,7 @@ class Source:
 
     @staticmethod
     def of_object(program: Any) -> Source:
-        """A live module or model, saved by the library that the caller has already imported."""
+        """Serialises a live module or model with the library that the caller has already imported."""
         if hasattr(program, "SerializeToString"):
             return Source("the model", program.SerializeToString())
         if type(program).__module__.startswith("torch.export"):
@@ -63,7 +63,7 @@ class Source:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[IO[bytes]]:
-    """What a pipe holds is read first. Opening one would wait for ever if nothing writes to it."""
+    """Opens a file, or reads a pipe into memory. A pipe is opened without blocking, in case nothing writes to it."""
     if path.is_file():
         with path.open("rb") as file:
             yield file
@@ -79,7 +79,7 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _read_stream(stream: IO[bytes], name: str) -> bytes:
-    """In blocks, since one read of up to the limit would reserve that much memory."""
+    """Reads a stream in blocks, since a single read up to the size limit would reserve that much memory."""
     buffer = io.BytesIO()
     while block := stream.read(1 << 20):
         require_within(buffer.tell() + len(block), MAX_FILE_BYTES, f"{name}: size in bytes")

@@ -31,7 +31,8 @@ _CONTAINER_DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, tokenize.Toke
 
 def read_tensors(path: Path) -> dict[str, Array]:
     if path.is_dir() or path.suffix.lower() == ".pb":
-        from relayreduce.formats.onnx.tensor_files import read_protos  # onnx is slow to import
+        # The import is delayed, since onnx is slow to import.
+        from relayreduce.formats.onnx.tensor_files import read_protos
 
         return read_protos(path)
     try:
@@ -86,7 +87,7 @@ def _read_npz(file: IO[bytes], name: str) -> dict[str, Array]:
 
 
 def _read_params(file: IO[bytes], name: str) -> dict[str, Array]:
-    """The layout that `tvm.runtime.save_param_dict` writes."""
+    """Reads the binary format that `tvm.runtime.save_param_dict` writes."""
     length = file.seek(0, io.SEEK_END)
     file.seek(0)
 
@@ -111,7 +112,7 @@ def _read_params(file: IO[bytes], name: str) -> dict[str, Array]:
 
 
 def npz_bytes(tensors: dict[str, Array]) -> bytes:
-    """Unlike `np.savez`, takes any key and stamps no time, so equal tensors give equal bytes."""
+    """Writes an npz file. Unlike `np.savez`, it takes any key and stamps no time, so equal tensors give equal bytes."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for key, array in tensors.items():

@@ -1,4 +1,4 @@
-"""Keras 2 models, shrunk layer by layer."""
+"""Recognises Keras 2 models, which are shrunk layer by layer."""
 
 from relayreduce.formats.source import Source
 

@@ -1,4 +1,4 @@
-"""The Keras format."""
+"""Reads, type-checks and writes Keras models."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _config(node: Node) -> dict[str, Any]:
 
 
 def _arguments(node: Node, operands: list[str]) -> str:
-    """Those of a layer's call, as Python."""
+    """Returns the arguments of a layer's call as Python source."""
 
     def code(value: Any) -> str:
         if isinstance(value, list):
@@ -115,17 +115,16 @@ class KerasFormat(RecipeFormat):
         }
 
     def types(self, graph: Graph) -> Types:
-        """Keras asks more of a model than its types tell, and so than is remembered of those."""
+        """Rejects well-typed models that Keras cannot build, which the cache of types alone would accept."""
         weights = [graph[i] for node in graph.operators for i in inputs_and_weights(node)[1]]
         is_fed = any(weight.kind is Kind.INPUT and weight.value is not None for weight in weights)
-        return (
-            {} if is_fed or any(graph[i].is_leaf for i in graph.outputs) else super().types(graph)
-        )
+        returns_leaf = any(graph[i].is_leaf for i in graph.outputs)
+        return {} if is_fed or returns_leaf else super().types(graph)
 
     def infer(self, graph: Graph) -> Types | None:
         recipe = self._recipe(graph, with_weights=False)
         if not all(shape for _, _, shape, _ in recipe["declared"]):
-            return None  # Keras saves an input without a batch axis, but cannot load it
+            return None  # Keras saves an input without a batch axis, but cannot load it.
         return self._inferred(graph, request(writer.infer, recipe))
 
     def file(self, graph: Graph) -> bytes:
@@ -165,11 +164,9 @@ class KerasFormat(RecipeFormat):
                 if values
                 else [f"{names[node.id]} = {layer}({operands})"]
             )
-            lines += [
-                "layer.set_weights([",
-                *(f"    {array_literal(array, '    ')}," for array in values),
-                "])",
-            ] * bool(values)
+            if values:
+                arrays = (f"    {array_literal(array, '    ')}," for array in values)
+                lines += ["layer.set_weights([", *arrays, "])"]
         ends = [
             ", ".join(names[i] for i in ids)
             for ids in ([node.id for node in graph.parameters], graph.outputs)
@@ -180,21 +177,18 @@ class KerasFormat(RecipeFormat):
         return self._code(graph, with_weights=False)
 
     def script(self, graph: Graph, file_name: str) -> Snippet:
-        is_small = (
-            sum(n.value.array.size for n in graph.leaves if n.value and not n.is_parameter)
-            <= _MOST_INLINE_WEIGHTS
-        )
+        weights = sum(n.value.array.size for n in graph.leaves if n.value and not n.is_parameter)
+        is_small = weights <= _MOST_INLINE_WEIGHTS
         loading = (
             f"MODEL = keras.models.load_model(str(HERE / {file_name!a}), CUSTOM, compile=False)"
         )
         custom = f"runpy.run_path(str(HERE / {_CUSTOM_FILE!a}))" if self._custom else "{}"
         files = {_CUSTOM_FILE: read_file(Path(self._custom))} if self._custom else {}
         model = self._code(graph, with_weights=True) if is_small else loading
-        lines = ["keras = import_keras()", *[f"CUSTOM = {custom}"] * ("CUSTOM" in model), model]
-        imports, attachments = (
-            ["import runpy"] * bool(self._custom),
-            [*[file_name] * (not is_small), *files],
-        )
+        definitions = [f"CUSTOM = {custom}"] if "CUSTOM" in model else []
+        lines = ["keras = import_keras()", *definitions, model]
+        imports = ["import runpy"] if self._custom else []
+        attachments = list(files) if is_small else [file_name, *files]
         return Snippet("\n".join(lines), "MODEL", [sides.import_keras], imports, attachments, files)
 
 

@@ -1,4 +1,4 @@
-"""Keras keeps channels last, and its import may not. Checks call this, and `repro.py` includes it."""
+"""Converts tensors between Keras's channels-last layout and the import's layout, for checks and `repro.py`."""
 
 from __future__ import annotations
 
@@ -17,6 +17,6 @@ def from_layout(array: Array, layout: str) -> Array:
 
 
 def needed_by(graph: Graph) -> str | None:
-    """TVM imports layers of one and of three dimensions only in a layout of their own."""
+    """Returns the layout that TVM's importer requires for a model's 1D or 3D layers, or None if there are none."""
     layouts = {"1D": "NWC", "3D": "NDHWC"}
     return next((new for node in graph for mark, new in layouts.items() if mark in node.op), None)

@@ -1,4 +1,4 @@
-"""What Keras's layers mean to the search."""
+"""Describes Keras layers to the search."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ WEIGHTS = "#weights"
 
 
 def inputs_and_weights(node: Node) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """A layer's operands are its inputs and then its weights."""
+    """Splits a layer's operands into its inputs, which come first, and its weights."""
     count = len(node.inputs) - (node.attrs[WEIGHTS].content if WEIGHTS in node.attrs else 0)
     return node.inputs[:count], node.inputs[count:]
 
@@ -45,8 +45,5 @@ class KerasRules(Rules):
         if node.op == "BatchNormalization":
             return Domain(positive=position == len(operands) - 1)
         shape = operands[position].known_shape
-        return Domain(
-            fan_in=math.prod(shape[:-1])
-            if position >= len(inputs_and_weights(node)[0]) and shape[1:]
-            else None
-        )
+        is_weight = position >= len(inputs_and_weights(node)[0])
+        return Domain(fan_in=math.prod(shape[:-1]) if is_weight and shape[1:] else None)

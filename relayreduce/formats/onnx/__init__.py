@@ -1,4 +1,4 @@
-"""ONNX models, shrunk as ONNX so that an importer's bug survives."""
+"""Recognises ONNX models, which are shrunk as ONNX so that a bug in the importer survives."""
 
 import re
 

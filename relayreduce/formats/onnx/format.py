@@ -1,4 +1,4 @@
-"""The ONNX format."""
+"""Reads, type-checks and writes ONNX models."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _LARGEST_INLINE_MODEL = 12_000
 
 
 def _without_inferable_types(graph: Graph, declared: Types) -> Graph:
-    """A declared type needs carrying only where inference would give another."""
+    """Drops each declared output type that ONNX's shape inference reproduces by itself."""
     bare = [
         replace(n, carried={k: v for k, v in n.carried.items() if k != "declared"})
         for n in (graph[output] for output in graph.outputs if output in declared)
@@ -68,7 +68,7 @@ class OnnxFormat(Format):
         older_relax_importer=relax_importer.onnx_to_older_relax,
     )
     declared: Types
-    is_strict: bool = True  # whether candidates must pass onnx's full checker, as the model does
+    is_strict: bool = True  # Candidates must pass onnx's full checker if the original model does.
     _files: Cache[bytes] = field(default_factory=lambda: Cache(2))
 
     @classmethod
@@ -106,7 +106,7 @@ class OnnxFormat(Format):
 
     @classmethod
     def _passes_checker(cls, graph: Graph, declared: Types, load: Call, host: Host) -> bool:
-        """Raises if it does not, unless onnxruntime takes the model all the same."""
+        """Returns whether a model passes onnx's checker, and raises if onnxruntime cannot load the model either."""
         try:
             infer(graph, declared)
         except REJECTIONS as error:
@@ -156,7 +156,7 @@ class OnnxFormat(Format):
         return Payload(load=load, inputs=inputs, params={}, key=key)
 
     def script(self, graph: Graph, file_name: str) -> Snippet:
-        """The model goes in as bytes, since ONNX's text form rounds floats."""
+        """Embeds the model in `repro.py` as bytes, since ONNX's text form rounds floats."""
         if len(data := self.file(graph)) > _LARGEST_INLINE_MODEL:
             reading = f"MODEL = (HERE / {file_name!a}).read_bytes()"
             return Snippet(reading, "MODEL", attachments=[file_name])

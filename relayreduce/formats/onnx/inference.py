@@ -1,4 +1,4 @@
-"""The types of a graph, from onnx's own inference and its full checker."""
+"""Infers the types of a graph with onnx's own shape inference and full checker."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ REJECTIONS = (
 
 
 def infer(graph: Graph, declared: Types, is_strict: bool = True) -> Types:
-    """`declared` has the types that the model states for results. Raises one of `REJECTIONS`."""
+    """Returns each node's type, or raises one of `REJECTIONS`. `declared` holds the types that the model states."""
     stated = {
         i: kind
         for i, kind in declared.items()

@@ -33,7 +33,7 @@ def with_given_sizes(graph: Graph, dims: Mapping[str, int]) -> Graph:
 def _made_of_tensors(
     node: Node, proto: onnx.TypeProto, arrays: Mapping[str, Array], ids: Iterator[int]
 ) -> list[Node]:
-    """`node` last, after the inputs and operators that build it."""
+    """Returns the tensor inputs and operators that build the input `node`, ending with the node's replacement."""
     if proto.HasField("tensor_type"):
         shape = arrays[node.name].shape if node.name in arrays else ("?",)
         dtype = dtype_name(onnx.helper.tensor_dtype_to_np_dtype(proto.tensor_type.elem_type))

@@ -1,11 +1,11 @@
-"""An ONNX model as a graph.
+"""Reads an ONNX model into a graph.
 
-An operand that is really a setting, such as Reshape's shape, becomes the attribute `#<position>`,
-so that it shrinks along with the shapes. So does an operand that is left out, as None.
+A constant operand that acts as a setting, such as Reshape's shape, becomes the attribute `#<position>`, so that
+it shrinks along with the shapes. An omitted operand becomes such an attribute with the value None.
 
-A node may carry the types `declared` for its results, the outputs that it has `skipped`, its
-`overload`, which of its settings were `constants` and not initializers, and the depth of those from an
-`outer` graph. An initializer may carry its `sparse` form, or the `input` whose default it is.
+`Node.carried` may hold a node's `declared` result type, its `skipped` outputs, its `overload`, the settings that
+were Constant nodes (`constants`), and the depth of each setting from an `outer` graph. For an initializer,
+`Node.carried` may say that it is `sparse`, or name the `input` whose default it is.
 """
 
 from __future__ import annotations
@@ -26,7 +26,8 @@ from relayreduce.graph.tensor import Array, dtype_name
 from relayreduce.limits import MAX_TENSOR_BYTES, require_few_operators, require_within
 
 OUTPUTS, GRAPHS, DOMAIN = "#outputs", "#graphs", "#domain"
-ALL_FUNCTIONS = "all functions"  # keeps those that nothing calls, until the search drops it
+# A node with this op keeps a model's uncalled functions until the search drops the node.
+ALL_FUNCTIONS = "all functions"
 _SETTINGS = {
     **dict.fromkeys(
         ["Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "Split", "TopK", "Upsample"], (1,)
@@ -41,29 +42,22 @@ Scope = MutableMapping[str, int]
 
 @dataclass(frozen=True, repr=False)
 class ProtoType(OpaqueType):
-    """A sequence, an optional, a map, or a tensor of unknown rank. Its text is the protobuf in hex."""
+    """Stands for an ONNX sequence, optional, map or tensor of unknown rank. `text` is the TypeProto in hex."""
 
     @property
     def proto(self) -> onnx.TypeProto:
         return onnx.TypeProto.FromString(bytes.fromhex(self.text))
 
     def __repr__(self) -> str:
-        return repr(OpaqueType(self.text))  # digests are made of it
+        return repr(OpaqueType(self.text))  # Graph digests are computed from this repr.
 
     def __str__(self) -> str:
-        return (
-            str(
-                onnx.printer.to_text(
-                    helper.make_graph([], "g", [helper.make_value_info("x", self.proto)], [])
-                )
-            )
-            .partition("(")[2]
-            .partition(" x)")[0]
-        )
+        graph = helper.make_graph([], "g", [helper.make_value_info("x", self.proto)], [])
+        return str(onnx.printer.to_text(graph)).partition("(")[2].partition(" x)")[0]
 
 
 def type_from(proto: onnx.TypeProto, made_up: Container[str] = ()) -> Type | None:
-    """Sizes with no name, or with one that is `made_up`, become `?`."""
+    """Converts an ONNX type. A dimension with no name, or with a name in `made_up`, becomes `?`."""
     if not proto.HasField("tensor_type"):
         return ProtoType(proto.SerializeToString().hex()) if proto.WhichOneof("value") else None
     tensor = proto.tensor_type
@@ -121,8 +115,9 @@ class Reader:
     ) -> None:
         self.nodes, self._next_id = dict(known), next_id
         self.declared: dict[int, Type] = {}
-        self._arguments = arguments or {}  # of the function whose body is read
-        self._settings: set[int] = set()  # the constants that became attributes
+        # A local function's body may refer to these attributes of its call.
+        self._arguments = arguments or {}
+        self._settings: set[int] = set()  # `_settings` holds the constants made into attributes.
         self._depth = 0
 
     def add(self, kind: Kind, **fields: Any) -> int:
@@ -146,7 +141,8 @@ class Reader:
         inputs = [info for info in graph.input if info.name not in weights]
         for info in inputs:
             kind = Kind.INPUT if is_main else Kind.PARAM
-            scope[info.name] = self.add(kind, name=info.name * is_main, type=type_from(info.type))
+            name = info.name if is_main else ""
+            scope[info.name] = self.add(kind, name=name, type=type_from(info.type))
             if type_from(info.type) is None and (info.type.ByteSize() or not is_main):
                 self._carry(scope[info.name], declared=info.type.SerializeToString())
         params = () if is_main else tuple(scope[info.name] for info in inputs)
@@ -161,7 +157,8 @@ class Reader:
         for info in (*graph.output, *(info for info in graph.value_info if info.name in scope)):
             if (declared := type_from(info.type)) is not None:
                 self.declared[scope[info.name]] = declared
-            is_stated = info.type.ByteSize() or not is_main  # only a body may leave types out
+            # Only a subgraph may omit its output types.
+            is_stated = info.type.ByteSize() or not is_main
             if is_stated and scope[info.name] >= first and not self.nodes[scope[info.name]].is_leaf:
                 self._carry(scope[info.name], declared=info.type.SerializeToString())
         self._depth -= not is_main
@@ -172,7 +169,7 @@ class Reader:
             *self._settings,
             *(child for node in made for child in node.children),
         }
-        # TVM converts every node, also those that no output needs.
+        # TVM's importer converts every node, so nodes that no output needs are kept too.
         unused = [node for node in made if node.id not in used]
         needed = {node.inputs[0] for node in made if node.kind is Kind.ITEM and node.id in used}
         effects = [n.inputs[0] if n.kind is Kind.ITEM else n.id for n in unused]
@@ -206,7 +203,7 @@ class Reader:
                 attrs[f"#{position}"] = setting
             if setting is not None:
                 self._settings.add(scope[name])
-                constants += [position] * (self.nodes[scope[name]].op == "Constant")
+                constants += [position] if self.nodes[scope[name]].op == "Constant" else []
                 if (depth := self.nodes[scope[name]].depth) < self._depth:
                     outer.append((position, depth))
         count = max((at + 1 for at, name in enumerate(proto.output) if name), default=1)
@@ -248,7 +245,7 @@ class Reader:
 
 
 def read_model(model: onnx.ModelProto) -> tuple[Graph, dict[int, Type]]:
-    """The graph, and the types that the model declares for results."""
+    """Returns an ONNX model's graph, and the result types that the model declares."""
     require_few_operators(sum(node.op_type != "Constant" for node in model.graph.node))
     reader = Reader({})
     main = reader.region(model.graph, {}, is_main=True)

@@ -1,4 +1,4 @@
-"""What ONNX's operators and attributes mean to the search."""
+"""Describes ONNX operators and attributes to the search."""
 
 from __future__ import annotations
 
@@ -27,11 +27,8 @@ _UNARY = {"Sin", "Cos", "Tanh", "Sigmoid", "Neg", "Erf", "Relu"}
 
 
 def _schema(node: Node) -> onnx.defs.OpSchema | None:
-    return (
-        onnx.defs.get_schema(node.op)
-        if DOMAIN not in node.attrs and onnx.defs.has(node.op)
-        else None
-    )
+    has_schema = DOMAIN not in node.attrs and onnx.defs.has(node.op)
+    return onnx.defs.get_schema(node.op) if has_schema else None
 
 
 class OnnxRules(Rules):
@@ -70,7 +67,7 @@ class OnnxRules(Rules):
         return Window("kernel_shape", "pads", "dilations", axes) if is_sliding else None
 
     def optional_attributes(self, node: Node) -> Sequence[str]:
-        """The checker rejects the loss of those that are not."""
+        """Offers every ONNX attribute for removal, since onnx's checker rejects the loss of a required one."""
         return [name for name in node.attrs if not name.startswith("#") or name[1:].isdigit()]
 
     def is_valid(self, node: Node) -> bool:
@@ -131,9 +128,7 @@ class OnnxRules(Rules):
             }
 
     def without_axis(self, node: Node, axis: int, rank: int) -> Attrs:
-        per_axis = (
-            ("#2", "#3") if node.op == "Resize" else ("#1",) * (node.op in ("Tile", "Expand"))
-        )
+        per_axis = {"Resize": ("#2", "#3"), "Tile": ("#1",), "Expand": ("#1",)}.get(node.op, ())
         return refit.without_axis(node.attrs, axis, rank, per_axis)
 
     def with_dtypes(self, node: Node, dtypes: Mapping[str, str]) -> Attrs:
@@ -174,7 +169,7 @@ class OnnxRules(Rules):
         return ["Abs"] if node.op in _UNARY else ["Add"] if node.op in ("Sub", "Mul", "Div") else []
 
     def expand(self, node: Node, graph: Graph, values: Callable[[], Values]) -> Iterator[Edit]:
-        """Inlines a local function."""
+        """Inlines a call to one of the model's local functions."""
         for function in map(onnx.FunctionProto.FromString, graph.extras["functions"]):
             is_called = (function.domain, function.name, function.overload) == (
                 noted(node, DOMAIN, ""),

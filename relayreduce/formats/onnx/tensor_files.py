@@ -1,4 +1,4 @@
-"""ONNX's own files of tensors: a `TensorProto`, or a `test_data_set_N` folder of `input_N.pb`."""
+"""Reads ONNX's tensor files: a `TensorProto`, or a `test_data_set_N` folder of `input_N.pb` files."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _tensors_in(sequence: onnx.SequenceProto) -> Iterator[onnx.TensorProto]:
 def _read(path: Path, position: int) -> dict[str, Array]:
     data = read_file(path)
     try:
-        # A sequence starts with its name. An optional has the same fields, and reads as one.
+        # A SequenceProto starts with its name. An OptionalProto has the same fields, so it is read as a sequence.
         if (
             data.startswith(b"\n")
             and (whole := onnx.SequenceProto.FromString(data)).name.isprintable()

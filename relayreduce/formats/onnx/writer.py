@@ -1,4 +1,4 @@
-"""A graph as an ONNX model."""
+"""Writes a graph as an ONNX model."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def noted(node: Node, name: str, default: Any) -> Any:
 
 
 def is_foreign(graph: Graph, node: Node) -> bool:
-    """Whether it is the result of an operator that onnx has no schema for."""
+    """Returns whether `node` is the result of an operator for which onnx has no schema."""
     source = graph[node.inputs[0]] if node.kind is Kind.ITEM else node
     return source.kind is Kind.OP and not onnx.defs.has(source.op, noted(source, DOMAIN, ""))
 
@@ -67,20 +67,21 @@ def _constant(array: Array, name: str, is_node: bool, proto: onnx.GraphProto) ->
 
 
 class Writer:
-    """With `is_outline`, large tensors are only declared, which is enough to infer types."""
+    """Builds a ModelProto. With `is_outline`, large tensors are only declared, which is enough to infer types."""
 
     def __init__(self, graph: Graph, types: Types, is_outline: bool = False) -> None:
         self._graph, self._types, self._is_outline = graph, types, is_outline
         self._members = members_by_region(graph)
         self._declared: list[onnx.ValueInfoProto] = []
-        self._enclosing: list[onnx.GraphProto] = []  # of the graph that is being written
+        # `_enclosing` lists the graphs around the subgraph being written, outermost first.
+        self._enclosing: list[onnx.GraphProto] = []
         self.names = {node.id: node.name for node in graph.parameters}
         self.names |= {
             n.id: n.carried["input"]
             for n in graph.leaves
             if n.kind is Kind.LITERAL and "input" in n.carried
         }
-        self.results: dict[int, list[str]] = {}  # the outputs of each operator
+        self.results: dict[int, list[str]] = {}  # Each operator's id maps to its output names.
         self._taken, self._count = set(self.names.values()), 0
 
     def _fresh(self, prefix: str) -> str:
@@ -114,10 +115,8 @@ class Writer:
         return model
 
     def _region(self, key: RegionKey, region: Region, inputs: list[int]) -> onnx.GraphProto:
-        graph, proto = (
-            self._graph,
-            onnx.GraphProto(name="main" if key == MAIN else self._fresh("body")),
-        )
+        graph = self._graph
+        proto = onnx.GraphProto(name="main" if key == MAIN else self._fresh("body"))
         for node_id in inputs:
             name = self.names.setdefault(node_id, graph[node_id].name or self._fresh("p"))
             proto.input.append(_declared(name, graph[node_id], graph[node_id].type))
@@ -140,7 +139,7 @@ class Writer:
         }
         result = graph[region.result]
         outputs = result.inputs if result.kind is Kind.TUPLE else (result.id,)
-        # onnx infers nothing for an operator of another domain, so its type must be stated.
+        # onnx infers no type for an operator that has no schema, so the operator's type must be stated.
         proto.value_info.extend(
             _declared(self.names[node.id], node, self._types.get(node.id))
             for node in members
@@ -155,7 +154,7 @@ class Writer:
             return proto
         for output in outputs:
             name = self.names[output]
-            if name not in produced:  # an output must be made here, and be no other output
+            if name not in produced:  # An output must be unique and produced in its own graph.
                 proto.node.append(helper.make_node("Identity", [name], [name := self._fresh("v")]))
             produced.discard(name)
             proto.output.append(_declared(name, graph[output], self._types.get(output)))
@@ -217,11 +216,8 @@ class Writer:
         for position, (name, region) in enumerate(
             zip(noted(node, GRAPHS, ()), node.regions, strict=True)
         ):
-            made.attribute.append(
-                helper.make_attribute(
-                    name, self._region((node.id, position), region, list(region.params))
-                )
-            )
+            body = self._region((node.id, position), region, list(region.params))
+            made.attribute.append(helper.make_attribute(name, body))
         self._enclosing.pop()
         proto.node.append(made)
         if len(outputs) == 1:

@@ -1,4 +1,4 @@
-"""Relay's text format."""
+"""Recognises Relay's text format."""
 
 from relayreduce.formats.source import Source
 
@@ -6,5 +6,5 @@ SUFFIXES = (".relay",)
 
 
 def recognises(source: Source) -> bool:
-    """Whatever no other format takes, since Relay is pasted into all kinds of text."""
+    """Accepts any file that no other format has taken, since Relay is pasted into all kinds of text."""
     return True

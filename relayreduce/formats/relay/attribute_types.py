@@ -1,7 +1,7 @@
-"""The operators whose attributes TVM's parser cannot make from what `print(mod)` shows.
+"""Lists the Relay operators whose attributes TVM's parser cannot rebuild from the output of `print(mod)`.
 
-The parser goes by the type of attributes that an operator is registered with. These were
-registered with none, or with another than they use, up to Relay's last release.
+The parser uses the attrs type that an operator is registered with. Up to Relay's last release, these
+operators are registered with no attrs type or with the wrong one.
 """
 
 UNREGISTERED = {

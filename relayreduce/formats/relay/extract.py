@@ -25,7 +25,7 @@ def _skip_gap(text: str, at: int) -> int:
 
 
 def _end_of_item(text: str, start: int) -> int:
-    """After the brace that closes its body. An item that is cut short runs to the end."""
+    """Returns the offset after the brace that closes a definition, or the text's end if the definition is cut short."""
     depth = 0
     for match in _BRACKET.finditer(text, start):
         depth += (match[0] in "({") - (match[0] in ")}")
@@ -35,7 +35,7 @@ def _end_of_item(text: str, start: int) -> int:
 
 
 def _end_of_statements(text: str, start: int) -> int:
-    """After the first complete line that binds nothing, which is the result."""
+    """Returns the offset after the first complete line that binds nothing, since that line is the program's result."""
     depth, end, is_binding = 0, start, False
     for line in text[start:].splitlines(keepends=True):
         if line.startswith(("```", "#[metadata]")):
@@ -57,8 +57,8 @@ def _end_of_program(text: str, start: int) -> int:
         name = _NAME.match(text, at)
         is_bare = text.startswith("fn", at)
         if (name and name[1] in defined) or (is_bare and defined):
-            break  # the next dump of a log
-        defined.add(name[1] if name else "main" * is_bare)
+            break  # A repeated definition starts the next module in a log.
+        defined.add(name[1] if name else "main" if is_bare else "")
         end = _end_of_item(text, at)
     if not defined and (not header or text.startswith(("free_var", "%", "let"), at)):
         end = _end_of_statements(text, at)
@@ -81,9 +81,6 @@ def programs_in(passage: Passage) -> Iterator[Passage]:
         if re.search(r"\bdef\b|\bfn\b|%", program.text):
             around = text[: match.start()] + text[at:]
             if _skip_gap(around, 0) < len(around):
-                program = Passage(
-                    program.text,
-                    program.first_line,
-                    (*program.repairs, "left out the text around it"),
-                )
+                repairs = (*program.repairs, "left out the text around it")
+                program = Passage(program.text, program.first_line, repairs)
             yield program

@@ -1,4 +1,4 @@
-"""The Relay format."""
+"""Reads, type-checks and writes Relay modules."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ from relayreduce.workers import Reply, Request, request
 from relayreduce.workers.host import Host
 from relayreduce.workers.remote.messages import Call
 
-_SPAN_SLACK = 5  # columns that a name may reach past the start of its span
+_SPAN_SLACK = 5  # A variable's name may reach this many columns past the start of its span.
 _PRELUDE_TYPE = "tensor_uint16_t"
 _LONGEST_EXPLANATION = 4000
 _LONGEST_INLINE_TEXT = 20_000
@@ -71,7 +71,7 @@ class RelayFormat(Format):
 
     @classmethod
     def _require_self_contained(cls, check: Request[list[str]], name: str, host: Host) -> None:
-        """Relay's text names only operators. But TVM's JSON can hold any of its objects."""
+        """Refuses TVM JSON that could run outside code. Unlike Relay text, the JSON can hold any TVM object."""
         if host.options.trust:
             return
         reply = cls._ask(host, check)
@@ -85,7 +85,7 @@ class RelayFormat(Format):
 
     @classmethod
     def _load(cls, parse: Call, host: Host) -> tuple[Reply[PlainGraph], bool]:
-        """And whether it has types. If type inference breaks on it, that is the bug to shrink."""
+        """Returns the loaded module and whether it has types. If type inference breaks, that is the bug to shrink."""
         reply = cls._ask(host, request(export.load, parse))
         for chosen in (note["entry"] for note in reply.notes if "entry" in note):
             host.say(f"the module has no @main, so @{chosen} is run in its place")
@@ -221,7 +221,7 @@ def _with_entry(parse: Request[Any], host: Host) -> Call:
 
 
 def _uncalled_functions(graph: Graph) -> list[str]:
-    """The global functions on tensors that no other function uses."""
+    """Returns the global functions that take only tensors and that no other function uses."""
     names = []
     for name, closure in graph.functions.items():
         kinds = [graph[param].type for param in graph[closure].regions[0].params]
@@ -244,7 +244,7 @@ def _is_saved_module(text: str) -> bool:
 
 
 def _explanation(reply: Reply[PlainGraph]) -> str:
-    """All that TVM says is wrong, without the backtraces between."""
+    """Returns all of TVM's error diagnostics, without the backtraces between them."""
     if "diagnostics were emitted" not in reply.message:
         return reply.cause
     log = re.sub(r"\x1b\[[0-9;]*m", "", reply.log)
@@ -264,7 +264,7 @@ def _parse_error(reply: Reply[PlainGraph], name: str, passage: pasted.Passage) -
 
 
 def _add_places(nodes: list[PlainNode], passage: pasted.Passage) -> None:
-    """The parser leaves on a bound value the span of its last use, near the name of its binding."""
+    """Locates each node in the user's text. TVM's parser gives a bound value the span of its last use."""
     lines = passage.text.partition("#[metadata]")[0].split("\n")
     bindings = {
         name: (at, callee)
@@ -282,9 +282,8 @@ def _add_places(nodes: list[PlainNode], passage: pasted.Passage) -> None:
             ]
             if names:
                 node["place"] = f"{names[-1]}, line {passage.first_line + bindings[names[-1]][0]}"
-            elif (
-                node["kind"] == "op"
-            ):  # a result or an inner call, whose span starts with its block
+            elif node["kind"] == "op":
+                # The span of an unbound call starts at its block, so the call's line is searched for.
                 call = re.compile(rf"(?<![\w.])(?<!= ){re.escape(node['op'])}\(")
                 found = next(
                     (i for i in range(at - 1, len(lines)) if call.search(lines[i])), at - 1
@@ -293,7 +292,7 @@ def _add_places(nodes: list[PlainNode], passage: pasted.Passage) -> None:
 
 
 def _without_unused_prelude(graph: Graph) -> Graph:
-    """Every build above level 0 drops these first. Level 0 would not end on them."""
+    """Drops unused prelude functions, as builds above opt_level 0 do. A build at level 0 would take minutes on them."""
     if not any(_PRELUDE_TYPE in names for names, _ in graph.extras["type definitions"]):
         return graph
     pins = frozenset(i for i in graph.main.effects if graph[i].kind is Kind.FUNCTION)
@@ -301,7 +300,7 @@ def _without_unused_prelude(graph: Graph) -> Graph:
 
 
 def _with_tensor_parameters(graph: Graph) -> Graph:
-    """A tuple among main's parameters becomes one parameter for each field, as npz holds no tuples."""
+    """Splits each tuple parameter of main into one parameter per field, since an npz file holds no tuples."""
     while tuples := [node for node in graph.parameters if isinstance(node.type, TupleType)]:
         whole = tuples[0]
         assert isinstance(whole.type, TupleType)
@@ -315,7 +314,7 @@ def _with_tensor_parameters(graph: Graph) -> Graph:
 
 
 def _matched_types(ours: Graph, theirs: Graph, types: Types) -> dict[int, Type]:
-    """`theirs` was parsed from the text of `ours`, so walking both in step pairs their nodes."""
+    """Maps the types of `theirs`, which was parsed from the text of `ours`, onto `ours` by walking both in step."""
     matched: dict[int, Type] = {}
     by_name = {node.name: node.id for node in theirs.parameters}
     stack = [(node.id, by_name[node.name]) for node in ours.parameters if node.name in by_name]

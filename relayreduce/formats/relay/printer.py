@@ -1,4 +1,4 @@
-"""Prints a graph as Relay text that parses back to the same program, which TVM's printer does not."""
+"""Prints a graph as Relay text that parses back to the same program, which TVM's own printer does not ensure."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ SUFFIXES = {
     "int16": "i16",
 }
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
-_LEAST_NORMAL = float(np.finfo(np.float64).tiny)  # the parser rejects what is nearer to zero
+_LEAST_NORMAL = float(np.finfo(np.float64).tiny)  # Relay's parser rejects subnormal floats.
 
 
 @dataclass(frozen=True)
 class Printed:
     text: str
-    metadata: dict[str, list[Any]]  # what the text cannot spell, by the key that refers to it
+    metadata: dict[str, list[Any]]  # The metadata holds the values that the text cannot spell.
     names: dict[int, str]
 
 
@@ -40,7 +40,7 @@ def _float_text(digits: str, suffix: str) -> str:
 
 
 def literal_text(value: Tensor) -> str | None:
-    """None where the text format cannot spell the value."""
+    """Returns a constant as a Relay literal, or None if the text format cannot spell the value."""
     array, suffix = value.array, SUFFIXES.get(value.type.dtype)
     if array.ndim == 0 and array.dtype.kind == "b":
         return str(bool(array))
@@ -59,7 +59,7 @@ def literal_text(value: Tensor) -> str | None:
 
 
 def _tuple_text(fields: list[str]) -> str:
-    return f"({', '.join(fields)}{',' * (len(fields) == 1)})"
+    return f"({', '.join(fields)}{',' if len(fields) == 1 else ''})"
 
 
 class _Printer:
@@ -77,10 +77,8 @@ class _Printer:
         functions = [
             self.function(graph[i], f"def @{name}", "") for name, i in graph.functions.items()
         ]
-        params, result = (
-            [self.declaration(node) for node in graph.parameters],
-            graph[graph.main.result],
-        )
+        params = [self.declaration(node) for node in graph.parameters]
+        result = graph[graph.main.result]
         params += [
             f"{k}={self.attribute(v, result)}"
             for k, v in graph.extras.get("attributes of main", ())
@@ -91,7 +89,7 @@ class _Printer:
         return f"{HEADER}\n{self.type_definitions(code)}{code}\n"
 
     def type_definitions(self, code: str) -> str:
-        """Those that `code` needs, each after those that it uses."""
+        """Returns the type definitions that `code` needs, each after the definitions that it uses."""
         definitions: dict[str, tuple[str, ...]] = {
             text: names for names, text in self.graph.extras.get("type definitions", ())
         }
@@ -196,7 +194,7 @@ class _Printer:
         operands = [self.operand(operand) for operand in node.inputs]
         if node.kind is Kind.OP:
             attrs = [
-                f"{name}=" * (name != "attrs object") + self.attribute(value, node)
+                ("" if name == "attrs object" else f"{name}=") + self.attribute(value, node)
                 for name, value in node.attrs.items()
             ]
             return f"{node.op}({', '.join(operands + attrs)})"
@@ -229,17 +227,14 @@ class _Printer:
         if isinstance(value, tuple):
             return f"[{', '.join(self.attribute(item, node) for item in value)}]"
         if isinstance(value, str):
-            return (
-                f'"{value}"'
-                if re.fullmatch(r"[ !#-\[\]-~]*", value)
-                else self.meta("Object", value)
-            )
+            is_plain = re.fullmatch(r"[ !#-\[\]-~]*", value)
+            return f'"{value}"' if is_plain else self.meta("Object", value)
         if isinstance(value, float):
             if math.isnan(value) or 0 < abs(value) < _LEAST_NORMAL:
                 return self.meta("Object", value)
             return _float_text(repr(value), "f64" if _FLOAT32_MAX < abs(value) < math.inf else "f")
         if isinstance(value, Verbatim):
-            # Spelled as a number, a constant would be read as one, and not as an expression.
+            # A constant in an attribute goes into the metadata, since the parser would read a literal as a number.
             if value.form == "literal":
                 return self.meta("relay.Constant", value.content)
             if value.form == "operand":

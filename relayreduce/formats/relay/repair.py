@@ -1,4 +1,4 @@
-"""Mends what TVM's parser rejects in text that TVM printed or a person pasted.
+"""Repairs Relay text that TVM printed or a person pasted, so that TVM's parser accepts it.
 
 Every repair keeps each line where it was, so that errors point into the user's file.
 """
@@ -21,7 +21,7 @@ from relayreduce.formats.relay.printer import HEADER, SUFFIXES
 from relayreduce.graph import Tensor
 from relayreduce.limits import MAX_NESTING, MAX_TENSOR_BYTES, require_within
 
-REBUILT = "Rebuilt"  # the metadata key of constants that a repair supplies
+REBUILT = "Rebuilt"  # Constants that a repair supplies are stored under this metadata key.
 REBUILT_ATTRIBUTES, REBUILT_SIZES = "RebuiltAttrs", "RebuiltSizes"
 _COMMENT = r"/\*[^*]*\*+(?:[^/*][^*]*\*+)*/|(?<![\w/%.:-])//[^\n]*"
 _TOKEN = re.compile(r'"[^"]*"|[%@]?[\w./]+|\n|==|=>|\S')
@@ -47,10 +47,10 @@ _OMITTED_BY_OLDER_RELEASES = {"nn.dense": "units", "nn.matmul": "units", "stride
 class Repaired:
     passage: Passage
     constants: list[Tensor] = field(default_factory=list)
-    attributes: list[str] = field(default_factory=list)  # of calls, each as text
-    sizes: list[str] = field(default_factory=list)  # variables, as a worker describes them
-    spellings: dict[str, str] = field(default_factory=dict)  # new name to old
-    lost_constants: bool = False  # its tensor constants are stand-ins, whose values must be drawn
+    attributes: list[str] = field(default_factory=list)  # The attributes of each call are text.
+    sizes: list[str] = field(default_factory=list)  # Each size describes a shape variable.
+    spellings: dict[str, str] = field(default_factory=dict)  # Each new name maps to the old one.
+    lost_constants: bool = False  # Lost constants are placeholders that need random values.
 
     @property
     def metadata(self) -> dict[str, list[Any]]:
@@ -67,7 +67,7 @@ def _blank(text: str) -> str:
 
 
 def _closing(text: str, opening: int) -> int:
-    """The position after the bracket that closes the one at `opening`."""
+    """Returns the position after the bracket that closes the bracket at `opening`."""
     depth = 0
     for match in re.compile(r'[(){}]|"[^"]*"').finditer(text, opening):
         depth += (match[0] in "({") - (match[0] in ")}")
@@ -77,7 +77,7 @@ def _closing(text: str, opening: int) -> int:
 
 
 def _rewrite_groups(text: str, opener: str, rewrite: Callable[[str], str]) -> str:
-    """Rewrites each stretch from a match of `opener`, which ends in a bracket, to its partner."""
+    """Rewrites each span from a match of `opener`, which ends in a bracket, to the matching closing bracket."""
     pieces, done = [], 0
     for match in re.finditer(opener, text):
         if match.start() >= done:
@@ -101,7 +101,7 @@ def _check_nesting(code: str, name: str) -> None:
 
 
 def _with_arange_bounds(code: Passage, result: Repaired) -> Passage:
-    """Its attributes repeat its operands, but only through the metadata."""
+    """Rebuilds arange's attributes from its operands, since TVM prints them only as references to the metadata."""
     dtypes = {suffix: dtype for dtype, suffix in SUFFIXES.items()}
 
     def expression(operand: str) -> str:
@@ -132,7 +132,7 @@ def _with_size_variables(code: Passage, result: Repaired) -> Passage:
 
 
 def _with_split_points(code: Passage) -> Passage:
-    """They are in the metadata, but the comment with the type of the parts tells them too."""
+    """Recovers split's sections from the type comment on its result, for text that has lost its metadata."""
 
     def call(match: re.Match[str]) -> str:
         parts = [shape.split(", ") for shape in re.findall(r"Tensor\[\(([^()]*)\)", match["parts"])]
@@ -212,10 +212,10 @@ def _rename_variables(code: Passage, result: Repaired) -> Passage:
 
 
 def _with_semicolons(text: str) -> str:
-    """A binding ends where, outside its brackets, a line ends and the next starts anew."""
+    """Adds a missing semicolon where a binding's line ends outside brackets and the next line starts a statement."""
     tokens = list(_TOKEN.finditer(text))
     words = [(at, token) for at, token in enumerate(tokens) if token[0] != "\n"]
-    open_at: list[int] = []  # the depth of each binding that has not ended
+    open_at: list[int] = []  # The stack holds the bracket depth of each unfinished binding.
     depth, ends = 0, []
     for (at, token), (next_at, following) in itertools.pairwise(words):
         word, after = token[0], following[0]
@@ -293,7 +293,7 @@ def _without_devices(text: str) -> str:
 
 
 def _check_names(code: Passage, name: str) -> None:
-    """TVM's parser takes junk for a dtype, and trips over a variable that nothing declares."""
+    """Rejects unknown dtypes, which TVM's parser accepts, and undeclared variables, which it trips over."""
     declared = set(re.findall(r"%(\w+)\s*[:=]", code.text))
     binders = re.findall(r"(?:fn|def)\b[^{]*|[^{};\n]*=>", code.text)
     declared |= {found for binder in binders for found in re.findall(r"%(\w+)", binder)}
@@ -304,9 +304,9 @@ def _check_names(code: Passage, name: str) -> None:
 
 
 def _masked(text: str) -> tuple[str, str, list[str]]:
-    """The code with `"#0"`, `"#1"` ... for its strings, its metadata section, and those strings.
+    """Returns the code with its strings masked as `"#0"`, `"#1"` ..., the metadata section, and the strings.
 
-    So no repair takes a string for code. Comments go too, except those that give a constant's type.
+    Masking stops repairs from taking a string for code. Comments are removed unless they give a constant's type.
     """
     pieces, strings, done = [], list[str](), 0
     for match in _NOT_CODE.finditer(text):
@@ -356,7 +356,7 @@ def _repair(program: Passage, name: str) -> Repaired:
 
 
 def readings(program: Passage, name: str) -> Iterator[Callable[[], Repaired]]:
-    """The ways to read `program`, the plainest first: a mailer may have broken lines anywhere."""
+    """Yields the ways to repair `program`: as it is, then with lines joined, since a mailer may wrap them anywhere."""
     yield lambda: _repair(program, name)
     joined = re.sub(r"(?<![\w/%.:\"-])//[^\n]*|\n", "", program.text)
     yield lambda: _repair(program.repaired(joined, "joined its hard-wrapped lines"), name)

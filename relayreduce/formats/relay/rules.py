@@ -1,4 +1,4 @@
-"""What Relay's operators and attributes mean to the search."""
+"""Describes Relay operators and attributes to the search."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class RelayRules(Rules):
     )
 
     def __init__(self, defaults: Mapping[str, Mapping[str, Any]]) -> None:
-        self.defaults = defaults  # of attributes, by operator, from the TVM in use
+        self.defaults = defaults  # The TVM in use supplies each operator's default attributes.
 
     def can_inline(self, value: Tensor) -> bool:
         return literal_text(value) is not None
@@ -95,7 +95,7 @@ class RelayRules(Rules):
                 for shape in refit.reshapes(attrs["newshape"], old, new)
             )
         elif "pool_size" in attrs:
-            # A blocked layout such as NCHW4c has more axes, but the window only has its own.
+            # A blocked layout such as NCHW4c has extra axes, but the pooling window covers only D, H and W.
             names = "DHW"[3 - len(attrs["pool_size"]) :]
             layout = re.findall("[A-Za-z]", attrs.get("layout", f"NC{names}"))
             spatial = [new[layout.index(name)] for name in names]
@@ -111,12 +111,8 @@ class RelayRules(Rules):
             yield {**attrs, "begin": begin}
         elif node.op == "split":
             axis = attrs.get("axis", 0)
-            yield {
-                **attrs,
-                "indices_or_sections": refit.split_points(
-                    attrs["indices_or_sections"], old[axis], new[axis]
-                ),
-            }
+            points = refit.split_points(attrs["indices_or_sections"], old[axis], new[axis])
+            yield {**attrs, "indices_or_sections": points}
         elif isinstance(attrs.get("k"), int):
             yield {**attrs, "k": min(attrs["k"], new[attrs.get("axis", -1)])}
 
@@ -141,7 +137,7 @@ class RelayRules(Rules):
         implied = {"axis": defaults["axis"]} if isinstance(defaults.get("axis"), int) else {}
         per_axis = _PER_AXIS + (() if node.attrs.get("axes") else ("begin", "end", "strides"))
         attrs = refit.without_axis(
-            {**implied, **node.attrs}, axis, rank, per_axis * (node.op != "reshape")
+            {**implied, **node.attrs}, axis, rank, () if node.op == "reshape" else per_axis
         )
         if node.op == "strided_slice" and (axes := node.attrs.get("axes")):
             lost = [at for at, number in enumerate(axes) if number % rank == axis]
@@ -172,11 +168,12 @@ class RelayRules(Rules):
 
     def indexing(self, node: Node, shapes: Sequence[Sequence[int]]) -> Indexing | None:
         data, axis = shapes[0], node.attrs.get("axis")
-        if node.op == "take" and node.attrs.get("mode") == "fast":  # the others clip or wrap
+        # The other modes of take clip or wrap their indices.
+        if node.op == "take" and node.attrs.get("mode") == "fast":
             return Indexing(1, math.prod(data) if axis is None else data[axis])
         if node.op in ("gather", "scatter_elements"):
             return Indexing(1, data[axis or 0], counts_back=node.op != "gather")
-        if node.op in ("gather_nd", "scatter_nd"):  # the first axis lists the coordinates
+        if node.op in ("gather_nd", "scatter_nd"):  # Axis 0 of the indices holds coordinates.
             sizes = np.array(data[node.attrs.get("batch_dims", 0) :][: max(shapes[1][0], 0)])
             return Indexing(1, sizes.reshape(-1, *[1] * len(shapes[1][1:])))
         return None
@@ -206,7 +203,8 @@ class RelayRules(Rules):
             return
         data, gamma, beta, mean, variance = (values()[operand].array for operand in node.inputs)
         attrs, one = node.attrs, data.dtype.type(1)
-        with np.errstate(all="ignore"):  # in the order of TVM's SimplifyInference, to round alike
+        # The arithmetic follows the order of TVM's SimplifyInference, so that it rounds the same way.
+        with np.errstate(all="ignore"):
             scale = one / np.sqrt(variance + data.dtype.type(attrs.get("epsilon", 1e-5)))
             scale = scale * gamma if attrs.get("scale", True) else scale
             shift = -mean * scale + beta if attrs.get("center", True) else -mean * scale

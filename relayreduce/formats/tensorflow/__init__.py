@@ -1,4 +1,4 @@
-"""Frozen TensorFlow graphs and SavedModels."""
+"""Recognises frozen TensorFlow graphs and SavedModels."""
 
 import re
 
@@ -11,7 +11,7 @@ _TEXT = re.compile(r"\s*(?:#.*\n\s*)*(?:node|library|versions)\s*(?::\s*)?[{<\[]
 
 
 def is_text(source: Source) -> bool:
-    """Whether it is a graph in protobuf's text format."""
+    """Returns whether the source is a GraphDef in protobuf's text format."""
     return bool(_TEXT.match(decode(source.data[:_OPENING_BYTES]).text))
 
 

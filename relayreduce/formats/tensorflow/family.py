@@ -1,4 +1,4 @@
-"""What Keras and TensorFlow share: only workers can read or write them, and Relay imports them."""
+"""Holds the code shared by Keras and TensorFlow, whose models only workers can read or write and Relay imports."""
 
 from __future__ import annotations
 

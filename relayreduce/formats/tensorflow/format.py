@@ -1,4 +1,4 @@
-"""The TensorFlow format. A constant operand that is really a setting is the attribute `#<position>`."""
+"""Reads and writes TensorFlow graphs. A constant operand that acts as a setting is the attribute `#<position>`."""
 
 from __future__ import annotations
 

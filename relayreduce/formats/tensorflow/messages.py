@@ -1,4 +1,4 @@
-"""A Keras or TensorFlow model as its worker takes it: the steps that build it, keyed by node."""
+"""Defines the recipe from which a worker builds a Keras or TensorFlow model, with one step for each node."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ from typing import Any, TypedDict
 
 
 class Step(TypedDict, total=False):
-    """An operator or layer, a constant, an item of a tuple, or else a tuple."""
+    """Describes one node: an operator or layer, a constant, an item of a tuple, or a tuple."""
 
     key: str
     operands: list[str]
     op: str
     attrs: dict[str, Any]
     regions: list[Body]
-    shapes: list[Any]  # of a layer's weights
+    shapes: list[Any]  # A Keras layer's weights must have these shapes.
     weights: list[Any]
-    call: str | None  # a layer's arguments, where they are more than its operands
+    call: str | None  # A layer's call arguments are given if they are more than its operands.
     value: Any
     index: int
 
@@ -27,9 +27,10 @@ class Body(TypedDict):
 
 
 class Recipe(TypedDict, total=False):
-    declared: list[tuple[str, str, list[int | None], str]]  # of each input: key, name, shape, dtype
+    # Each declared input has a key, a name, a shape and a dtype.
+    declared: list[tuple[str, str, list[int | None], str]]
     steps: list[Step]
     outputs: list[str]
-    functions: list[str]  # TensorFlow's library
+    functions: list[str]  # The GraphDef's library functions are in protobuf text format.
     producer: int
-    custom: str | None  # the file of Keras layers
+    custom: str | None  # `custom` is the path of the file that defines custom Keras layers.

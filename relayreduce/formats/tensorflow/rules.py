@@ -1,4 +1,4 @@
-"""What TensorFlow's operators mean to the search."""
+"""Describes TensorFlow operators to the search."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class TensorFlowRules(Rules):
     )
 
     def optional_attributes(self, node: Node) -> Sequence[str]:
-        """None: TVM's importer does not know the defaults, so a graph spells them out."""
+        """Allows no attribute to be left out, since TVM's importer does not know TensorFlow's defaults."""
         return ()
 
     def refit(

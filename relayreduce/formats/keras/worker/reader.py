@@ -76,7 +76,7 @@ def _vet(data: bytes, is_trusted: bool) -> None:
 
 
 def _defaults(layer: Any) -> dict[str, Any]:
-    """The settings that can be left out. A layer that reads its own config may need them all."""
+    """Returns a layer's default settings. A layer with its own `from_config` may need every setting but dtype."""
     if type(layer).from_config.__func__ is not keras.layers.Layer.from_config.__func__:
         return {"dtype": "float32"}
     parameters = inspect.signature(type(layer).__init__).parameters.values()
@@ -95,9 +95,9 @@ def _settings(layer: Any) -> dict[str, Any]:
 
 
 def _arguments(call: Any) -> str | None:
-    """As JSON. None for one tensor, or one list of several.
+    """Returns a layer call's arguments as JSON, or None if they are just one tensor or one list of tensors.
 
-    `{"#": N}` stands for operand N, and one past the last for the `...` of a slice.
+    `{"#": N}` stands for operand N, and the index after the last operand stands for the `...` of a slice.
     """
     tensors = call.keras_inputs
     slots = {id(tensor): {"#": at} for at, tensor in enumerate([*tensors, ...])}
@@ -114,7 +114,7 @@ def _arguments(call: Any) -> str | None:
 def _flatten(
     model: Any, inputs: list[int], nodes: list[PlainNode], weights: dict[int, list[int]]
 ) -> list[int]:
-    """Nested models are opened up. A shared layer becomes one for each call, on the same weights."""
+    """Adds a model's layers to `nodes`, inlining nested models. A shared layer's calls share its weight nodes."""
 
     def add(**node: Any) -> int:
         nodes.append(cast(PlainNode, node))

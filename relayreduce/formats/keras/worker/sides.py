@@ -1,4 +1,4 @@
-"""A model in Keras, and into Relay. Workers call this, and `repro.py` includes it."""
+"""Runs a model in Keras and imports it into Relay. Workers call these functions, and `repro.py` includes them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from relayreduce.workers.remote.messages import Arrays, Outputs
 
 
 def import_keras() -> Any:
-    """Keras 2, under the names by which TVM asks for it."""
+    """Imports Keras 2 under the module names that TVM expects."""
     os.environ["TF_USE_LEGACY_KERAS"] = "1"
     package, engine = import_module("tf_keras"), import_module("tf_keras.src.engine")
     vars(package)["engine"] = engine

@@ -1,4 +1,4 @@
-"""Runs in a worker: runs an ONNX model, and imports it into TVM."""
+"""Runs an ONNX model and imports it into TVM, in a worker process."""
 
 from relayreduce.workers.remote.stand_ins import modules_of
 

@@ -1,4 +1,4 @@
-"""Workers call this, and `repro.py` includes it."""
+"""Restores `onnx.mapping` for older TVM releases. Workers call this function, and `repro.py` includes it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import onnx
 
 
 def restore_onnx_mapping() -> None:
-    if not hasattr(onnx, "mapping"):  # this TVM needs it, and newer onnx has dropped it
+    if not hasattr(onnx, "mapping"):  # Older TVM needs onnx.mapping; newer onnx lacks it.
         codes = onnx.helper.get_all_tensor_dtypes()
         table = {code: onnx.helper.tensor_dtype_to_np_dtype(code) for code in codes}
         vars(onnx)["mapping"] = SimpleNamespace(TENSOR_TYPE_TO_NP_TYPE=table)

@@ -1,4 +1,4 @@
-"""onnxruntime, which `repro.py` includes, and ONNX's reference implementation as a third opinion."""
+"""Runs a model in onnxruntime, as `repro.py` also does, or in ONNX's reference evaluator as a third opinion."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def onnxruntime_session(model: bytes) -> Built:
     def run(inputs: Arrays) -> Outputs:
         outputs = session.run(None, inputs)
         for at, output in enumerate(session.get_outputs()):
-            if output.type == "tensor(float8e4m3fn)":  # it comes as bytes
+            if output.type == "tensor(float8e4m3fn)":  # onnxruntime returns float8 as bytes.
                 from ml_dtypes import float8_e4m3fn
 
                 outputs[at] = outputs[at].view(float8_e4m3fn)

@@ -1,4 +1,4 @@
-"""An ONNX model into Relax. Workers call this, and `repro.py` includes it."""
+"""Imports an ONNX model into Relax. Workers call these functions, and `repro.py` includes them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An ONNX model into Relay. Workers call this, and `repro.py` includes it."""
+"""Imports an ONNX model into Relay. Workers call this function, and `repro.py` includes it."""
 
 from __future__ import annotations
 

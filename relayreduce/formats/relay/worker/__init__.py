@@ -1,4 +1,4 @@
-"""Runs in a worker: parses Relay, and describes it as a graph."""
+"""Parses Relay in a worker process, and describes the module as a graph."""
 
 from relayreduce.workers.remote.stand_ins import modules_of
 

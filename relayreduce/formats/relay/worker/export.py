@@ -1,4 +1,4 @@
-"""Describes a Relay module as a plain graph, exactly: TVM's own printer rounds and renames."""
+"""Exports a Relay module exactly as a JSON graph, since TVM's own printer rounds floats and renames variables."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from relayreduce.runners.relay.worker.shortcuts import shortcuts
 from relayreduce.runners.worker.outputs import array_of
 from relayreduce.workers.remote.messages import Call, perform
 
-Visit = Generator[Any, Any, Any]  # yields the visits that it needs, and is sent their results
+Visit = Generator[Any, Any, Any]  # A visit yields each sub-visit, and is sent back its result.
 _REFERENCE_FORMS = {
     "RefCreate": ("ref", ("value",)),
     "RefRead": ("ref_read", ("ref",)),
@@ -30,7 +30,7 @@ _REFERENCE_FORMS = {
 
 
 def _finish(visit: Visit) -> Any:
-    """Runs nested visits without Python's stack, which long programs would overflow."""
+    """Runs nested visits without recursion, since long programs would overflow Python's stack."""
     stack, result = [visit], None
     while stack:
         try:
@@ -176,7 +176,7 @@ def export(module: Any, types_only: bool = False) -> PlainGraph:
     for name in sorted(var.name_hint for var in module.get_global_vars()):
         if name != "main":
             functions[name] = _finish(exporter.function(module[name], is_nested=False))
-    # Unused parameters and functions may matter to a bug, so it is for the search to drop them.
+    # Unused parameters and functions may matter to a bug, so they are kept until the search drops them.
     used = {operand for node in exporter.nodes for operand in node.get("inputs", ())}
     used |= {inner["result"] for node in exporter.nodes for inner in node.get("regions", ())}
     region["effects"] += [param for param in params if param not in used | {region["result"]}]

@@ -1,4 +1,4 @@
-"""Relay's text, with what it cannot spell in a table beside it."""
+"""Parses Relay text together with a metadata table for the values that the text cannot spell."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ def _entry(item: Any) -> Any:
     if isinstance(item, dict) and "size" in item:
         kind, dtype, name = item["size"].split(" ", 2)
         return (tvm.tir.SizeVar if kind == "SizeVar" else tvm.tir.Var)(name, dtype)
-    if isinstance(item, dict) and "attributes" in item:  # abs has no type of its own for them
+    # A call to abs can carry any attrs, since abs has no registered attrs type.
+    if isinstance(item, dict) and "attributes" in item:
         return relay.parse_expr(f"abs(0, {item['attributes']})").attrs
     if isinstance(item, dict):
         return tvm.ir.load_json(item["object"])
@@ -53,7 +54,7 @@ def _callees(function: Any) -> set[str]:
 
 
 def with_entry(load: Call, name: str | None) -> Any:
-    """Executors run only `main`, so that function takes its place. By default it is main or the first."""
+    """Makes function `name` the module's main, as executors run only main. The default is main, or an uncalled one."""
     module = perform(load)
     variables = {var.name_hint: var for var in module.get_global_vars()}
     if (name or "main") == "main" and "main" in variables:

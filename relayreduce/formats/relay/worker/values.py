@@ -1,4 +1,4 @@
-"""Relay's types, attributes and patterns as plain JSON."""
+"""Converts Relay types, attributes and patterns to plain JSON."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tvm import relay
 from relayreduce.runners.worker.outputs import array_of
 
 _REQUIRED = {"required": True}
-_flags: dict[str, set[str]] = {}  # by type of attributes: the fields that are true or false
+_flags: dict[str, set[str]] = {}  # Each attrs type maps to the names of its boolean fields.
 
 
 def plain(value: Any) -> Any:
@@ -30,18 +30,18 @@ def plain(value: Any) -> Any:
         return value
     if isinstance(value, relay.Constant):
         return {"literal": array_of(value.data)}
-    if isinstance(value, relay.Expr):  # as in arange, where it repeats an operand
+    if isinstance(value, relay.Expr):  # An attribute of arange may repeat an operand's expression.
         return {"expression": None}
     return {"object": tvm.ir.save_json(value)}
 
 
 def attributes_of(call: Any, defaults: dict[str, Any]) -> dict[str, Any]:
-    """The attributes that differ from their defaults, which are added to `defaults`."""
+    """Returns a call's attributes that differ from their defaults, and adds the defaults to `defaults`."""
     attrs = call.attrs
     if attrs is None:
         return {}
     registered_key, key = str(call.op.attrs_type_key), _type_key(attrs)
-    # The parser would make attributes of the registered type, unless it is handed them whole.
+    # Relay's parser builds attrs of the operator's registered type, unless it is given the whole attrs object.
     if isinstance(attrs, tvm.ir.DictAttrs) or registered_key not in ("", key):
         return {"attrs object": {"object": tvm.ir.save_json(attrs)}}
     fields = {str(info.name): getattr(attrs, info.name) for info in _field_info(attrs)}
@@ -69,7 +69,7 @@ def attributes_of(call: Any, defaults: dict[str, Any]) -> dict[str, Any]:
 
 
 def _field_info(attrs: Any) -> Any:
-    """Some attributes have no Python class, and so no methods."""
+    """Lists the fields of an attrs object, even if its type has no Python class and therefore no methods."""
     return tvm.ir.Attrs.list_field_info(attrs)
 
 
@@ -79,14 +79,14 @@ def _type_key(attrs: Any) -> str:
 
 
 def _size(size: Any) -> Any:
-    """A variable, unlike `?`, says which sizes are equal. `text.py` makes it again from these words."""
+    """Exports a dimension. A variable, unlike `?`, says which sizes are equal, so it is described for `text.py`."""
     if isinstance(size, tvm.tir.Var):
         return f"{type(size).__name__} {size.dtype} {size.name}"
     return plain(size) if isinstance(size, tvm.tir.IntImm) else "?"
 
 
 def needed_annotation(kind: Any) -> str | None:
-    """The text of a type that inference may not find again by itself."""
+    """Returns the text of a type annotation that inference may not recover, or None if the annotation can go."""
     text = _type_text(kind)
     is_plain = re.fullmatch(r"([(), ]|Tensor\[\([\d, ]*\), \w+\])*", text)
     return None if is_plain or re.search(r"\b_\b", text) else text
@@ -111,18 +111,18 @@ def _type_text(kind: Any) -> str:
         ]
         return f"Tensor[({', '.join(sizes)}), {kind.dtype}]"
     if isinstance(kind, relay.TupleType):
-        return f"({_listed(kind.fields)}{',' * (len(kind.fields) == 1)})"
+        return f"({_listed(kind.fields)}{',' if len(kind.fields) == 1 else ''})"
     if isinstance(kind, relay.FuncType):
         return f"fn ({_listed(kind.arg_types)}) -> {_type_text(kind.ret_type)}"
     if isinstance(kind, relay.TypeCall):
         return f"{_type_text(kind.func)}[{_listed(kind.args)}]"
     if isinstance(kind, (relay.TypeVar, relay.GlobalTypeVar)):
         return str(kind.name_hint)
-    return "_"  # left to inference; a reference has no type that the parser reads
+    return "_"  # The type is left to inference, since Relay's parser cannot read a reference type.
 
 
 def pattern_of(pattern: Any, variables: list[Any]) -> str:
-    """The pattern's text with `{}` for each variable, which is added to `variables`."""
+    """Returns a match pattern's text with `{}` for each variable, and appends the variables to `variables`."""
     if isinstance(pattern, relay.PatternVar):
         variables.append(pattern.var)
         return "{}"
@@ -135,7 +135,7 @@ def pattern_of(pattern: Any, variables: list[Any]) -> str:
 
 
 def type_definitions(module: Any) -> list[list[Any]]:
-    """For each data type: the names that it brings in, and its text."""
+    """Returns, for each algebraic data type, the names that it defines and its text."""
     definitions = []
     for var, data in module.type_definitions.items():
         header = var.name_hint + (f"[{_listed(data.type_vars)}]" if data.type_vars else "")

@@ -1,4 +1,4 @@
-"""Runs in a worker: reads, writes, runs and imports a TensorFlow graph."""
+"""Reads, writes, runs and imports a TensorFlow graph in a worker process."""
 
 from relayreduce.workers.remote.stand_ins import modules_of
 

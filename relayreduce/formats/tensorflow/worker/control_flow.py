@@ -8,8 +8,9 @@ from typing import Any
 
 from relayreduce.workers.remote.messages import RefusedError
 
-NamedNode = dict[str, Any]  # a plain node that has names for its operands
-Scope = tuple[tuple[str, int], ...]  # outermost first: a predicate and its value, or a loop's name
+NamedNode = dict[str, Any]  # A NamedNode is a PlainNode that refers to its operands by name.
+# A scope lists the enclosing branches (predicate, value) and loops (name, _LOOP), outermost first.
+Scope = tuple[tuple[str, int], ...]
 COND, WHILE = "cond", "while_loop"
 _PLUMBING = ("Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond")
 _LOOP = -1
@@ -24,12 +25,12 @@ def full(name: str) -> str:
 
 
 class ControlFlow:
-    """`nodes` stand in for the `plumbing`. They go by names, and a region is (result, params)."""
+    """Replaces Switch, Merge and the other `plumbing` by cond and loop `nodes`, whose regions are (result, params)."""
 
     def __init__(self, protos: dict[str, Any]) -> None:
         self._protos = protos
         self._scopes: dict[str, Scope] = {}
-        self._same: dict[str, str] = {}  # a tensor that only carries another into a region
+        self._same: dict[str, str] = {}  # A forwarded tensor maps to its original.
         self.nodes: dict[str, NamedNode] = {}
         self.plumbing = {name for name, node in protos.items() if node.op in _PLUMBING}
         forward = {

@@ -1,4 +1,4 @@
-"""Loads a TensorFlow graph into plain nodes."""
+"""Loads a TensorFlow graph and describes its nodes as plain JSON."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _NO_OUTPUTS = ("Const", "NoOp", "Placeholder")
 _HAS_SETTINGS = re.compile(
     r"Reshape|Transpose|.*Slice|Pad.*|MirrorPad|Tile|ExpandDims|Split.*|ConcatV2|Mean|Sum|Max|Min|Prod|Arg...|Resize.*|TopKV2|BroadcastTo|Fill"
 )
-# TVM rejects the hints for gradients; the others name shapes and nodes that shrinking changes.
+# TVM rejects the grad_* attributes, and the other two name shapes and nodes that shrinking changes.
 _DROPPED_ATTRIBUTES = ("grad_a", "grad_b", "grad_x", "grad_y", "_output_shapes", "_class")
 
 
@@ -43,7 +43,7 @@ def _vet(graph: Any, is_trusted: bool) -> None:
 
 
 def _frozen(data: bytes, folder: Path, is_trusted: bool) -> Any:
-    """Loading runs parts of a SavedModel, so it is loaded from a copy that cannot save."""
+    """Freezes a SavedModel. Loading runs parts of the model, so a copy without its Save operators is loaded."""
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
     from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
@@ -61,12 +61,12 @@ def _frozen(data: bytes, folder: Path, is_trusted: bool) -> Any:
     if not loaded.signatures:
         raise RefusedError("it has no signature. Save it with signatures=...")
     signature = loaded.signatures.get("serving_default") or next(iter(loaded.signatures.values()))
-    # This also lowers If and While to the old control flow, which is all that TVM imports.
+    # Freezing also lowers If and While to TensorFlow 1 control flow, which is the only kind that TVM imports.
     return convert_variables_to_constants_v2(signature).graph.as_graph_def()
 
 
 def _graph_def(data: Any, folder: str | None, is_trusted: bool) -> Any:
-    """`data` is text, or an array of bytes."""
+    """Parses a GraphDef from protobuf text or from an array of bytes, or freezes the SavedModel in `folder`."""
     if isinstance(data, str):
         return text_format.Parse(data, v1.GraphDef())
     if folder is not None:
@@ -100,7 +100,7 @@ def _operator(proto: Any, protos: dict[str, Any]) -> NamedNode:
 
 
 def _plain_nodes(proto: Any, protos: dict[str, Any], results: list[Any]) -> dict[str, NamedNode]:
-    """By name, and with names for their operands."""
+    """Converts one NodeDef to nodes that are keyed by tensor name and refer to their operands by name."""
     name = proto.name
     if proto.op == "Placeholder":
         return {full(name): {"kind": "input", "name": name, "type": plain_type(results[0])}}
@@ -123,7 +123,8 @@ def load(data: Any, folder: str | None, outputs: list[str], is_trusted: bool) ->
         for name in [name for name in node.attr if name in _DROPPED_ATTRIBUTES]:
             del node.attr[name]
     with tf.Graph().as_default() as live:
-        tf.import_graph_def(copy.deepcopy(graph), name="")  # it adds default attributes in place
+        # The graph is copied, since import_graph_def adds default attributes in place.
+        tf.import_graph_def(copy.deepcopy(graph), name="")
     protos = {node.name: node for node in graph.node}
     flow = ControlFlow(protos)
     read = {source(operand) for node in graph.node for operand in node.input}

@@ -1,4 +1,4 @@
-"""A graph in TensorFlow, and into Relay. Workers call this, and `repro.py` includes it."""
+"""Runs a graph in TensorFlow and imports it into Relay. Workers call these functions; `repro.py` includes them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from relayreduce.workers.remote.messages import Arrays, Outputs
 
 def tensorflow_session(model: tuple[Any, list[str]]) -> Built:
     graph, outputs = model
-    with tf.Graph().as_default() as live:  # from a copy, as it adds default attributes in place
+    with tf.Graph().as_default() as live:  # Importing mutates a GraphDef, so a copy is used.
         tf.import_graph_def(tf.GraphDef.FromString(graph.SerializeToString()), name="")
 
     def run(inputs: Arrays, times: int) -> list[Outputs]:
@@ -32,5 +32,5 @@ def tensorflow_to_relay(
     graph, outputs = model
     shapes = {name: array.shape for name, array in inputs.items()}
     module, weights = relay.frontend.from_tensorflow(graph, layout or "NHWC", shapes, outputs)
-    # The whole prelude comes along, and level 0 would spend minutes on it.
+    # The importer adds the whole prelude, on which opt_level 0 would spend minutes.
     return relay.transform.RemoveUnusedFunctions()(module), weights

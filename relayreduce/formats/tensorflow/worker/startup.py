@@ -1,4 +1,4 @@
-"""Starts TensorFlow quietly, on one thread, with Keras 2, which is all that TVM can import."""
+"""Starts TensorFlow quietly, on one thread, and with Keras 2, the only Keras that TVM can import."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""TensorFlow's and Keras's types as plain JSON."""
+"""Converts TensorFlow and Keras types to plain JSON."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Builds a TensorFlow graph from plain steps."""
+"""Builds a TensorFlow graph from the steps of a recipe."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from relayreduce.formats.tensorflow.worker.control_flow import COND, WHILE
 from relayreduce.formats.tensorflow.worker.types import plain_type
 
 v1 = tf.compat.v1
-v1.disable_control_flow_v2()  # TVM imports only the old control flow
+v1.disable_control_flow_v2()  # TVM imports only TensorFlow 1 control flow.
 
 
 def _attribute(value: Any) -> Any:
@@ -28,23 +28,26 @@ def _attribute(value: Any) -> Any:
 
 
 class _Builder:
-    """Goes through TensorFlow's own API, which lays the plumbing of control flow."""
+    """Builds a graph through TensorFlow's own API, which creates the Switch and Merge nodes of control flow."""
 
     def __init__(self, recipe: Recipe) -> None:
         self._shell = v1.GraphDef(versions={"producer": recipe["producer"]})
         for text in recipe["functions"]:
             text_format.Parse(text, self._shell.library.function.add())
         self._live = tf.Graph()
-        self._given: dict[str, set[str]] = {}  # the attributes of each operator, by its name
+        # Each operator's name maps to its explicit attributes.
+        self._given: dict[str, set[str]] = {}
         self.values: dict[str, Any] = {}
         with self._live.as_default():
-            versions = self._live.graph_def_versions  # at version 0, a scalar has no known rank
+            # The graph's version is passed on, since a scalar has no known rank at GraphDef version 0.
+            versions = self._live.graph_def_versions
             tf.import_graph_def(
                 v1.GraphDef(library=self._shell.library, versions=versions), name=""
             )
             for key, name, shape, dtype in recipe["declared"]:
-                self.values[key] = v1.placeholder(dtype, shape, f"{name}/")  # just this name
-                self._live.unique_name(name)  # and no other node may take it
+                # A trailing slash makes TensorFlow use the exact name, and unique_name then reserves it.
+                self.values[key] = v1.placeholder(dtype, shape, f"{name}/")
+                self._live.unique_name(name)
             self._add(recipe["steps"])
 
     def _add(self, steps: list[Step]) -> None:
@@ -56,7 +59,8 @@ class _Builder:
         if "value" in step:
             return tf.constant(step["value"], name="const")
         if "index" in step:
-            return list.__getitem__(operands[0], step["index"])  # a tensor would take a slice
+            # list.__getitem__ raises for a tensor, whereas plain indexing would slice it.
+            return list.__getitem__(operands[0], step["index"])
         if "op" not in step:
             return operands
         bodies = [functools.partial(self._region, region) for region in step["regions"]]
@@ -80,19 +84,20 @@ class _Builder:
         loop = functools.partial(v1.while_loop, *bodies, starts, return_same_structure=True)
         try:
             return list(loop())
-        except ValueError:  # a shape changes from turn to turn
+        except ValueError:  # A loop variable's shape changes between iterations.
             ranks = [start.shape.rank for start in starts]
             return list(loop([tf.TensorShape(None if n is None else [None] * n) for n in ranks]))
 
     def graph_def(self, keys: list[str]) -> tuple[Any, list[str]]:
-        """The graph and the names of its outputs, which are all that nothing in it reads."""
+        """Returns the GraphDef and the names of its outputs, which are new Identity nodes that no other node reads."""
         with self._live.as_default():
             ends = [tf.identity(self.values[key], f"output_{at}/") for at, key in enumerate(keys)]
         whole, outputs = self._live.as_graph_def(), [end.op.name for end in ends]
         inputs = [node.name for node in whole.node if node.op == "Placeholder"]
         graph = v1.GraphDef(versions=self._shell.versions, library=self._shell.library)
         graph.node.extend(v1.graph_util.extract_sub_graph(whole, outputs + inputs).node)
-        for node in graph.node:  # TensorFlow has added defaults, and TVM rejects the newer ones
+        # TensorFlow adds default attributes, and TVM rejects the newer ones.
+        for node in graph.node:
             for name in set(node.attr) - self._given.get(node.name, set(node.attr)):
                 del node.attr[name]
         return graph, outputs
