@@ -22,7 +22,7 @@ from support import (
 )
 
 import relayreduce
-from relayreduce import InputError, SetupError
+from relayreduce import InputError
 from relayreduce.campaign.cases import find_cases
 from relayreduce.oracle.timing import Usage
 from relayreduce.privacy import anonymous, without_home
@@ -163,12 +163,6 @@ def test_the_first_check_runs_the_users_own_bytes():
     x = relay.var("in.put", shape=[3])
     body = relay.strided_slice(x, [2], [-(2**63)], [-1])
     assert not relayreduce.check(tvm.IRModule.from_expr(body), **SIDES).fails
-    with pytest.raises(SetupError, match="fails on the file as it is"):
-        relayreduce.shrink(
-            tvm.IRModule.from_expr(body * relay.const(0.0) + x),
-            {"in.put": np.float32([np.nan, 1, 2])},
-            **SIDES,
-        )
 
 
 def test_no_failure_names_the_tvm_and_the_sides(tmp_path):
@@ -322,8 +316,7 @@ def test_a_candidate_that_never_ends_is_stopped_long_before_the_timeout(workers)
 
 def test_a_long_sum_is_read_and_a_huge_kernel_is_refused():
     head = '@T.prim_func\ndef main(A: T.Buffer((1,), "int32")):\n'
-    with pytest.raises(InputError, match="rejects it: RecursionError"):
-        relayreduce.check(f"{head}    A[0] = {' + '.join(['A[0]'] * 700)}")
+    assert not relayreduce.check(f"{head}    A[0] = {' + '.join(['A[0]'] * 700)}").fails
     with pytest.raises(InputError, match="depth of an expression"):
         relayreduce.check(f"{head}    A[0] = {' + '.join(['A[0]'] * 1500)}")
     with pytest.raises(InputError, match="number of statements"):

@@ -25,6 +25,7 @@ from support import (
 import relayreduce
 from relayreduce.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_OPERATORS
 from relayreduce.workers import Reply
+from relayreduce.workers.host import Host
 
 
 def cap():
@@ -129,4 +130,4 @@ def test_a_program_is_not_written_without_its_constants(workers):
         greeting=workers.greeting, call=lambda *_: Reply("crash", None, message="SIGSEGV")
     )
     with pytest.raises(relayreduce.SetupError, match="cannot save the program's constants"):
-        replace(form, host=replace(form.host, workers=crashing)).file(graph)
+        replace(form, host=Host(crashing, form.host.options, print)).file(graph)

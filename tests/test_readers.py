@@ -102,8 +102,8 @@ def forward(t: R.Tuple(R.Tensor((2,), "float32"), R.Tensor((2,), "float32")), s:
     return (R.add(t[0], t[1]), s)
 """
     inputs = {"t_0": [1.0, 2], "t_1": [3.0, 4], "s": [3], "k": 7}
-    form, graph, notes = read(workers, text, inputs)
-    assert "forward is the one that is run" in notes[0]
+    form, graph, _ = read(workers, text, inputs)
+    assert graph.entry == "forward"
     (outputs,) = run_side(form, graph, "pipeline=default").runs
     assert [array.tolist() for array in outputs] == [[4, 6], [3]]
 

@@ -48,7 +48,9 @@ def structure(workers, data):
 def test_each_pasted_file_reads_as_the_clean_one(workers, path):
     _, graph, notes = read(workers, path.read_bytes(), path.with_name("inputs.npz"))
     assert graph.content_digest == read(workers, CLEAN, PASTED / "inputs.npz")[1].content_digest
-    assert any("repaired" in note for note in notes) == (path.name != "clean.relay")
+    assert any("repaired" in note or "no @main" in note for note in notes) == (
+        path.name != "clean.relay"
+    )
 
 
 @pytest.mark.parametrize("name", FORMS)
@@ -99,7 +101,6 @@ def test_one_of_several_programs_is_picked(workers):
             "bug:3: nothing declares %y",
         ),
         (HEADER + "def @main(%x: float32) {\n  add(%x, 1)\n}", "float32"),
-        ("def @f(%x: float32) { %x }\ndef @g(%x: float32) { %x }", "could be any of @f, @g"),
         (
             "def @main(%x: float32) { add(%x, meta[relay.Constant][0]) }",
             "needs the #.metadata. section",
@@ -111,7 +112,7 @@ def test_one_of_several_programs_is_picked(workers):
             "nested brackets",
         ),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_bad_programs_name_their_cause(workers, text, cause):
     with pytest.raises(InputError, match=cause):

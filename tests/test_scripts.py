@@ -105,10 +105,10 @@ def test_workers_serve_without_fork(monkeypatch):
 
 
 def test_the_plain_printer_lasts_only_as_long_as_it_is_asked_for():
-    code = """import tvm
+    code = """import os, tvm
 from relayreduce.runners.relay.worker.shortcuts import shortcuts
-for is_stock in (False, True):
-    with shortcuts(is_stock):
+for os.environ["RELAYREDUCE_STOCK"] in ("", "1"):
+    with shortcuts():
         print(repr(tvm.tir.const(1, "int64")))
 """
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)

@@ -49,7 +49,7 @@ def test_cases_are_grouped_by_bug_and_a_second_run_does_only_the_new(findings, t
         ["broken.relay"],
     ]
     assert found == json.loads((out / "triage.json").read_text())
-    assert (out / "triage.md").read_text().startswith("# Bugs: 2\n\nCases done: 5 of 5.")
+    assert (out / "triage.md").read_text().startswith("# Bugs: 2\n\nCases done: 5 of 5, on TVM")
 
     issue = out / found["groups"][0]["issue"]
     written = issue.stat().st_mtime_ns

@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from relayreduce.folder.identity import content_of
+from relayreduce.graph import Graph, size_of
 from relayreduce.graph.model import digest_of
 from relayreduce.options import Options
-from relayreduce.oracle.sides import Side
+from relayreduce.oracle.bug import Bug
+from relayreduce.oracle.symptom import WRONG_RESULTS
 from relayreduce.report.report import FORMAT_VERSION
 from relayreduce.runners.messages import SOURCES, TVM_FOLDER
 
@@ -51,23 +53,22 @@ def unlisted_files(folder: Path, read: Callable[[Path], Json]) -> Iterator[str]:
 
 
 def is_earlier_result(report: Json) -> bool:
-    return "job" in report and "format_version" not in report
+    return report.keys() >= {"job", "symptom"} and "format_version" not in report
 
 
-def may_be_same_job(
-    old: Json, form: str, operators: int, good: Side, bad: Side, options: Options
-) -> bool:
+def may_be_same_job(old: Json, form: str, original: Graph, bug: Bug, options: Options) -> bool:
     """Compares an earlier result with a job that has found its failure, as far as its report allows.
 
-    That is weaker than comparing ids, so the earlier result is never deleted.
+    That is weaker than comparing ids, so the earlier result is never deleted. One of the two sizes
+    is enough, since version 1 left some unused operators and tensors out of its counts.
     """
-    is_version_1 = "statements_before" not in old  # It left unused operators out of its count.
-    was = old.get("ops_before", 0)
+    size = size_of(original)
     return (
         old.get("format") == form
-        and (was <= operators if is_version_1 else was == operators)
-        and (options.good is None or old.get("good") == str(good))
-        and (options.bad is None or set(str(old.get("bad")).split()) <= set(str(bad).split()))
+        and (old.get("ops_before") == size.operators or old.get("elements_before") == size.elements)
+        and (old["symptom"]["kind"] in WRONG_RESULTS) == bug.symptom.is_wrong_result
+        and (options.good is None or old.get("good") == str(bug.good))
+        and (options.bad is None or set(str(old.get("bad")).split()) <= set(str(bug.bad).split()))
         and all(getattr(options, name) in (None, old.get(name)) for name in ("rtol", "atol"))
     )
 

@@ -41,13 +41,8 @@ class Destination:
         else:  # The TVM or the program has changed, so the stored checks are of no use.
             self._journal.forget_loaded()
         if self._holds_earlier_format:
-            bug, facts = (
-                failing.found.bug,
-                (failing.context.form.name, len(failing.found.given.operators)),
-            )
-            is_same = migrate.may_be_same_job(
-                self._folder.report, *facts, bug.good, bug.bad, self._options
-            )
+            facts = failing.context.form.name, failing.found.given, failing.found.bug
+            is_same = migrate.may_be_same_job(self._folder.report, *facts, self._options)
             if not is_same and not self._options.force:
                 raise self._folder.refusal()
             self._stored = _bugs_in(self._folder) if is_same else ()

@@ -21,6 +21,7 @@ from toy_compiler import (
 from relayreduce import InputError, Listener, NoFailureError, SetupError, UnfinishedError
 from relayreduce.find.find import find
 from relayreduce.folder import identity
+from relayreduce.formats.base import Given
 from relayreduce.options import Options
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.same_bug import BugKey
@@ -299,3 +300,12 @@ def test_a_fault_of_the_build_or_of_ours_is_no_bug(signature):
 def test_the_bug_that_the_search_slipped_to_goes_to_others():
     result = shrunk(SIN_THEN_ABS, fault("A", lambda graph: ops(graph) == ["neg"]))
     assert [other["folder"] for other in result.report["others"]] == ["others/1-mismatch"]
+
+
+def test_a_failure_that_only_the_users_own_bytes_show_is_not_shrunk_and_not_denied():
+    job = toy_job(PROGRAM, ToyCompiler(fault("A", lambda graph: graph.is_as_given)))
+    names = {node.name: node.name for node in PROGRAM.parameters}
+    vars(job.context.form)["given"] = Given(None, names)
+    assert check(job).kind == "mismatch"
+    with pytest.raises(SetupError, match="fails on the file as it is"):
+        shrink(job)

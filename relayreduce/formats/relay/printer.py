@@ -32,7 +32,6 @@ _LEAST_NORMAL = float(np.finfo(np.float64).tiny)  # Relay's parser rejects subno
 class Printed:
     text: str
     metadata: dict[str, list[Any]]  # The metadata holds the values that the text cannot spell.
-    names: dict[int, str]
 
 
 def _float_text(digits: str, suffix: str) -> str:
@@ -250,4 +249,4 @@ class _Printer:
 
 def print_module(graph: Graph) -> Printed:
     printer = _Printer(graph)
-    return Printed(printer.module(), dict(printer.metadata), printer.names)
+    return Printed(printer.module(), dict(printer.metadata))

@@ -189,6 +189,10 @@ def accept(
         _tell_repairs(script, name, host, False)
         return script, True
     version, cause = host.environment(runtime)["tvm"], replies[0].cause.rstrip(".")
+    if "RecursionError" in replies[0].message:
+        raise InputError(
+            f"{name}: an expression is too long for the parser of TVM {version}; split it"
+        )
     hint = (
         ""
         if host.options.python or host.options.tvm

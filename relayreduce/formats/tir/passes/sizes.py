@@ -55,7 +55,7 @@ def for_the_interpreter(site: Site) -> Iterator[Change]:
 
 def _shifted(kernel: Kernel, limit: int) -> dict[ast.AST, ast.AST]:
     """Cuts all extents to `limit`. An extent just below another, like n - 1 beside n, keeps its distance."""
-    extents = [loop.stop for loop in syntax.loops(kernel.function)]
+    extents: list[ast.expr | None] = [loop.stop for loop in syntax.loops(kernel.function)]
     extents += [size for declaration in kernel.declarations for size in declaration.sizes]
     extents += [a.extent for block in syntax.blocks([kernel.function]) for a in syntax.axes(block)]
     large = {node: n for node in map(literal, extents) if node and (n := number(node) or 0) > limit}
