@@ -58,7 +58,8 @@ def _shifted(kernel: Kernel, limit: int) -> dict[ast.AST, ast.AST]:
     extents: list[ast.expr | None] = [loop.stop for loop in syntax.loops(kernel.function)]
     extents += [size for declaration in kernel.declarations for size in declaration.sizes]
     extents += [a.extent for block in syntax.blocks([kernel.function]) for a in syntax.axes(block)]
-    large = {node: n for node in map(literal, extents) if node and (n := number(node) or 0) > limit}
+    numbers = within(filter(None, extents), ast.Constant)
+    large = {node: n for node in numbers if (n := number(node) or 0) > limit}
     gaps = {n: max(m - n for m in large.values() if m - n < limit // 4) for n in large.values()}
     return {node: ast.Constant(limit - gaps[n]) for node, n in large.items()}
 
