@@ -72,5 +72,8 @@ class Listener:
     def progress(self, phase: str, operators: int, checks: int) -> None:
         """Called after each check and each step."""
 
+    def gained(self) -> None:
+        """Called whenever the program has become smaller."""
+
     def case_done(self, done: int, total: int, bugs: int) -> None:
         """Called by triage as each case ends."""

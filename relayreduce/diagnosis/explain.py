@@ -60,9 +60,11 @@ def explain(probe: Probe, graph: Graph, original: Graph) -> Diagnosis:
             verdict = replace(verdict, evidence=(cause[1], *verdict.evidence))
             in_original = Divergence(cause[0] if cause[0] in original.nodes else None)
             return Diagnosis(verdict, diffs, Divergence(cause[0]), in_original)
-    if not probe.bug.symptom.is_wrong_result:
+    if not probe.bug.symptom.is_wrong_result or probe.bug.is_garbage:
         return Diagnosis(verdict, diffs)
-    found = in_original = _divergence(probe, graph)
+    wrong = probe.bug.witness.wrong if probe.bug.witness and verdict.name != ROUNDING else None
+    is_kept = wrong in graph.nodes and wrong is not None and graph[wrong].is_operator
+    found = in_original = Divergence(wrong) if is_kept else _divergence(probe, graph)
     if graph is not original and verdict.name == ROUNDING:
         in_original = find_divergence(probe, original, {node.id for node in graph.operators})
     elif graph is not original:

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from relayreduce.graph.model import Graph, Kind, Node, post_order
+from relayreduce.graph.operations import Operation
+from relayreduce.graph.rules import Rules
 
 RegionKey = tuple[int, int]  # A region is keyed by its owner's id and its index in the owner.
 Path = tuple[RegionKey, ...]
@@ -32,6 +34,16 @@ def main_level(graph: Graph) -> list[Node]:
         seen |= fresh
         stack += fresh
     return [node for node in graph if node.id in seen]
+
+
+def static_ids(graph: Graph, rules: Rules) -> frozenset[int]:
+    """Returns the values that depend on constants and shapes alone, which an importer works out itself."""
+    known = set(graph.constant_ids)
+    for node in graph:
+        is_derived = node.inputs and not node.regions and known.issuperset(node.inputs)
+        if is_derived or (node.kind is Kind.OP and rules.operation(node) is Operation.SHAPE):
+            known.add(node.id)
+    return frozenset(known)
 
 
 def reached_by_main(graph: Graph) -> set[int]:

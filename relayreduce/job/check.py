@@ -8,14 +8,14 @@ from relayreduce.diagnosis.explain import Diagnosis
 from relayreduce.diagnosis.measurements import Measurements
 from relayreduce.diagnosis.verdict import weigh
 from relayreduce.errors import NoFailureError
-from relayreduce.find.context import Context
 from relayreduce.find.find import find
 from relayreduce.find.first import Failing, first_failure
 from relayreduce.find.outcome import Found, NothingFoundError
-from relayreduce.job import stages
+from relayreduce.job import cause, stages
 from relayreduce.job.confirmation import report_data
-from relayreduce.job.progress import Reduction
-from relayreduce.oracle import cures, same_bug
+from relayreduce.job.progress import Progress, Reduction
+from relayreduce.job.witness import prove_witness
+from relayreduce.oracle import same_bug
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.timing import OutOfTime
 from relayreduce.privacy import without_home
@@ -30,8 +30,11 @@ def check(failing: Failing, explains: bool) -> Result:
     stages.limit_candidates(context, found)
     try:
         if explains:
-            found = _with_cures(context, found)
-            diagnosis = stages.diagnose(context, found)
+            explained = _explained(failing, found)
+            found, diagnosis = (
+                replace(found, bug=explained.bug),
+                stages.diagnose(context, explained),
+            )
         else:
             facts = Measurements(context.probe(found.bug), found.best.graph)
             diagnosis = Diagnosis(weigh(facts, is_thorough=False))
@@ -71,9 +74,16 @@ def _on_stock_builds(failing: Failing) -> Failing:
     return _on_stock_builds(first_failure(failing.later, failing.notes, [outcome]))
 
 
-def _with_cures(context: Context, found: Reduction) -> Reduction:
-    checker, graph = context.checker, found.best.graph
-    context.session.listener.progress("diagnosing", len(graph.operators), 0)
-    bug = replace(found.bug, cures=cures.find_cures(checker, found.bug, graph))
-    bug = replace(bug, sufficient_passes=cures.sufficient_passes(checker, bug, graph))
-    return replace(found, bug=bug)
+def _explained(failing: Failing, found: Reduction) -> Reduction:
+    """Finds the cause in the witness, where each build is small, and verifies it on the original."""
+    context, passes = (
+        failing.context,
+        [p for p in failing.context.form.passes if p.is_faithful and not p.enlarges],
+    )
+    progress = Progress(context.session, failing.notes, found, lambda progress: None)
+    small = stages.remove_operators(context, progress, found, passes)
+    small = cause.find_cause(context, progress, small, ())
+    small = cause.verify_on_original(context, progress, small, passes)
+    return prove_witness(
+        context, progress, cause.rule_out_rounding(context, progress, small, passes)
+    )

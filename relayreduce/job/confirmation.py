@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,8 +15,9 @@ from relayreduce.diagnosis.explain import Diagnosis
 from relayreduce.find.context import Context
 from relayreduce.graph import Graph
 from relayreduce.job.progress import Progress, Reduction
+from relayreduce.job.witness import why_no_witness
 from relayreduce.oracle import same_bug
-from relayreduce.oracle.bug import Bug
+from relayreduce.oracle.bug import Bug, Cure, culprits_of
 from relayreduce.oracle.checker import STEADINESS_RUNS, Checker
 from relayreduce.oracle.finding import Finding, judge
 from relayreduce.oracle.runs import Mode, Outcome
@@ -46,6 +48,7 @@ def report_data(
         {cure: same_bug.cured_side(context.checker, bug, cure) for cure in bug.cures},
         diagnosis,
         reduction.question.entry,
+        why_no_witness(context, bug),
     )
 
 
@@ -93,13 +96,17 @@ def confirm(
         return None
     data = report_data(context, reduction, finding, diagnosis)
     data = replace(data, outcomes=failing_outcomes(context.checker, bug, graph))
-    for cure in (*bug.cures, None):
-        script = repro_script(data, context.runners, stem, cure, context.checker.timeout_for(graph))
-        if cure is None or (seen := _run(context, data, script, stem, "--workaround")) is None:
-            break
-        progress.notes.say(
-            f"repro.py leaves out the cure '{data.cured_sides[cure]}': with it, it gave {seen}"
-        )
+    seconds, working = context.checker.timeout_for(graph), []
+    for cure in bug.cures:  # A pass is named only if the script passes without it.
+        script = repro_script(data, context.runners, stem, cure, seconds)
+        if (seen := _run(context, data, script, stem, "--workaround")) is None:
+            working.append(cure)
+        else:
+            side = data.cured_sides[cure]
+            progress.notes.say(f"'{side}' is no cure after all: with it, repro.py gave {seen}")
+    if len(working) < len(bug.cures):
+        data = _with_cures(data, working)
+    script = repro_script(data, context.runners, stem, next(iter(working), None), seconds)
     for version in filter(None, (script, script.fallback)):
         for _ in range(_TRIES_IF_FLAKY if bug.may_be_flaky or bug.is_garbage else 1):
             if same_bug.script_shows(data.symptom, seen := _run(context, data, version, stem)):
@@ -111,3 +118,15 @@ def confirm(
                 return data, version
     progress.detail(f"repro.py gave {seen or 'no failure'}, so that is not published")
     return None
+
+
+def _with_cures(data: ReportData, cures: Sequence[Cure]) -> ReportData:
+    diffs = {
+        name: diff for name, diff in data.diagnosis.diffs.items() if name in culprits_of(cures)
+    }
+    return replace(
+        data,
+        bug=replace(data.bug, cures=tuple(cures), sufficient_passes=None),
+        cured_sides={cure: data.cured_sides[cure] for cure in cures},
+        diagnosis=replace(data.diagnosis, diffs=diffs),
+    )

@@ -51,11 +51,15 @@ class BugProblem:
         if same_bug.keeps(bug, current.evidence, finding, is_faithful):
             if (
                 same_bug.keeps_error(checker, bug, current.graph, graph)
+                and same_bug.keeps_wrong_operator(checker, bug, current.graph, graph)
                 and same_bug.is_as_frequent(checker, bug, graph)
                 and same_bug.stays_valid(flaws, all_flaws(self._probe, graph))
                 and same_bug.meets(self._guards, graph)
             ):
-                return Trial(graph, state_of(graph, finding), evidence=finding)
+                types = self._context.form.types(graph)
+                if is_faithful or same_bug.keeps_generality(checker, bug, graph, types, self.rules):
+                    return Trial(graph, state_of(graph, finding), evidence=finding)
+                return Trial(graph, evidence=finding)  # Other tensors may make the failure general.
             return Trial(graph, is_hopeless=True, evidence=finding)
         needs_values = bug.symptom.kind in (MISMATCH, TEST) or bug.symptom.signature == "run"
         ran = finding.good_failure is None and finding.symptom in (None, bug.symptom)

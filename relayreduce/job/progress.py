@@ -57,6 +57,7 @@ class Progress:
         self.detail(
             f"check {len(self.checked)}: {size.operators} operators, {size.elements} elements"
         )
+        self._session.listener.gained()
         self._on_step(self)
 
     def count(self, graph: Graph, finding: Finding) -> None:

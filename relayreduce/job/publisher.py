@@ -7,11 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import msgspec
+import numpy as np
 
 from relayreduce.diagnosis.explain import UNDIAGNOSED, Diagnosis
-from relayreduce.diagnosis.undefined import find_undefined
+from relayreduce.diagnosis.undefined import all_flaws
 from relayreduce.find.context import Context
 from relayreduce.find.limits import limit_of
+from relayreduce.graph import Graph
+from relayreduce.graph.nudge import float_leaves
 from relayreduce.job.confirmation import confirm, script_command
 from relayreduce.job.destination import Destination
 from relayreduce.job.progress import Progress, Reduction
@@ -109,7 +112,7 @@ class Publisher:
         for symptom, graph in list(progress.others.items())[:_MOST_OTHERS]:
             other = Bug(bug.good, bug.bad, symptom, bug.mode, tolerance=bug.tolerance)
             is_limit = limit_of(context.runners, context.checker, graph, bug.bad, bug.mode)
-            if is_limit or find_undefined(context.probe(other), graph):
+            if is_limit or not _is_valid(context, other, graph):
                 continue
             met = replace(result, bug=other, best=State(graph), given=graph)
             if (shown := confirm(context, progress, met, UNDIAGNOSED, "bug")) is not None:
@@ -117,6 +120,22 @@ class Publisher:
                 files |= {f"{folder}/{name}": x for name, x in case_files(*shown, "bug").items()}
                 kept.append(Other(folder, str(shown[0].symptom)))
         return kept, files
+
+
+def _is_valid(context: Context, bug: Bug, graph: Graph) -> bool:
+    """Tells whether a program that the search made up is sound enough to be reported.
+
+    A reference that gives NaN or infinity for finite tensors shows an attribute or a value that means nothing.
+    """
+    probe = context.probe(bug)
+    if not all(map(context.form.rules.is_valid, graph.operators)) or all_flaws(probe, graph):
+        return False
+    if (outputs := probe.outputs(graph, bug.good)) is None:
+        return False
+    given = [array for _, array in float_leaves(graph)]
+    floats = [array for array in outputs if array.dtype.kind == "f"]
+    is_given_finite, is_finite = (all(np.isfinite(x).all() for x in xs) for xs in (given, floats))
+    return is_finite or not is_given_finite
 
 
 def _without_cause(bug: Bug) -> Bug:

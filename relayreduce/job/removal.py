@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from relayreduce.find.context import Context
 from relayreduce.graph import Edit, Graph, Kind, Values, leaf
@@ -37,7 +37,9 @@ def piece_of(context: Context, shrunk: Reduction) -> Graph | None:
     return Edit(put=cuts, outputs=outputs, unpin=frozenset(original.main.effects)).apply(original)
 
 
-def cut_out(graph: Graph, operators: Sequence[int], values: Values) -> Graph:
+def cut_out(
+    graph: Graph, operators: Sequence[int], values: Values, static: Collection[int] = ()
+) -> Graph:
     """Their users get their recorded values, and what only they used becomes an output."""
     results = [
         result
@@ -46,12 +48,13 @@ def cut_out(graph: Graph, operators: Sequence[int], values: Values) -> Graph:
         for result in (node_id, *(u.id for u in graph.users[node_id] if u.kind is Kind.ITEM))
         if result in values
     ]
-    put, loose = [leaf(i, Kind.INPUT, values[i]) for i in results], frozenset(operators)
+    put = [leaf(i, Kind.LITERAL if i in static else Kind.INPUT, values[i]) for i in results]
+    loose, known = frozenset(operators), {*graph.constant_ids, *static}
     rest = Edit(put=put, unpin=loose).apply(graph)
     outputs, gone = list(graph.outputs), {*operators, *results}
     for node in reversed(list(main_level(graph))):
         is_lost = node.id not in rest.nodes and node.id not in gone and node.id in values
-        if is_lost and not node.is_leaf and node.id not in graph.constant_ids:
+        if is_lost and not node.is_leaf and node.id not in known:
             outputs.append(node.id)
             rest = Edit(put=put, unpin=loose, outputs=outputs).apply(graph)
     return rest

@@ -18,6 +18,7 @@ from relayreduce.job.destination import Destination
 from relayreduce.job.lowering import imported_failure
 from relayreduce.job.progress import Progress, Reduction
 from relayreduce.job.publisher import Published, Publisher
+from relayreduce.job.witness import prove_witness
 from relayreduce.oracle import same_bug
 from relayreduce.oracle.same_bug import BugKey
 from relayreduce.oracle.timing import OutOfTime
@@ -46,6 +47,7 @@ def _run_stages(
 
     small = stages.shrink_tensors(context, progress, small, passes)
     small = stages.settle_sides(context, progress, small)
+    small = prove_witness(context, progress, small)
     diagnosis = stages.diagnose(context, small)
     attached = _shrunk_in_imported_form(context, small)
     published = publisher.publish(progress, small, Status.REDUCED, diagnosis, attached)

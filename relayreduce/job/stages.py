@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from relayreduce.diagnosis.explain import Diagnosis, explain
 from relayreduce.diagnosis.measurements import Measurements
-from relayreduce.diagnosis.verdict import IMPORTER, weigh
+from relayreduce.diagnosis.verdict import IMPORTER, ROUNDING, weigh
 from relayreduce.find.context import Context
 from relayreduce.find.find import find
 from relayreduce.find.outcome import NotFound, state_of
@@ -16,6 +16,7 @@ from relayreduce.find.tensors import bytes_of_values
 from relayreduce.graph import Graph, Kind
 from relayreduce.job.problem import guarded_search
 from relayreduce.job.progress import Progress, Reduction
+from relayreduce.job.witness import find_witness, why_no_witness
 from relayreduce.oracle import cures, same_bug
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.runs import Mode
@@ -43,10 +44,13 @@ def structural_search(
     context: Context, progress: Progress, start: Reduction, passes: Sequence[Pass], in_force: Guards
 ) -> Reduction:
     structural = [chosen for chosen in passes if chosen.is_structural]
-    if _is_bulky(start):  # each recorded value would be as large
-        structural = [*for_bulk(passes), *structural]
     is_stock_asked = in_force or start.bug.mode is not Mode.FAST
     guards = same_bug.stock_guard(context.checker, start.bug) if is_stock_asked else {}
+    start = replace(start, bug=replace(start.bug, witness=None))
+    if _is_bulky(start):  # Each recorded value would be as large as the input.
+        structural = [*for_bulk(passes), *structural]
+    elif not why_no_witness(context, start.bug):
+        start = find_witness(context, progress, start, passes, guards, in_force)
     return guarded_search(
         context, progress, "removing operators", start, structural, guards, in_force
     )
@@ -59,7 +63,8 @@ def remove_operators(
     small = structural_search(context, progress, found, passes, {})
     if found.bug.mode is not Mode.FAST:
         return small
-    small = replace(small, bug=_allowing_for_garbage(context, small))
+    bug = _allowing_for_garbage(context, small)
+    small = replace(small, bug=replace(bug, witness=None) if bug.is_garbage else bug)
     found, on_stock = (
         replace(found, bug=small.bug),
         same_bug.stock_guard(context.checker, small.bug),
@@ -121,10 +126,11 @@ def shrink_tensors(
         )
         bug = fast if finding.is_incremental and finding.symptom == bug.symptom else bug
     guards = same_bug.guards(context.checker, bug, functools.partial(verdict_on, context, bug))
-    chosen, start = for_garbage(passes) if bug.is_garbage else passes, replace(small, bug=bug)
-    return guarded_search(
-        context, progress, "shrinking shapes and values", start, chosen, guards, {}
-    )
+    chosen = for_garbage(passes) if bug.is_garbage else passes
+    # Rounding has no wrong operator to hold on to, and shows only on lucky values.
+    start = replace(small, bug=replace(bug, witness=None) if bug.verdict == ROUNDING else bug)
+    phase = "shrinking shapes and values"
+    return replace(guarded_search(context, progress, phase, start, chosen, guards, {}), bug=bug)
 
 
 def settle_sides(context: Context, progress: Progress, small: Reduction) -> Reduction:
@@ -133,7 +139,7 @@ def settle_sides(context: Context, progress: Progress, small: Reduction) -> Redu
     bug, graph = small.bug, small.best.graph
     finding = same_bug.confirmed(context.checker, bug, graph)
     if finding is not None and finding.symptom != bug.symptom:
-        bug = replace(bug, symptom=Symptom(NONDETERMINISTIC), mode=Mode.STOCK)
+        bug = replace(bug, symptom=Symptom(NONDETERMINISTIC), mode=Mode.STOCK, witness=None)
     return replace(small, bug=cures.with_fewest_steps(context.checker, bug, graph))
 
 

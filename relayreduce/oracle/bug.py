@@ -11,6 +11,7 @@ from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Side, SideKind
 from relayreduce.oracle.symptom import CRASH, NONDETERMINISTIC, TEST, Symptom
+from relayreduce.oracle.witness import Witness
 
 _MISS_CHANCE = 0.02
 
@@ -42,6 +43,7 @@ class Bug:
     """Set if `cures` do not heal the original, which then holds several bugs."""
     verdict: str | None = None
     undefined: Flaw | None = None  # the undefined behaviour that it needs
+    witness: Witness | None = None
     is_as_recorded: bool = True  # False if a fuzzer saw another failure in this program.
     tolerance: Tolerance = Tolerance(least_size=1.0)  # noqa: RUF009
 

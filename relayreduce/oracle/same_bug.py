@@ -1,7 +1,8 @@
 """Every test of "is this the same bug?", from the cheapest to the widest.
 
 1. A program shows the bug: it has the same symptom.
-2. A step of the search keeps it: `keeps_kind`, `stays_valid`, `keeps`, `keeps_error`.
+2. A step of the search keeps it: `keeps_kind`, `stays_valid`, `keeps`, `keeps_error`,
+   `keeps_wrong_operator`, `keeps_generality`.
 3. The result of a stage keeps it: `guards`, which cost several checks each.
 4. A failure is the one that a fuzzer or a script saw: `is_recorded`, `is_same_error`.
    A small program explains it: `explains`.
@@ -22,6 +23,7 @@ import numpy as np
 
 from relayreduce.graph import Graph, Rules, TensorType, TupleType, Type, Types
 from relayreduce.graph.code import Flaw, Severity
+from relayreduce.graph.nudge import float_leaves, nudged
 from relayreduce.graph.operations import Operation
 from relayreduce.graph.tensor import Array
 from relayreduce.oracle.bug import Bug, Cure, culprits_of
@@ -41,6 +43,7 @@ from relayreduce.oracle.symptom import (
     Symptom,
     steady_words,
 )
+from relayreduce.oracle.witness import Generality
 
 Guards = Mapping[str, Callable[[Graph], bool]]  # by what each one asks for
 VerdictOn = Callable[[Graph], str | None]
@@ -50,6 +53,8 @@ _RATE_TRIALS, _QUICK_TRIALS = 20, 4
 _MOST_OPERATORS_TO_REPEAT = 20
 _FEWEST_FOR_A_STAND_IN = 3
 _ERROR_DRIFT = 0.05  # what rounding may add to an error, as a share of it
+_NUDGED_DRIFT = 0.5  # A nudge of the tensors may change a steady error by this share of it.
+_MOST_GROWTH = 100  # A candidate's values may be this many times as large as the witness's.
 _DTYPE = re.compile(r"(u?int|b?float)\d+|bool")
 _PASSES_ON = re.compile(r"(type_solver|type_infer|diagnostic|library_module)\.cc")  # others' errors
 
@@ -147,22 +152,77 @@ def keeps_error(checker: Checker, bug: Bug, before: Graph, after: Graph) -> bool
     loses_operand = any(len(n.inputs) < counts.get((n.id, n.op), 0) for n in after.operators)
     if bug.cures or not bug.compares_import or bug.symptom.kind != MISMATCH or not loses_operand:
         return True
-
-    def errors(graph: Graph) -> list[Array]:
-        good, bad = (checker.run(graph, side, bug.mode).runs[:1] for side in (bug.good, bug.bad))
-        with np.errstate(all="ignore"):
-            return [
-                y.astype(np.float64) - x.astype(np.float64)
-                for runs in zip(good, bad, strict=False)
-                for x, y in zip(*runs, strict=False)
-                if x.shape == y.shape and x.dtype.kind != "U"
-            ]
-
-    old, new = errors(before), errors(after)
+    old, new = _errors(checker, bug, before), _errors(checker, bug, after)
     atol = (look(checker, bug, before).difference or Difference(0)).bounds.atol
     return [x.shape for x in old] != [x.shape for x in new] or all(
         np.allclose(y, x, _ERROR_DRIFT, atol, equal_nan=True) for x, y in zip(old, new, strict=True)
     )
+
+
+def _errors(checker: Checker, bug: Bug, graph: Graph) -> list[Array]:
+    """Returns the bad side's result less the good side's, for each output that has the right shape."""
+    good, bad = (checker.run(graph, side, bug.mode).runs[:1] for side in (bug.good, bug.bad))
+    with np.errstate(all="ignore"):
+        return [
+            np.where(x == y, 0, y.astype(np.float64) - x.astype(np.float64))
+            for runs in zip(good, bad, strict=False)
+            for x, y in zip(*runs, strict=False)
+            if x.shape == y.shape and x.dtype.kind != "U"
+        ]
+
+
+def _have_same_error(checker: Checker, bug: Bug, first: Graph, second: Graph, drift: float) -> bool:
+    """Tells whether two programs are wrong in the same elements, by amounts that differ by under `drift`."""
+    errors = _errors(checker, bug, first), _errors(checker, bug, second)
+    if not errors[0] or [x.shape for x in errors[0]] != [x.shape for x in errors[1]]:
+        return False
+    old, new = (np.concatenate(arrays, axis=None) for arrays in errors)
+    is_finite = np.isfinite(old)
+    if not np.array_equal(is_finite, np.isfinite(new)):
+        return False
+    change, size = np.abs(new[is_finite] - old[is_finite]).sum(), np.abs(old[is_finite]).sum()
+    return bool(change <= drift * size or not is_finite.all())
+
+
+def generality_of(checker: Checker, bug: Bug, graph: Graph, nudged: Graph | None) -> Generality:
+    if nudged is None or not shows(checker, bug, nudged):
+        return Generality.SPECIAL
+    is_steady = _have_same_error(checker, bug, graph, nudged, _NUDGED_DRIFT)
+    return Generality.STEADY if is_steady else Generality.ERRATIC
+
+
+def keeps_wrong_operator(checker: Checker, bug: Bug, before: Graph, after: Graph) -> bool:
+    """The operator where the witness goes wrong stays, unless the step leaves the wrong values as they were."""
+    if bug.witness is None or (wrong := bug.witness.wrong) is None:
+        return True
+    op = bug.witness.graph[wrong].op
+    had_it, has_it = (wrong in g.nodes and g[wrong].op == op for g in (before, after))
+    return has_it or not had_it or _have_same_error(checker, bug, before, after, _ERROR_DRIFT)
+
+
+def keeps_generality(checker: Checker, bug: Bug, graph: Graph, types: Types, rules: Rules) -> bool:
+    """If the witness fails on most tensors, a candidate that fails only on special ones has another bug.
+
+    So has one whose values are far larger than the witness's, or one with a new zero in a constant
+    that cannot be nudged.
+    """
+    if (witness := bug.witness) is None or witness.generality is Generality.SPECIAL:
+        return True
+
+    def largest(program: Graph) -> float:
+        arrays = (np.abs(array.astype(np.float64)) for _, array in float_leaves(program))
+        return max((float(x[np.isfinite(x)].max(initial=0)) for x in arrays), default=0)
+
+    def has_fixed_zero(program: Graph) -> bool:
+        leaves = float_leaves(program)
+        return any(node.kind not in witness.nudged_kinds and not x.all() for node, x in leaves)
+
+    if largest(graph) > _MOST_GROWTH * max(largest(witness.graph), 1):
+        return False
+    if has_fixed_zero(graph) and not has_fixed_zero(witness.graph):
+        return False
+    moved = nudged(graph, witness.nudged_kinds, types, rules)
+    return moved is None or generality_of(checker, bug, graph, moved) >= witness.generality
 
 
 def stays_valid(before: Sequence[Flaw], after: Sequence[Flaw]) -> bool:
@@ -279,6 +339,16 @@ def script_shows(symptom: Symptom, seen: Symptom | None) -> bool:
 # 6. Two cases
 
 
+def _settings_of(graph: Graph) -> tuple[str, ...]:
+    """Lists what a lone operator has beyond its defaults. Numbers are left out, as many would do."""
+    if len(graph.operators) != 1 or graph.code:
+        return ()
+    attributes = graph.operators[0].attrs.items()
+    named = {f"{k}={v}" if isinstance(v, str) else k for k, v in attributes if k[0] != "#"}
+    dtypes = {leaf.value.type.dtype for leaf in graph.leaves if leaf.value}
+    return tuple(sorted(named | dtypes - {"float32", "int32", "int64", "bool"}))
+
+
 @dataclass(frozen=True)
 class BugKey:
     """Reports store it under `kinship`, by the names of its fields."""
@@ -286,12 +356,20 @@ class BugKey:
     cause: tuple[str, ...]  # the kind of symptom, its signature, the verdict and the culprits
     operators: tuple[str, ...]
     place: str = ""  # in TVM's sources, of an error
+    needs_special_values: bool | None = (
+        None  # The witness tells this, and None means that it is unknown.
+    )
+    settings: tuple[str, ...] = ()  # A lone operator has these attributes and unusual dtypes.
 
     @staticmethod
     def of(bug: Bug, graph: Graph) -> BugKey:
         symptom, culprits = bug.confirming_symptoms[0], sorted(culprits_of(bug.cures))
         cause = (symptom.kind, symptom.signature, bug.verdict or "", *culprits)
-        return BugKey(cause, tuple(sorted(node.op for node in graph.operators)), symptom.place)
+        operators = tuple(sorted(node.op for node in graph.operators))
+        if bug.witness is None or symptom.kind != MISMATCH:
+            return BugKey(cause, operators, symptom.place)
+        is_special = bug.witness.needs_special_values if bug.witness.nudged_kinds else None
+        return BugKey(cause, operators, symptom.place, is_special, _settings_of(graph))
 
     def may_explain(self, symptom: Symptom) -> bool:
         return self.cause[:2] == (symptom.kind, symptom.signature)
@@ -307,7 +385,10 @@ class BugKey:
         smaller, larger = sorted((self.operators, other.operators), key=len)
         missing = Counter(smaller) - Counter(larger)
         is_within = missing.total() <= (len(smaller) >= _FEWEST_FOR_A_STAND_IN)
-        return self.cause == other.cause and is_within
+        natures = {self.needs_special_values, other.needs_special_values} - {None}
+        ours, theirs = set(self.settings), set(other.settings)
+        has_same_needs = len(natures) <= 1 and (ours <= theirs or theirs <= ours)
+        return self.cause == other.cause and is_within and has_same_needs
 
     def _is_same_error(self, other: BugKey) -> bool:
         """One check that fails is one bug, whatever the operator, unless other passes lead to it."""

@@ -27,6 +27,7 @@ class ReportData:
     cured_sides: Mapping[Cure, Side]
     diagnosis: Diagnosis
     entry: str = ""  # the function that fails, in a module that has several
+    why_no_witness: str = ""
     outcomes: tuple[Outcome, Outcome] = (Outcome(), Outcome())  # of the stock builds that failed
 
     @property

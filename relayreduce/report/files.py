@@ -20,24 +20,24 @@ from relayreduce.report.picture import picture
 from relayreduce.report.report import (
     Amplifier,
     CureEntry,
-    Operator,
     Origin,
     Report,
     Status,
     json_text,
 )
 from relayreduce.report.script import Script
+from relayreduce.report.witness import operator_entry, witness_entry
 
-
-def _operator(graph: Graph, node_id: int) -> Operator:
-    return Operator(graph[node_id].op or graph[node_id].kind.value, graph[node_id].place)
+_NOT_LOOKED_FOR = (
+    "none was looked for: that takes a shrink or --explain, and tensors small enough to record"
+)
 
 
 def _origin(graph: Graph, found: Divergence) -> Origin:
-    origin = None if found.origin is None else _operator(graph, found.origin)
+    origin = None if found.origin is None else operator_entry(graph, found.origin)
     if found.amplifier is None:
         return Origin(origin, None)
-    grown, gain = _operator(graph, found.amplifier), found.gain
+    grown, gain = operator_entry(graph, found.amplifier), found.gain
     return Origin(
         origin, Amplifier(grown.op, grown.place, round(gain) if math.isfinite(gain) else None)
     )
@@ -82,7 +82,9 @@ def report_of(
         origin=here.origin,
         amplifier=here.amplifier,
         original=_origin(original, diagnosis.divergence_in_original),
-        operators=[_operator(graph, node.id) for node in graph.operators],
+        operators=[operator_entry(graph, node.id) for node in graph.operators],
+        witness=witness_entry(data),
+        why_no_witness="" if bug.witness else data.why_no_witness or _NOT_LOOKED_FOR,
         environment={
             "relayreduce": __version__,
             **{name: without_home(fact) for name, fact in data.environment.items()},

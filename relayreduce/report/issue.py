@@ -18,10 +18,11 @@ from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, TEST
 from relayreduce.privacy import anonymous
 from relayreduce.report.data import ReportData
-from relayreduce.report.markdown import mermaid_label
+from relayreduce.report.markdown import code, mermaid_label
 from relayreduce.report.picture import label_of, visible_operands
 from relayreduce.report.script import Script
 from relayreduce.report.templates import render
+from relayreduce.report.witness import witness_entry, witness_text
 from relayreduce.runners.messages import LEFT_ASIDE, TVM_FOLDER
 
 BODY_LIMIT = 65_536  # GitHub's
@@ -91,6 +92,12 @@ def _named(graph: Graph, found: Divergence) -> dict[str, object]:
     return {**labels, "gain": found.gain}
 
 
+def _witness(data: ReportData) -> str:
+    if (witness := witness_entry(data)) is not None:
+        return witness_text(witness, data.symptom, code)
+    return f"No operator is named, since {data.why_no_witness}." if data.bug.is_garbage else ""
+
+
 def _diagram(data: ReportData) -> str:
     graph, types = data.graph, data.form.types(data.graph)
     nodes = [node for node in graph if node.kind not in (Kind.TUPLE, Kind.ITEM)]
@@ -127,6 +134,7 @@ def issue_text(data: ReportData, script: Script) -> str:
         "cures": [(cure, _side(side)) for cure, side in data.cured_sides.items()],
         "found": _named(data.graph, diagnosis.divergence),
         "found_in_original": _named(data.original, diagnosis.divergence_in_original),
+        "witness": _witness(data),
         "meaning": MEANINGS.get(diagnosis.verdict.name or ""),
         "evidence": list(diagnosis.verdict.evidence),
         "remarks": data.remarks,

@@ -48,6 +48,14 @@ class CureEntry(Struct):
     heals_original: bool
 
 
+class WitnessEntry(Struct):
+    operators: list[Operator]
+    first_wrong: Operator | None
+    needs_special_values: bool | None
+    original_passes: bool | None
+    alike: int
+
+
 class Other(Struct):
     folder: str
     symptom: str
@@ -103,6 +111,8 @@ class Report(Struct, kw_only=True):
     amplifier: Amplifier | None
     original: Origin
     operators: list[Operator]
+    witness: WitnessEntry | None
+    why_no_witness: str
     environment: dict[str, str]
     notes: list[str]
     kinship: BugKey

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from relayreduce.diagnosis.verdict import NO_BUGS
+from relayreduce.oracle.symptom import NONDETERMINISTIC
 from relayreduce.report.markdown import counted, printable
-from relayreduce.report.report import Operator, Report, Status
+from relayreduce.report.report import Report, Status
 from relayreduce.report.result import Result
+from relayreduce.report.witness import named, witness_text
 from relayreduce.runners.messages import tvms_named
 
 _MOST_PROGRAM_LINES = 14
@@ -21,14 +23,16 @@ _STOPPED = {
 }
 
 
-def _named(operator: Operator) -> str:
-    return f"{operator.op} ({operator.place})" if operator.place else operator.op
-
-
 def _origin(report: Report) -> str:
     where = report.original if report.original.amplifier else report
-    amplified = f", amplified by {_named(where.amplifier)}" if where.amplifier else ""
-    return _named(where.origin) + amplified if where.origin else ""
+    amplified = f", amplified by {named(where.amplifier)}" if where.amplifier else ""
+    return named(where.origin) + amplified if where.origin else ""
+
+
+def _witness(report: Report) -> str:
+    if report.witness is not None:
+        return witness_text(report.witness, report.symptom)
+    return f"none, since {report.why_no_witness}" if report.symptom.kind == NONDETERMINISTIC else ""
 
 
 def _cures(report: Report) -> str:
@@ -66,6 +70,7 @@ def summary(result: Result) -> str:
         "verdict": report.verdict or "",
         "evidence": " ".join(report.evidence[:1])[:200],
         "origin": _origin(report),
+        "witness": _witness(report) if result.program or report.witness else "",
         "size": _size(report) if result.program else "",
         "files": f"{result.folder}: issue.md, repro.py{others}" if result.folder else "",
         "run": result.command,

@@ -31,6 +31,7 @@ class Limit:
 
 
 class Compiler(Runner):
+    traces_kernels = False  # An incremental run can report a sum of each kernel's result.
     essential_passes: frozenset[str]
     """Those without which nothing builds. They are suspected last."""
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from relayreduce.graph import Graph, Rules, Size, TensorType, Types, Values, size_of
-from relayreduce.graph.scopes import main_level
+from relayreduce.graph.scopes import main_level, static_ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +77,10 @@ class Facts:
     @cached_property
     def values(self) -> Values:
         return self._problem.record(self.graph)
+
+    @cached_property
+    def static_ids(self) -> frozenset[int]:
+        return static_ids(self.graph, self.rules)
 
     @cached_property
     def suspect(self) -> int | None:

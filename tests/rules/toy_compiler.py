@@ -74,7 +74,7 @@ class ToyCompiler:
     change of the outputs.
     """
 
-    essential_passes = frozenset(["Lower"])
+    essential_passes, traces_kernels = frozenset(["Lower"]), False
 
     def __init__(self, *faults):
         self.faults, self.scripts, self.known_limits = faults, [], {}

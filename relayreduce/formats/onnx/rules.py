@@ -80,7 +80,8 @@ class OnnxRules(Rules):
             if node.op in ("Resize", "Upsample")
             else ()
         )
-        return super().is_valid(node) and node.attrs.get("group") != 0 and 0 not in (scales or ())
+        counts = (node.attrs.get(name) for name in ("group", "p", "size", "blocksize", "k"))
+        return super().is_valid(node) and 0 not in (*counts, *(scales or ()))
 
     def optional_operands(self, node: Node) -> Sequence[int]:
         schema, count = _schema(node), len(node.inputs)

@@ -179,6 +179,10 @@ class _Reader:
         graphs = [x["arg"]["as_graph"]["graph"] for x in node["inputs"] if "as_graph" in x["arg"]]
         outputs = node["outputs"]
         place = str(node.get("name") or next(filter(None, map(_name_in, outputs)), ""))
+        # The stack lists the enclosing modules as "key,path,class", the innermost last.
+        stack = str(node.get("metadata", {}).get("nn_module_stack", ""))
+        if module := "".join(stack.rpartition(";")[2].split(",")[1:2]):
+            place = f"{place} in {module}"
         if _only_sets_a_mode(op, list(attrs.values()), self._depth):
             made = self._inlined(graphs[0], operands)
         elif op == COND:  # Branches capture their operands, so either can replace the `cond`.

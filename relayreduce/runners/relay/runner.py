@@ -41,7 +41,7 @@ _EXECUTORS = {"graph": build.graph_executor, "vm": build.vm_executor, "debug": b
 
 
 class RelayRunner(Compiler):
-    essential_passes = _ESSENTIAL_PASSES
+    essential_passes, traces_kernels = _ESSENTIAL_PASSES, True
 
     def __init__(self, host: Host, program: Runnable) -> None:
         super().__init__(host, program)

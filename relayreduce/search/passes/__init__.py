@@ -26,6 +26,7 @@ from relayreduce.search.passes import (
     ranks,
     rewire,
     shapes,
+    suspects,
     swap,
     values,
     windows,
@@ -112,6 +113,15 @@ def like_known(known: Sequence[Sequence[str]]) -> Pass:
     """Returns a pass that tries the operators of `known` bugs, each a list of names, before any window is tried."""
     summary, propose = "keep what looks like a known bug", partial(known_bugs.propose, known=known)
     return Pass("known-bugs", summary, propose, is_structural=True, is_faithful=True)
+
+
+def around(wrong_values: Sequence[int]) -> Pass:
+    """Returns a pass that tries the operators of `wrong_values` before anything else."""
+    summary, propose = (
+        "keep what was seen to go wrong",
+        partial(suspects.propose, suspects=wrong_values),
+    )
+    return Pass("suspects", summary, propose, is_structural=True, is_faithful=True)
 
 
 def for_bulk(passes: Sequence[Pass]) -> list[Pass]:

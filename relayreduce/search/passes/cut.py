@@ -12,7 +12,7 @@ from relayreduce.search.problem import Facts
 def recorded_leaf(facts: Facts, node_id: int, is_flipped: bool = False) -> Node:
     """Returns a leaf with a node's recorded value. Constant values stay constants, since they trigger TVM passes."""
     kinds = facts.rules.leaf_kinds
-    is_constant = (node_id in facts.graph.constant_ids) != is_flipped
+    is_constant = (node_id in facts.static_ids) != is_flipped
     return leaf(node_id, kinds[-1] if is_constant else Kind.INPUT, facts.values[node_id])
 
 

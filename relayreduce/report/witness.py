@@ -1,0 +1,72 @@
+"""Says what the witness shows, in `report.json` and in the sentences of the terminal and the issue."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from relayreduce.diagnosis.verdict import ROUNDING
+from relayreduce.graph import Graph
+from relayreduce.oracle.symptom import Symptom
+from relayreduce.report.data import ReportData
+from relayreduce.report.report import Operator, WitnessEntry
+
+_MOST_NAMED = 6
+
+
+def operator_entry(graph: Graph, node_id: int) -> Operator:
+    return Operator(graph[node_id].op or graph[node_id].kind.value, graph[node_id].place)
+
+
+def witness_entry(data: ReportData) -> WitnessEntry | None:
+    if (witness := data.bug.witness) is None:
+        return None
+    graph, is_rounding = witness.graph, data.diagnosis.verdict.name == ROUNDING
+    return WitnessEntry(
+        [operator_entry(graph, node.id) for node in graph.operators],
+        None if witness.wrong is None or is_rounding else operator_entry(graph, witness.wrong),
+        witness.needs_special_values if witness.nudged_kinds else None,
+        witness.original_passes,
+        witness.alike,
+    )
+
+
+def named(operator: Operator) -> str:
+    return f"{operator.op} ({operator.place})" if operator.place else operator.op
+
+
+def witness_text(
+    witness: WitnessEntry, symptom: Symptom, quoted: Callable[[str], str] = str
+) -> str:
+    """Returns sentences about the original program. `quoted` marks the user's own names as code."""
+    operators, wrong = witness.operators, witness.first_wrong
+    listed = ", ".join(quoted(named(operator)) for operator in operators[:_MOST_NAMED])
+    listed += f" and {len(operators) - _MOST_NAMED} more" if len(operators) > _MOST_NAMED else ""
+    if not operators:
+        return "The original program fails without any of its operators."
+    if len(operators) == 1:
+        role = (
+            "is the first wrong operator"
+            if wrong and symptom.is_wrong_result
+            else "is where it fails"
+        )
+        sentences = [
+            f"In the original program, {listed} {role}: it fails alone, on the values that it gets there."
+        ]
+        subject = (
+            f"all {witness.alike} {quoted(operators[0].op)} operators are"
+            if witness.alike > 1
+            else "that is"
+        )
+    else:
+        sentences = [
+            f"In the original program, {listed} fail together, on the values that they get there."
+        ]
+        sentences += [f"The first wrong result is that of {quoted(named(wrong))}."] if wrong else []
+        subject = "those are"
+    if witness.original_passes:
+        sentences.append(f"The original passes once {subject} right.")
+    elif witness.original_passes is not None:
+        sentences.append(
+            f"The original still fails once {subject} right, so it holds this bug elsewhere or another one too."
+        )
+    return " ".join(sentences)
