@@ -1,1 +1,1 @@
-"""Why a program fails: what the culprit did, where the error starts and grows, and the verdict."""
+"""Explains why a program fails: what the culprit pass did, where the error starts and grows, and the verdict."""

@@ -1,7 +1,6 @@
-"""Follows a wrong result value by value, and asks at each how far it departs from the noise there.
+"""Follows a wrong result value by value, and measures how far each error exceeds the rounding noise there.
 
-A value that only passes on the error of its operands departs from nothing. So a difference is judged
-where it starts, however much it grows later.
+A value that only passes on the error of its operands is not counted, so a difference is judged where it starts.
 """
 
 from __future__ import annotations
@@ -21,16 +20,16 @@ from relayreduce.graph.tensor import Array
 from relayreduce.graph.types import tensors_in
 from relayreduce.oracle.compare import Difference, margins
 
-SAME_ORDER = 20  # noise explains an error that is at most this many times larger
+SAME_ORDER = 20  # Rounding noise explains an error of up to this many times the noise.
 
 
 @dataclass(frozen=True)
 class Departure:
     op: str
-    dtype: str | None  # the coarsest float that feeds it
+    dtype: str | None  # The dtype is the coarsest float type that feeds the operator.
     ulps: float
-    excess: float  # in units of the noise
-    is_measured: bool = True  # false if the noise could not be, or may hide in a jump
+    excess: float  # The excess is the error divided by the rounding noise.
+    is_measured: bool = True  # Noise is unmeasured if no nudge ran, or if the result jumps there.
 
     @property
     def float32_ulps(self) -> float:
@@ -47,12 +46,12 @@ class Departure:
 
 
 def _roughly(count: float) -> str:
-    """Beside a zero, any error is some 1e44 ulps, which tells a reader nothing more."""
+    """Formats a count of ulps. Huge counts are capped, since any error next to a zero is some 1e44 ulps."""
     return "over a million" if count > 1e6 else f"{count:.3g}"
 
 
 def _terms(probe: Probe, graph: Graph, node_id: int, result: Array) -> int:
-    """About how many numbers are summed for each element, each with a rounding of its own."""
+    """Estimates how many terms are summed for each element of a result, since each term adds a rounding error."""
     types, inputs = probe.types(graph), graph[operator_of(graph, node_id)].inputs
     reduced = [t.elements // max(result.size, 1) for i in inputs for t in tensors_in(types.get(i))]
     return max(
@@ -63,7 +62,7 @@ def _terms(probe: Probe, graph: Graph, node_id: int, result: Array) -> int:
 def _departure(
     probe: Probe, graph: Graph, output: int, good: Array, error: Array
 ) -> tuple[Departure, Array]:
-    """That of one output of `graph`, and its elements that noise does not explain."""
+    """Returns the departure of one output of `graph`, and a mask of the elements that noise does not explain."""
     node_id, types = graph.outputs[min(output, len(graph.outputs) - 1)], probe.types(graph)
     op = graph[operator_of(graph, node_id)].op or "the result"
     dtype = coarsest(t.dtype for kind in types.values() for t in tensors_in(kind))
@@ -95,7 +94,7 @@ def _departure(
 def _matters(
     probe: Probe, graph: Graph, node_id: int, good: Array, wrong: Array, margin: float
 ) -> bool:
-    """Whether `wrong`, in place of that value on the good side, spoils the result."""
+    """Returns whether substituting `wrong` for a node's value on the good side spoils the program's result."""
     results = [[good], [wrong]]
     if node_id not in graph.outputs:
         variants = (
@@ -106,7 +105,7 @@ def _matters(
 
 
 def departures(probe: Probe, graph: Graph, difference: Difference) -> Iterator[Departure]:
-    """Of each value that differs and has a share in the wrong result."""
+    """Yields a departure for each value that differs between the sides and contributes to the wrong result."""
     on_bad_side = {node.id: node.value for node in graph.leaves if node.value is not None}
     inner, is_complete = early_values(probe, graph)
     seen_alone: dict[int, tuple[Array, Array]] = {}
@@ -144,7 +143,7 @@ def _of_the_whole(
     seen_alone: dict[int, tuple[Array, Array]],
     is_complete: bool,
 ) -> Iterator[Departure]:
-    """Some bugs need several outputs, and of a large program only some values were followed."""
+    """Yields the whole program's departure, since a bug may need several outputs, or lie in a value not followed."""
     outputs = probe.both_outputs(graph)
     assert outputs is not None
     good, bad = (side[output] for side in outputs)

@@ -1,4 +1,4 @@
-"""Gathers the diagnosis."""
+"""Gathers a diagnosis: the verdict, the culprit passes' diffs, and the operator at which the sides diverge."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from relayreduce.oracle.same_bug import look
 @dataclass(frozen=True)
 class Diagnosis:
     verdict: Verdict = field(default_factory=Verdict)
-    diffs: dict[str, str] = field(default_factory=dict)  # by pass
+    diffs: dict[str, str] = field(default_factory=dict)  # The diffs are keyed by pass name.
     divergence: Divergence = field(default_factory=Divergence)
     divergence_in_original: Divergence = field(default_factory=Divergence)
-    imported: str = ""  # what the importer made of a model, where it may be at fault
+    imported: str = ""  # The importer's output is kept if the importer may be at fault.
 
 
 UNDIAGNOSED = Diagnosis()
@@ -44,7 +44,7 @@ def _diffs(probe: Probe, graph: Graph) -> dict[str, str]:
 def _divergence(probe: Probe, graph: Graph) -> Divergence:
     if (found := find_divergence(probe, graph)).origin is not None:
         return found
-    # The bug needs all the outputs, so none shows it alone.
+    # No single value differs on its own, so the bug needs all outputs and the differing output is blamed.
     difference = look(probe.checker, probe.bug, graph).difference
     output = graph.outputs[min(difference.output if difference else 0, len(graph.outputs) - 1)]
     return Divergence(operator_of(graph, output))

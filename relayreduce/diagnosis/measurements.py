@@ -1,4 +1,4 @@
-"""What verdicts rest on. Each is measured when a rule first asks for it."""
+"""Takes the measurements that verdicts rest on. Each is taken when a rule first asks for it."""
 
 from __future__ import annotations
 
@@ -17,19 +17,20 @@ from relayreduce.graph.convert import with_dtypes
 from relayreduce.graph.types import tensors_in
 from relayreduce.oracle.compare import FORM, Bounds, Difference, Outputs, compare
 
-CLEAR_EXCESS = 400  # an error that is more than this many times the noise is no rounding
-_WIDE_NOISE = {"float64": 1e-12, "float32": 1e-5}  # it rounds too, if the user allows no difference
+CLEAR_EXCESS = 400  # An error of more than this many times the noise is not rounding.
+# A run in a wider float still rounds, so it gets this tolerance even if the user allows no difference.
+_WIDE_NOISE = {"float64": 1e-12, "float32": 1e-5}
 _PACKED = re.compile(r"u?int[24]|float[46]_\w+")
 
 
 @dataclass(frozen=True)
 class WideRun:
-    """The same program in a wider float."""
+    """Holds the result of running the same program in a wider float dtype."""
 
     dtype: str
     graph: Graph
     difference: Difference
-    errors: tuple[float, float]  # of the good and the bad side, from this run's good side
+    errors: tuple[float, float]  # Each side's error is measured against the wide good side.
 
     @property
     def sides_differ(self) -> bool:
@@ -37,7 +38,7 @@ class WideRun:
 
 
 def _worst(probe: Probe, graph: Graph, difference: Difference) -> Departure | None:
-    """The first that is clearly no rounding, or else the one that comes nearest to that."""
+    """Returns the first departure that is clearly not rounding, or else the one that exceeds the noise most."""
     seen = []
     for departure in departures(probe, graph, difference):
         if departure.is_measured and departure.excess > CLEAR_EXCESS:
@@ -64,7 +65,7 @@ class Measurements:
 
     @cached_property
     def packed_dtype(self) -> str | None:
-        """That of an input or an output whose elements are smaller than a byte."""
+        """Returns the dtype of an input or output whose elements are smaller than a byte, if there is one."""
         graph, types = self._graph, self._probe.types(self._graph)
         ends = [*(node.id for node in graph.leaves if node.kind is Kind.INPUT), *graph.outputs]
         dtypes = (tensor.dtype for end in ends for tensor in tensors_in(types.get(end)))
@@ -84,7 +85,7 @@ class Measurements:
 
     @cached_property
     def wide(self) -> WideRun | None:
-        """None if no wider form of the program really runs in that width on both sides."""
+        """Returns the run in a wider float, or None if the program cannot really run in one on both sides."""
         return next(filter(None, map(self._run_in, _WIDE_NOISE)), None)
 
     @cached_property
@@ -108,7 +109,7 @@ class Measurements:
         if self._outputs is None or (outputs := probe.both_outputs(wide)) is None:
             return None
         given, exact = self.bug.tolerance, outputs[0]
-        # The wider run is held to the tolerance of the program itself.
+        # The run in the wider float is held to the tolerance of the unwidened program.
         rtol, atol, _ = self.difference.bounds if self.difference else Bounds()
         difference = compare(
             *outputs, replace(given, rtol=max(rtol, _WIDE_NOISE[dtype]), atol=atol)
@@ -124,7 +125,7 @@ class Measurements:
 
     @cached_property
     def third_opinion(self) -> tuple[str, bool, bool] | None:
-        """An independent implementation, and whether it agrees with the good and the bad side."""
+        """Returns an independent implementation's name, and whether it agrees with the good and the bad side."""
         opinion = self._probe.reference(self._graph)
         if opinion is None or self._outputs is None:
             return None

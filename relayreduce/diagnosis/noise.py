@@ -1,4 +1,4 @@
-"""How much of a difference rounding can explain. An ulp is the step from one float to the next."""
+"""Measures how much of a difference rounding can explain. An ulp is the step from one float to the next."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from relayreduce.graph import Edit, Graph, Kind, Tensor, leaf
 from relayreduce.graph.draws import generator
 from relayreduce.graph.tensor import Array
 
-# Of each: the bits after the point, and the least normal exponent. The coarsest comes first.
+# Each float dtype maps to its mantissa bits and its least normal exponent. The coarsest dtype comes first.
 FLOATS = {
     "bfloat16": (7, -126),
     "float16": (10, -14),
@@ -20,14 +20,14 @@ FLOATS = {
     "float64": (52, -1022),
 }
 _DRAWS = 3
-_LONG_NUDGE = 16  # ulps
+_LONG_NUDGE = 16  # A long nudge moves a value by this many times as many ulps as a short one.
 _MOST_SEPARATE = 6
 
 
 @dataclass(frozen=True)
 class Noise:
-    smooth: Array  # for each element: how far one ulp of an earlier value moves it
-    jumps: Array  # the same where a longer nudge moves it no farther, as at a threshold
+    smooth: Array  # Smooth noise is how far one ulp of an earlier value moves each element.
+    jumps: Array  # A jump is a move that does not grow with a longer nudge, as at a threshold.
 
 
 def coarsest(dtypes: Iterable[str]) -> str | None:
@@ -36,7 +36,7 @@ def coarsest(dtypes: Iterable[str]) -> str | None:
 
 
 def ulps(array: Array, dtype: str) -> Array:
-    """The size of one at each element; 0 for NaN and infinity."""
+    """Returns the size of one ulp at each element, and 0 for NaN and infinity."""
     bits, least = FLOATS[dtype]
     size = np.abs(array.astype(np.float64))
     exponents = np.maximum(np.frexp(np.where(np.isfinite(size), size, 0))[1] - 1, least)
@@ -46,7 +46,7 @@ def ulps(array: Array, dtype: str) -> Array:
 
 
 def distance(first: Array, second: Array) -> Array:
-    """Infinite where just one is NaN."""
+    """Returns the absolute difference of each pair of elements, which is infinite where only one is NaN."""
     with np.errstate(all="ignore"):
         left, right = first.astype(np.float64), second.astype(np.float64)
         apart = np.nan_to_num(np.abs(left - right), nan=np.inf, posinf=np.inf)
@@ -55,14 +55,14 @@ def distance(first: Array, second: Array) -> Array:
 
 
 def _nudged(array: Array, steps: Array) -> Tensor:
-    """A zero is exact, and stays."""
+    """Moves each element by `steps` ulps. Zeros are exact, and so stay unchanged."""
     with np.errstate(all="ignore"):
         moved = array + steps * ulps(array, array.dtype.name) * (array != 0)
         return Tensor(moved.astype(array.dtype))
 
 
 def noise_of(probe: Probe, graph: Graph, output: int) -> Noise | None:
-    """What nudges of the earlier values do to an output on the good side. None if none would run."""
+    """Measures how nudging earlier values moves an output on the good side. Returns None if no variant runs."""
     values, rng = probe.record(graph), generator(graph.content_digest)
     floats = [i for i, x in values.items() if x.type.dtype in FLOATS and i not in graph.outputs]
     leaves, inner = (
@@ -72,7 +72,7 @@ def noise_of(probe: Probe, graph: Graph, output: int) -> Noise | None:
 
     def measure(cut: Sequence[int], nudged: Sequence[int]) -> bool:
         def run(moved: dict[int, Tensor]) -> Array | None:
-            # A constant stays one only where it must: each of its nudges costs a build.
+            # Constants become inputs where the types allow, since each nudge of a constant costs a build.
             put = [leaf(i, Kind.INPUT, moved.get(i, values[i])) for i in cut]
             variant = Edit(put=put).apply(graph)
             if not probe.types(variant):
@@ -97,9 +97,8 @@ def noise_of(probe: Probe, graph: Graph, output: int) -> Noise | None:
 
     groups = [[i] for i in leaves] if len(leaves) <= _MOST_SEPARATE else [leaves]
     if not all([measure(leaves, group) for group in groups]):  # noqa: C419
-        inputs = [
-            i for i in leaves if graph[i].kind is Kind.INPUT
-        ]  # an importer may need constants
+        # An importer may need its constants to stay constant, so only the inputs are nudged.
+        inputs = [i for i in leaves if graph[i].kind is Kind.INPUT]
         measure(inputs, inputs)
     for node_id in inner[-_MOST_SEPARATE:]:
         measure([node_id], [node_id])

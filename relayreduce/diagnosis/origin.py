@@ -1,4 +1,4 @@
-"""Where the sides first part, and which operator blows the difference up.
+"""Finds the operator at which the two sides first differ, and the operator that amplifies the difference.
 
 Exposing every value as an output would change fusion and rewriting, and can hide the bug. So each
 value is tried as the only output, and growth is followed on the good side, which has no bug to hide.
@@ -33,7 +33,7 @@ def operator_of(graph: Graph, node_id: int) -> int:
 
 
 def _bad_value(probe: Probe, graph: Graph, node_id: int) -> Tensor | None:
-    """What the bad side makes of this value, if that is something else."""
+    """Returns the bad side's value of a node if it differs from the good side's, and otherwise None."""
     prefix = Edit(outputs=[node_id], unpin=frozenset(graph.main.effects)).apply(graph)
     outputs = probe.both_outputs(prefix)
     return Tensor(outputs[1][0]) if outputs and probe.margin(*outputs) > 0 else None
@@ -42,7 +42,7 @@ def _bad_value(probe: Probe, graph: Graph, node_id: int) -> Tensor | None:
 def early_values(
     probe: Probe, graph: Graph, among: Collection[int] | None = None
 ) -> tuple[list[int], bool]:
-    """The computed tensors in order, and whether those are all: of many, a few where the sides part."""
+    """Returns the computed tensors in order and whether that is all of them. Many tensors are bisected to a few."""
     types = probe.types(graph)
     inner = found = [
         node.id
@@ -59,7 +59,7 @@ def early_values(
 
 def find_divergence(probe: Probe, graph: Graph, among: Collection[int] | None = None) -> Divergence:
     values = probe.record(graph)
-    # A difference that is planted early can be rounded away before it meets its amplifier.
+    # Each differing value is tried in turn, since an early difference can be rounded away before its amplifier.
     origin, amplifiers = None, []
     for node_id in early_values(probe, graph, among)[0]:
         if node_id in values and (wrong := _bad_value(probe, graph, node_id)) is not None:
@@ -72,7 +72,7 @@ def find_divergence(probe: Probe, graph: Graph, among: Collection[int] | None = 
 
 
 def find_wrong_form(probe: Probe, graph: Graph) -> tuple[int, str] | None:
-    """For an error: an earlier operator whose result has a wrong shape or dtype, which causes it."""
+    """Finds an earlier operator whose result has a wrong shape or dtype, and thereby causes the error."""
     values = probe.record(graph) if len(graph.operators) <= _MOST_PREFIXES else {}
     for node in main_level(graph):
         if node.id in values and not node.is_leaf and node.id != graph.main.result:

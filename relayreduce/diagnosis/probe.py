@@ -1,4 +1,4 @@
-"""Runs variants of a program on a bug's sides, which is all that a diagnosis does."""
+"""Runs variants of a program on a bug's two sides, for the measurements of a diagnosis."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ class Probe:
     bug: Bug
     rules: Rules
     types: Callable[[Graph], Types]
-    record: Callable[[Graph], Values]  # on the good side; only what really ran
-    baseline: Callable[[Graph], Side | None]  # the bad side with the least optimisation that builds
+    record: Callable[[Graph], Values]  # A recording holds only values that the good side computed.
+    baseline: Callable[[Graph], Side | None]  # A baseline is the least optimised bad side.
     reference: Callable[[Graph], tuple[str, Outputs] | None]
 
     def outputs(self, graph: Graph, side: Side) -> Outputs | None:
@@ -48,7 +48,7 @@ class Probe:
 
 
 def operator_alone(graph: Graph, node_id: int, values: Values) -> Graph | None:
-    """The operator that makes that value, on these values of its operands, if all are there."""
+    """Cuts out the operator that computes a node, fed with `values`. Returns None if an operand has no value."""
     node = graph[graph[node_id].inputs[0]] if graph[node_id].kind is Kind.ITEM else graph[node_id]
     computed = [i for i in operands_of(graph, node) if i not in graph.constant_ids]
     if not all(operand in values for operand in computed):

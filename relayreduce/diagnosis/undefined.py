@@ -1,4 +1,4 @@
-"""Finds an operator that has no defined result for the values that it was seen to get."""
+"""Finds an operator that has no defined result for its recorded operand values."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ def _undefined(node: Node, kind: str, details: str) -> Flaw:
 
 
 def _first(is_wrong: Array, operands: Sequence[Array]) -> list[Any] | None:
-    """The elements of `operands` at the first place that is wrong."""
+    """Returns the elements of `operands` at the first position where `is_wrong` is set."""
     if not is_wrong.any():
         return None
     return [np.broadcast_to(x, is_wrong.shape).flat[is_wrong.argmax()] for x in operands]
 
 
 def _overflows(compute: Callable[..., Any], operands: Sequence[Array], dtype: str) -> Array:
-    """Floats tell where it is close, and Python's integers decide there."""
+    """Returns a mask of the elements that overflow. Floats decide clear cases, and Python's integers close ones."""
     limits, spread = np.iinfo(dtype), np.broadcast_arrays(*map(np.atleast_1d, operands))
     size = np.abs(compute(*(x.astype(np.float64) for x in spread)))
     is_wrong = size > 2.0 * limits.max
@@ -57,7 +57,7 @@ def _overflows(compute: Callable[..., Any], operands: Sequence[Array], dtype: st
 def faults(
     operation: Operation | None, operands: Sequence[Array], dtype: str
 ) -> Iterator[tuple[str, list[Any] | None]]:
-    """For an operator whose result is an integer: each kind of fault, with operands that meet it."""
+    """Yields each kind of undefined behaviour of an integer operator, with operands that trigger it or None."""
     limits = np.iinfo(dtype)
     if operation is Operation.CAST and operands[0].dtype.kind == "f":
         whole = np.trunc(operands[0].astype(np.float64))
@@ -83,7 +83,7 @@ def _integer_dtype(probe: Probe, graph: Graph, node: Node) -> str | None:
 def _accumulated(
     probe: Probe, graph: Graph, node: Node, operands: list[Array], dtype: str
 ) -> float:
-    """A result that `dtype` cannot hold, computed in float64, or else 0."""
+    """Recomputes an accumulation in float64, and returns an element that `dtype` cannot hold, or else 0."""
     alone = operator_alone(
         graph, node.id, dict(zip(node.inputs, map(Tensor, operands), strict=True))
     )
@@ -114,7 +114,7 @@ def _fault_of(probe: Probe, graph: Graph, node: Node, operands: list[Array]) -> 
 
 
 def _hazards(probe: Probe, graph: Graph) -> list[Node]:
-    """The operators that some values would make undefined. A compiler sees only constant ones."""
+    """Returns the operators that some values make undefined. For a compile error only constant operands count."""
     types = probe.types(graph)
 
     def is_hazard(node: Node) -> bool:
@@ -140,12 +140,12 @@ def _hazards(probe: Probe, graph: Graph) -> list[Node]:
 
 
 def find_undefined(probe: Probe, graph: Graph) -> Flaw | None:
-    """The first, since later values mean nothing. None also where the values cannot be had."""
+    """Returns the first undefined operator, or None if there is none or its operands cannot be recorded."""
     hazards = [] if probe.bug.symptom.kind == TEST else _hazards(probe, graph)
     values, spare = dict(probe.record(graph) if hazards else {}), _MOST_SEPARATE_RECORDINGS
     for node in hazards:
         if (missing := [i for i in node.inputs if i not in values]) and spare:
-            spare -= 1  # the whole program does not run, and this may be why
+            spare -= 1  # This operator may be what keeps the whole program from running.
             values |= probe.record(
                 Edit(outputs=missing, unpin=frozenset(graph.main.effects)).apply(graph)
             )
@@ -156,14 +156,14 @@ def find_undefined(probe: Probe, graph: Graph) -> Flaw | None:
 
 
 def all_flaws(probe: Probe, graph: Graph) -> list[Flaw]:
-    """The flaws that the format finds, and the first undefined operator. That costs a recording."""
+    """Returns the flaws that the format finds and the first undefined operator, at the cost of a recording."""
     flaws = list(probe.flaws(graph))
     undefined = None if any(flaw.is_fatal for flaw in flaws) else find_undefined(probe, graph)
     return flaws if undefined is None else [*flaws, undefined]
 
 
 def defined_part(probe: Probe, graph: Graph) -> Graph:
-    """`graph` with an input in place of each undefined result."""
+    """Returns `graph` with an input in place of each undefined result."""
     while (found := find_undefined(probe, graph)) is not None:
         kind, value = probe.types(graph)[found.node], probe.record(graph).get(found.node)
         assert isinstance(kind, TensorType)

@@ -1,4 +1,4 @@
-"""The rules that give a failure its verdict. The first in `_RULES` that applies wins."""
+"""Holds the rules that give a failure its verdict. The first rule in `_RULES` that applies wins."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ MEANINGS = {
     UNSUPPORTED: "unsupported: TVM says itself that it lacks this feature",
     UNDECIDED: "undecided: the evidence does not show that TVM is at fault",
 }
-NO_BUGS = (ROUNDING, UNDEFINED, UNSUPPORTED)  # triage lists these apart
+NO_BUGS = (ROUNDING, UNDEFINED, UNSUPPORTED)  # Triage lists these verdicts apart from real bugs.
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _undefined(facts: Measurements) -> Verdict | None:
 
 
 def _unsupported(facts: Measurements) -> Verdict | None:
-    """Where another side of the same TVM works, it has the feature, and a pass has lost it."""
+    """Calls a feature unsupported only if no side of this TVM has it, since otherwise a pass is at fault."""
     symptom = facts.bug.symptom
     if symptom.says_unsupported and not facts.bug.cures:
         if symptom.on_both_sides or facts.bug.compares_interpreter or facts.blames_importer:
@@ -60,7 +60,7 @@ def _unsupported(facts: Measurements) -> Verdict | None:
 
 
 def _packed(facts: Measurements) -> Verdict | None:
-    """TVM fails to copy such a tensor, or hands it out as bytes. Wrong values are another matter."""
+    """Calls sub-byte inputs and outputs unsupported if TVM fails to copy them or returns them as raw bytes."""
     if (dtype := facts.packed_dtype) is None or not facts.blames_importer:
         return None
     if facts.bug.symptom.is_error or _other_form(facts):
@@ -70,7 +70,7 @@ def _packed(facts: Measurements) -> Verdict | None:
 
 
 def _flawed(facts: Measurements) -> Verdict | None:
-    """What a program does at run time has no bearing on a compile error."""
+    """Leaves a flawed program undecided, except for compile errors and user tests, which ignore run-time flaws."""
     if facts.bug.symptom.kind in (COMPILE_ERROR, TEST) or not facts.flaws:
         return None
     return Verdict(UNDECIDED, tuple(f"{f.text[0].upper()}{f.text[1:]}." for f in facts.flaws))
@@ -99,7 +99,7 @@ def _other_form(facts: Measurements) -> Verdict | None:
 
 
 def _exact_bad_side(facts: Measurements) -> Verdict | None:
-    """As where an optimisation removes a sum that absorbs a small term, or overflows."""
+    """Detects that the bad side is the more accurate, as when a pass removes a sum that rounds or overflows."""
     wide = facts.wide
     if wide is not None and not wide.sides_differ and wide.errors[1] <= 1 < wide.errors[0]:
         agreement = f"In {wide.dtype} the sides agree, and '{facts.bug.bad}' has that result too."
@@ -160,6 +160,6 @@ _RULES = (
 
 
 def weigh(facts: Measurements, is_thorough: bool = True) -> Verdict:
-    """Without `is_thorough`, only whether it is no fault of TVM's for a plain reason."""
+    """Returns the first verdict that applies. Without `is_thorough`, only the rules that need no build are tried."""
     verdicts = (rule(facts) for rule in (_RULES if is_thorough else _CHEAP_RULES))
     return next(filter(None, verdicts), Verdict())

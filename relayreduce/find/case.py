@@ -1,4 +1,4 @@
-"""What the user hands over: a program, with its tensors and sides as far as they are given."""
+"""Defines a case: the user's program, with its tensors and sides as far as they are given."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Case:
     good: Side | None = None
     bad: Side | None = None
     fuzzer_log: FuzzerLog | None = None
-    found_beside: tuple[Path, ...] = ()  # tensor files that the user did not name
+    found_beside: tuple[Path, ...] = ()  # These tensor files were found next to the program.
 
     @staticmethod
     def of(
@@ -42,7 +42,7 @@ class Case:
 
     @property
     def files(self) -> list[Path]:
-        """The files that may be read for it."""
+        """Returns the existing files that reading this case may open."""
         named = [Path(t) for t in (self.inputs, self.params) if isinstance(t, (str, os.PathLike))]
         beside = [path.parent / "params.npz" for path in named[:1] if self.params is None]
         paths = [*filter(None, [self.source.path]), *named, *beside]

@@ -1,4 +1,4 @@
-"""Compares one planned pair of sides. A side that cannot take the program gives way to another."""
+"""Compares one planned pair of sides, replacing a side that cannot take the program."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ from relayreduce.oracle.symptom import COMPILE_ERROR, Symptom
 
 @dataclass(frozen=True)
 class Comparison:
-    pair: Pair  # the sides that were really compared
+    pair: Pair  # The pair holds the sides that were really compared.
     finding: Finding
-    notes: tuple[str, ...]  # why those are not the planned ones
+    notes: tuple[str, ...]  # The notes say why the sides differ from the planned ones.
 
 
 def comparisons(
     context: Context, question: Question, graph: Graph, planned: Pair, mode: Mode, trial: int
 ) -> Iterator[Comparison]:
-    """Ends with the first good side that gives a result."""
+    """Yields a comparison for each candidate good side, and stops at the first good side that gives a result."""
     checker, listener, notes = context.checker, context.session.listener, list[str]()
     for good in (candidates := _good_sides(context, question, planned)):
         listener.progress("finding the failure", len(graph.operators), 0)
@@ -59,7 +59,7 @@ def comparisons(
 
 
 def _good_sides(context: Context, question: Question, planned: Pair) -> list[Side]:
-    """If the good side was guessed and fails, the bad side with less optimisation takes its place."""
+    """Returns the good sides to try. A guessed good side is backed up by the bad side with less optimisation."""
     compiler = context.runners.compiler_of(planned.bad)
     if question.good is not None or planned.good.kind is SideKind.FRAMEWORK or compiler is None:
         return [planned.good]
@@ -67,7 +67,7 @@ def _good_sides(context: Context, question: Question, planned: Pair) -> list[Sid
 
 
 def _stand_in(context: Context, graph: Graph, good: Side, failure: Symptom) -> Side | None:
-    """Only a runtime that lacks something is replaced. One that rejects the tensors is believed."""
+    """Returns a substitute for a runtime that lacks a feature. A runtime that rejects the tensors gets none."""
     lacks = failure.kind == COMPILE_ERROR or failure.says_unsupported
     if not lacks or failure.is_no_finding or (other := context.runners.stand_in(good)) is None:
         return None
@@ -77,7 +77,7 @@ def _stand_in(context: Context, graph: Graph, good: Side, failure: Symptom) -> S
 def _require_excused(
     context: Context, question: Question, graph: Graph, pair: Pair, failure: Symptom
 ) -> None:
-    """A model that its framework rejects is bad input, unless that only lacks a kernel or meets undefined behaviour."""
+    """Raises if a framework rejects its own model, unless it only lacks a kernel or the model is undefined."""
     is_excused = failure.is_no_finding or (failure.says_unsupported and question.good is None)
     if not is_excused and not find_undefined(context.probe(Bug(*pair, failure, Mode.STOCK)), graph):
         raise InputError(f"{pair.good.runner} itself cannot run the model: {failure.message}")

@@ -32,7 +32,7 @@ from relayreduce.workers.remote.messages import Environment
 
 @dataclass(frozen=True)
 class Context:
-    """It is built once for a program, and never copied."""
+    """Holds everything needed to run variants of one program. A context is built once and never copied."""
 
     session: Session
     form: Format
@@ -52,7 +52,7 @@ class Context:
         return Probe(self.checker, bug, rules, types, record, baseline, reference)
 
     def baseline(self, bug: Bug, graph: Graph) -> Side | None:
-        """The bad side with the least optimisation on which the program runs, or fails as the bug does."""
+        """Returns the least optimised form of the bad side on which the program runs, or fails as the bug does."""
         compiler = self.runners.compiler_of(bug.bad)
         mode = Mode.FAST if bug.mode is Mode.FAST else Mode.STOCK
         for side in compiler.baselines(bug.bad) if compiler else ():
@@ -65,7 +65,7 @@ class Context:
         return None
 
     def environment(self, pair: Pair) -> Environment:
-        """What the sides run on. The good side's TVM has keys of its own where it is another."""
+        """Returns the versions that the sides run on. A different TVM on the good side gets keys of its own."""
         good, bad = (self.runners.environment(side) for side in pair)
         differing = {k: v for k, v in good.items() if k.startswith("tvm") and bad.get(k, v) != v}
         return good | bad | {f"good side's {key}": value for key, value in differing.items()}
@@ -73,17 +73,17 @@ class Context:
 
 @dataclass(frozen=True)
 class Question:
-    """Does this graph fail on any of these pairs of sides? Scripts and `--all` ask several."""
+    """A question asks whether a graph fails on any of some pairs of sides. Scripts and `--all` ask several."""
 
     graph: Graph  # A leaf without a value gets a drawn one.
     pairs: list[Pair]
-    good: Side | None = None  # the sides that were asked for, for which no other may stand in
+    good: Side | None = None  # A side that the user asked for is never replaced by another.
     bad: Side | None = None
     knows_constants: bool = True
     fuzzer_log: FuzzerLog | None = None
-    is_as_read: bool = False  # The graph is unedited, so the user's own bytes are run.
-    conversions: tuple[str, ...] = ()  # of tensors to their parameters' dtypes
-    entry: str = ""  # the name of the function, in a module that has several to try
+    is_as_read: bool = False  # An unedited graph is run from the user's own bytes.
+    conversions: tuple[str, ...] = ()  # Each entry names a tensor whose dtype was converted.
+    entry: str = ""  # The entry names the function, if a module has several to try.
 
 
 Subject = tuple[Context, Question]
@@ -96,7 +96,7 @@ def subjects_of(
     say: Callable[[str], None],
     warm_start: Callable[[], Environment] | None = None,
 ) -> Iterator[Subject]:
-    """Yields each function to try. Those that take the user's tensors come first."""
+    """Yields a context and a question for each function to try, first those that the user's tensors fit."""
 
     def read(entry: str | None) -> Program:
         session.listener.progress("reading", 0, 0)

@@ -1,4 +1,4 @@
-"""Answers a `Question`. It tells the user nothing itself, and changes nothing but the caches."""
+"""Answers whether a program fails on any pair of sides. It prints nothing, and changes only the caches."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _DIVISIONS = (Operation.DIVIDE, Operation.REMAINDER)
 
 
 def find(context: Context, question: Question, is_stock: bool = False) -> Found | NotFound:
-    """With `is_stock`, or with `--stock`, every check is a stock build."""
+    """Looks for a failure. With `is_stock`, or with `--stock`, every check is a stock build."""
     sightings = Sightings(context, question, is_stock or context.options.stock)
     for sighting in recorded_first(context, question, sightings, sightings.tally):
         if (found := _vetted(context, question, sighting, sightings.tally)) is not None:
@@ -33,7 +33,7 @@ def find(context: Context, question: Question, is_stock: bool = False) -> Found 
 
 
 def _vetted(context: Context, question: Question, sighting: Sighting, tally: Tally) -> Found | None:
-    """Returns None if the program is undefined only on tensors that were drawn for it."""
+    """Turns a sighting into a failure, or returns None if the program is undefined only on drawn tensors."""
     (bug, finding), graph = _bug_of(context, sighting), sighting.graph
     if bug.symptom.is_wrong_result and (why := _randomness(context, question)):
         raise InputError(why)
@@ -61,7 +61,7 @@ def _vetted(context: Context, question: Question, sighting: Sighting, tally: Tal
 
 
 def _bug_of(context: Context, sighting: Sighting) -> tuple[Bug, Finding]:
-    """Settles the tolerance, which is the usual one unless the failure shows only in small values."""
+    """Builds the bug from a sighting. The tolerance is the usual one unless the failure shows only in small values."""
     checker, finding, symptom = context.checker, sighting.finding, sighting.finding.symptom
     assert symptom is not None
     mode = Mode.FAST if finding.is_incremental and symptom.kind != NONDETERMINISTIC else Mode.STOCK

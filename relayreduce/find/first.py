@@ -15,19 +15,19 @@ from relayreduce.runners.user_test import UserTest
 
 @dataclass(frozen=True)
 class Failing:
-    """Where a shrink starts."""
+    """Holds the failure that a shrink starts from, the functions not yet tried, and any files taken from a script."""
 
     context: Context
     found: Found
     notes: Notes
-    later: Iterator[Subject] = field(default_factory=lambda: iter(()))  # functions not yet tried
-    files: Mapping[str, bytes] = field(default_factory=dict)  # what was taken from a script
+    later: Iterator[Subject] = field(default_factory=lambda: iter(()))
+    files: Mapping[str, bytes] = field(default_factory=dict)
 
 
 def first_failure(
     subjects: Iterator[Subject], notes: Notes, earlier: Sequence[NotFound] = ()
 ) -> Failing:
-    """Raises if there is none. `earlier` holds the answers for functions that were tried before."""
+    """Returns the first failure, or raises. `earlier` holds the answers for functions that were tried before."""
     answers, refusal = list(earlier), None
     for context, question in subjects:
         try:
@@ -47,7 +47,7 @@ def first_failure(
 
 
 def _refusal(context: Context, question: Question, outcome: NotFound) -> RelayReduceError | None:
-    """Where the user's test or sides are the likelier reason why nothing fails."""
+    """Returns an error if the user's test or sides are the likelier reason why nothing fails."""
     if isinstance(test := context.runners.of(question.pairs[0].bad), UserTest):
         return test.rejection() if question.is_as_read else None
     is_given = question.is_as_read and question.good is not None and question.bad is not None
@@ -61,7 +61,7 @@ def _refusal(context: Context, question: Question, outcome: NotFound) -> RelayRe
 
 
 def _merged(answers: Sequence[NotFound]) -> NotFound:
-    """The weakest answer stands for the whole module."""
+    """Merges the answers for a module's functions. The least conclusive answer stands for the whole module."""
     weakest = max(answers, key=lambda answer: answer.reason.value)
     return replace(
         weakest,

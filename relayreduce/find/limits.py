@@ -1,4 +1,4 @@
-"""Rules out that a side fails only because it cannot take such a program at all."""
+"""Detects a side that fails only because it cannot take this kind of program, and finds a replacement."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def failure_on(checker: Checker, graph: Graph, side: Side, mode: Mode) -> Sympto
 def limit_of(
     runners: Runners, checker: Checker, graph: Graph, side: Side, mode: Mode
 ) -> Limit | None:
-    """One that the program meets by its kind, if the failure also goes once it is avoided."""
+    """Returns a known limit of the side that the program hits, if the failure changes once that limit is avoided."""
     compiler = runners.compiler_of(side)
     failure = failure_on(checker, graph, side, mode) if compiler else None
     for limit in compiler.limits(graph, side, failure) if compiler and failure else ():
@@ -32,7 +32,7 @@ def limit_of(
 def within_limits(
     runners: Runners, checker: Checker, graph: Graph, side: Side, given: Side | None, mode: Mode
 ) -> tuple[Side, list[str]]:
-    """`side` past its limits, and what they were. A word that the user has `given` is not changed."""
+    """Returns a side that avoids the limits of `side`, and why. Raises rather than change a word the user gave."""
     reasons: list[str] = []
     while (limit := limit_of(runners, checker, graph, side, mode)) is not None:
         if limit.word == "target" or (given is not None and getattr(given, limit.word) is not None):

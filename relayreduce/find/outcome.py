@@ -1,4 +1,4 @@
-"""The answers of `find`."""
+"""Defines the answers of `find`, and the errors that are raised when no failure is found."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ def state_of(graph: Graph, finding: Finding) -> State:
 class Found:
     question: Question
     bug: Bug
-    original: State  # with all its tensors, and its constants marked
-    given: Graph  # the original with its undefined operators, if those had to be cut out
-    notes: tuple[str, ...]  # what was chosen for the user
+    original: State  # The original has all its tensors, and its constants are marked.
+    given: Graph  # The given graph still has any undefined operators that `original` lacks.
+    notes: tuple[str, ...]  # The notes tell the user what relayreduce chose for them.
 
 
 class Reason(Enum):
@@ -42,18 +42,18 @@ class Reason(Enum):
 class NotFound:
     reason: Reason
     environment: Environment
-    pairs: Sequence[Pair] = ()  # those that were compared, or else those that were meant to be
-    remarks: Sequence[str] = ()  # what limits the answer, each a sentence
+    pairs: Sequence[Pair] = ()  # The pairs are those compared, or else those planned.
+    remarks: Sequence[str] = ()  # Each remark is a sentence that qualifies the answer.
     notes: Sequence[str] = ()
     bounds: Bounds = field(default_factory=Bounds)
-    drawn: str = ""  # says which tensors were drawn
+    drawn: str = ""  # This sentence tells the user how many tensors were drawn.
     met_build_fault: bool = False
     operators: int = 0
-    entries: Sequence[str] = ()  # the functions that were tried, where there are several
+    entries: Sequence[str] = ()  # The entries name the functions tried, if a module has several.
 
     @property
     def explanation(self) -> str:
-        """Why no failure was found, in sentences."""
+        """Returns sentences that explain why no failure was found."""
         if self.reason is Reason.UNCHECKED:
             return ". ".join(self.remarks)
         lead = f"the sides agree within rtol {self.bounds.rtol:g}, atol {self.bounds.atol:g}"
@@ -77,8 +77,8 @@ class _WithOutcome(RelayReduceError):
 
 
 class NothingFoundError(_WithOutcome, NoFailureError):
-    """All that was tried works."""
+    """No failure showed on any of the sides and tensors that were tried."""
 
 
 class UncheckedError(_WithOutcome, SetupError):
-    """No side could be compared."""
+    """A fault of the TVM build or of relayreduce kept the sides from being compared."""

@@ -1,4 +1,4 @@
-"""Prefers the failure that a fuzzer recorded, and says what became of that."""
+"""Prefers the failure that a fuzzer recorded to any other, and explains when that failure does not show."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from relayreduce.oracle.symptom import MISMATCH, Symptom
 def recorded_first(
     context: Context, question: Question, seen: Iterable[Sighting], tally: Tally
 ) -> Iterator[Sighting]:
-    """Another failure than the recorded one is taken only once that has been looked for in vain."""
+    """Yields the sightings that match the fuzzer's record first, and the others only afterwards."""
     log, others = question.fuzzer_log, list[Sighting]()
     for sighting in filter(None, (_as_expected(context, question, s, tally) for s in seen)):
         assert sighting.finding.symptom is not None
@@ -31,7 +31,7 @@ def recorded_first(
 def _as_expected(
     context: Context, question: Question, sighting: Sighting, tally: Tally
 ) -> Sighting | None:
-    """The side that gives the output which the fuzzer expected is the good one."""
+    """Swaps the sides of a mismatch if only the bad side gives the output that the fuzzer expected."""
     graph, (good, bad), log = sighting.graph, sighting.pair, question.fuzzer_log
     if log is None or sighting.finding.symptom != Symptom(MISMATCH):
         return sighting
@@ -51,7 +51,7 @@ def _as_expected(
 def _gives_expected(
     context: Context, question: Question, graph: Graph, side: Side, mode: Mode
 ) -> bool | None:
-    """Returns None where that cannot be told."""
+    """Returns whether a side gives the output that the fuzzer expected, or None if that cannot be told."""
     expected = question.fuzzer_log.expected if question.fuzzer_log else ()
     if not expected or any(node.value is None for node in question.graph.leaves):
         return None
@@ -61,7 +61,7 @@ def _gives_expected(
 
 
 def why_unseen(context: Context, question: Question) -> str | None:
-    """Says what became of the recorded failure, where no failure shows."""
+    """Returns a remark on the fuzzer's recorded failure, for a case in which no failure shows."""
     if (log := question.fuzzer_log) is None:
         return None
     if log.is_build_fault:

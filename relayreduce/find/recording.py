@@ -1,4 +1,4 @@
-"""The values inside a program: recorded once on the good side, and reused across edits."""
+"""Records a program's intermediate values once on the good side, and reuses them across edits."""
 
 from __future__ import annotations
 
@@ -24,16 +24,16 @@ from relayreduce.pieces import magnitude
 from relayreduce.runners.selection import Runners
 
 _KEPT_BYTES = 1 << 30
-_RECORDED_AT_ONCE = 1000  # type inference takes quadratic time in the number of outputs
+_RECORDED_AT_ONCE = 1000  # Type inference takes quadratic time in the number of outputs.
 _PLAIN = re.compile("bool|u?int(8|16|32|64)|float(16|32|64)")
 _CLOSE = 1e-5
 
 
 def _walk(graph: Graph, side: Side, known: Cache[Tensor], recorded: Values) -> dict[int, Tensor]:
-    """The values that are `known`, to which those `recorded` are added."""
+    """Adds the `recorded` values to the cache `known`, and returns all of the graph's values that are known."""
     values: dict[int, Tensor] = {}
     identities: dict[int, str] = {}
-    scope = "" if graph.is_dataflow else graph.digest  # a call's value depends on the callee
+    scope = "" if graph.is_dataflow else graph.digest  # A call's value depends on the callee.
     for node in graph:
         key = digest_of(
             scope and (scope, node.id), node.label, [identities[i] for i in node.children]
@@ -50,12 +50,12 @@ def _walk(graph: Graph, side: Side, known: Cache[Tensor], recorded: Values) -> d
 class Recorder:
     def __init__(self, form: Format, runners: Runners, checker: Checker) -> None:
         self._form, self._runners, self._checker = form, runners, checker
-        # By operator and the values of its operands.
+        # Both caches key a value by its operator and the values of its operands.
         self._known = Cache[Tensor](_KEPT_BYTES, lambda tensor: tensor.array.nbytes)
         self._drawn = Cache[Tensor](_KEPT_BYTES, lambda tensor: tensor.array.nbytes)
 
     def _wanted(self, graph: Graph) -> dict[int, TensorType]:
-        """Not those in a dtype that numpy lacks, which would spoil the recording of the rest."""
+        """Returns the tensors to record. A dtype that numpy lacks is left out, as it would spoil the recording."""
         types = self._form.types(graph)
         kinds = {n.id: types.get(n.id) for n in main_level(graph) if not n.is_leaf}
         return {
@@ -65,7 +65,7 @@ class Recorder:
         }
 
     def recorded(self, good: Side, graph: Graph) -> Values:
-        """Only values that were really computed."""
+        """Returns only the intermediate values that a side really computed, and none that were drawn."""
         values: Values = {}
         for side in self._runners.recording_sides(good):
             values = self._recorded_on(side, graph)
@@ -90,7 +90,7 @@ class Recorder:
         return _walk(graph, side, self._known, recorded)
 
     def values(self, good: Side, graph: Graph) -> Values:
-        """Where no side runs, the failure can hardly depend on values, so any valid ones will do."""
+        """Returns intermediate values, drawing any that no side computes, as the failure then hardly needs them."""
         wanted, types = self._wanted(graph), self._form.types(graph)
         if wanted.keys() <= (values := _walk(graph, good, self._drawn, {})).keys():
             return values
@@ -108,7 +108,7 @@ class Recorder:
         return _walk(graph, good, self._drawn, {**recorded, **drawn}) if drawn else recorded
 
     def suspect(self, bug: Bug, graph: Graph) -> int | None:
-        """The earliest value behind the wrong output that no kernel of the bad side reproduced."""
+        """Returns the earliest operator behind the wrong output whose value no kernel of the bad side reproduced."""
         if bug.mode is not Mode.FAST or not bug.symptom.is_wrong_result:
             return None
         totals: dict[int, list[float]] = defaultdict(list)

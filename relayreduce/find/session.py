@@ -1,4 +1,4 @@
-"""What one command has, whichever programs it reads."""
+"""Holds what all programs of one command share: the workers, threads, deadline, journal and listener."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Session:
 
 @contextlib.contextmanager
 def unfinished_on_timeout() -> Iterator[None]:
-    """Once a failure is found, the stages deal with the deadline themselves."""
+    """Turns a deadline that passes before any failure is found into an error. Later stages handle it themselves."""
     try:
         yield
     except OutOfTime:
@@ -47,7 +47,7 @@ def open_session(options: Options, listener: Listener) -> Iterator[Session]:
 
 
 class Notes:
-    """What was chosen or repaired for the user. Each note is told once, and kept for the report."""
+    """Collects notes on what was chosen or repaired for the user. Each is shown once, and kept for the report."""
 
     def __init__(self, listener: Listener | None = None) -> None:
         """Without a listener, the notes are held back until `release`."""

@@ -1,4 +1,4 @@
-"""Tries each variant of a program on each pair of sides, and sorts what it sees."""
+"""Tries each variant of a program on each pair of sides, yields the failures and tallies everything else."""
 
 from __future__ import annotations
 
@@ -17,31 +17,31 @@ from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Pair, Side, SideKind
 from relayreduce.oracle.symptom import Symptom
 
-_QUICK_SECONDS = 5  # A check that is quicker is repeated before the failure is given up.
+_QUICK_SECONDS = 5  # A check that is quicker than this is retried before giving up on a failure.
 _RETRIES = 3
 _MOST_OPERATORS_TO_BUILD_OFTEN = 100
 
 
 @dataclass(frozen=True)
 class Sighting:
-    """A failure, which may yet turn out to be the program's own fault."""
+    """A sighting is a failure that may yet turn out to be the program's own fault."""
 
     graph: Graph
     pair: Pair
     finding: Finding
     trial: int = 0
-    choices: tuple[str, ...] = ()  # what was decided for the user
+    choices: tuple[str, ...] = ()  # Each choice tells the user what relayreduce decided for them.
 
 
 class Tally:
-    """What has been seen so far that is no failure."""
+    """Collects what the checks have seen other than failures."""
 
     def __init__(self) -> None:
         self.agreeing: dict[Pair, Bounds] = {}
         self.has_good_result = False
-        self.faults: list[Symptom] = []  # errors that say nothing of the program
-        self.remarks: list[str] = []  # what limits an answer of "no failure"
-        self.notes: list[str] = []  # what the user is told in any case
+        self.faults: list[Symptom] = []  # Faults are errors that the program did not cause.
+        self.remarks: list[str] = []  # Remarks qualify an answer of "no failure".
+        self.notes: list[str] = []  # Notes are shown to the user whatever the answer.
 
     def remark(self, text: str) -> None:
         if (sentence := text[0].upper() + text[1:]) not in self.remarks:
@@ -49,12 +49,12 @@ class Tally:
 
 
 class Sightings:
-    """Incremental checks go first. Stock builds then look for what those cannot see."""
+    """Yields failures from incremental checks first, then from stock builds, which see what those checks cannot."""
 
     def __init__(self, context: Context, question: Question, is_stock: bool) -> None:
         self._context, self._question, self._is_stock = context, question, is_stock
         self.tally = Tally()
-        self._seen: dict[tuple[str, Pair], Finding] = {}  # by a graph's digest and a planned pair
+        self._seen: dict[tuple[str, Pair], Finding] = {}  # The key is a digest and a planned pair.
         self._built_whole: list[Side] = []
         self._last_resorts: list[Sighting] = []
 
@@ -67,7 +67,7 @@ class Sightings:
                 self._last_resorts.clear()
 
     def _rounds(self) -> Iterator[tuple[Mode, int, int]]:
-        """Yields how to build, the number of the trial, and how many ranges of values to draw from."""
+        """Yields the build mode, the trial number, and how many ranges of values to draw from, for each round."""
         yield Mode.STOCK if self._is_stock else Mode.FAST, 0, len(RANGES)
         if not self._is_stock:
             yield Mode.STOCK, 0, 2
@@ -97,10 +97,10 @@ class Sightings:
                     self._on_good_failure(variant, compared.pair, failure, mode)
 
     def _unseen_pairs(self, graph: Graph, mode: Mode) -> list[Pair]:
-        """Leaves out the pairs that stock builds have compared, and for a large program most others.
+        """Returns the pairs still to check, without those that stock builds have compared.
 
-        Where incremental checks agree, a stock build adds only the executor and LLVM's optimiser.
-        The first two sides try those, on fused and on unfused kernels.
+        Where incremental checks agree, a stock build adds only the executor and LLVM's optimiser. So a large program
+        gets stock builds on just the first two sides, which cover fused and unfused kernels.
         """
         is_large = mode is Mode.STOCK and len(graph.operators) > _MOST_OPERATORS_TO_BUILD_OFTEN
         pairs, built, runners = [], self._built_whole, self._context.runners
@@ -134,7 +134,7 @@ class Sightings:
             tally.remark(f"'{side}' gave no result, through {problem.signature}: {problem.message}")
 
     def _on_good_failure(self, variant: Variant, pair: Pair, failure: Symptom, mode: Mode) -> None:
-        """That is a failure too, though less likely the one that the user came for."""
+        """Keeps a failure of the good side as a last resort, since it is less likely the bug that the user means."""
         (good, bad), question = pair, self._question
         is_framework = good.kind is SideKind.FRAMEWORK
         if is_framework and failure.says_unsupported:

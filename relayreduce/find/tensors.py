@@ -25,9 +25,9 @@ Say = Callable[[str], None]
 
 @dataclass(frozen=True)
 class Supplied:
-    graph: Graph  # parameters that nothing filled have no value
+    graph: Graph  # A parameter that no tensor matched has no value.
     knows_constants: bool
-    conversions: tuple[str, ...] = ()  # of tensors to their parameters' dtypes
+    conversions: tuple[str, ...] = ()  # Each entry names a tensor whose dtype was converted.
 
 
 class TensorError(InputError):
@@ -39,7 +39,7 @@ def _listed(names: list[str]) -> str:
 
 
 def _as_printed(key: str) -> str:
-    """As TVM's printer would write the name, and then a repair would."""
+    """Returns a tensor's name as it would read after TVM's printer and relayreduce's repair of the text."""
     name = re.sub(r"[^A-Za-z0-9_]", "_", key.removeprefix("%"))
     return name if name[:1].isalpha() else f"v{name}"
 
@@ -53,7 +53,7 @@ def _fitted(array: Array, node: Node, origin: str, converted: list[str]) -> Tens
     )
     family = dtype_kind(node.type.dtype)
     if array.dtype.kind == "V" and not array.dtype.names and array.dtype.itemsize == dtype.itemsize:
-        if not dtype_kind(array.dtype.name):  # how np.savez stores a dtype that numpy lacks
+        if not dtype_kind(array.dtype.name):  # np.savez stores non-numpy dtypes as raw bytes.
             array = array.view(dtype)
     if (own := dtype_kind(dtype_name(array.dtype))) == "" or (own in "Uc" and own != family):
         raise TensorError(f"{what} holds {array.dtype}, not numbers")
@@ -92,7 +92,7 @@ def _fitted(array: Array, node: Node, origin: str, converted: list[str]) -> Tens
 
 
 def _numbered(nodes: list[Node], arrays: Mapping[str, Array]) -> dict[int, str]:
-    """Relay's printer numbers a name that an earlier function has used. Only a sure match counts."""
+    """Matches tensors to parameters that Relay's printer has numbered to avoid a clash, where the match is certain."""
     stems = {node: node.name.rstrip("0123456789") for node in nodes}
     printed = {_as_printed(key): key for key in arrays}
     counts = Counter(stems.values())
@@ -113,7 +113,7 @@ def _match(
     origin: str,
     say: Say,
 ) -> tuple[list[Node], list[str]]:
-    """Returns the parameters that were filled, and how tensors were converted for them."""
+    """Returns the parameters that were filled, and the dtype conversions that their tensors needed."""
     keys = {
         node.id: key
         for node in free
@@ -153,7 +153,7 @@ def _match(
 def _arrays(tensors: Tensors, role: str) -> tuple[Mapping[str, Array], str]:
     if not isinstance(tensors, Mapping):
         return read_tensors(Path(tensors)), os.fspath(tensors)
-    try:  # copied, since a fuzzer reuses its buffers
+    try:  # The arrays are copied, since a fuzzer reuses its buffers.
         items = tensors.items()
         return {str(k): np.array(v.numpy() if hasattr(v, "numpy") else v) for k, v in items}, role
     except (ValueError, TypeError) as error:
@@ -232,7 +232,7 @@ def supply(program: Program, inputs: Tensors | None, params: Tensors | None, say
         graph = Edit(
             put=[replace(node, kind=form.rules.leaf_kinds[-1]) for node in constants]
         ).apply(graph)
-    # The search names the values that it cuts `cut<id>`.
+    # Parameters named `cut<id>` are renamed, since the search gives such names to the values that it cuts.
     clashing = [
         replace(n, name=f"{n.name}_") for n in graph.parameters if re.fullmatch(r"cut\d+_*", n.name)
     ]

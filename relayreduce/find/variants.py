@@ -17,15 +17,15 @@ from relayreduce.graph.types import tensors_in
 @dataclass(frozen=True)
 class Variant:
     graph: Graph
-    choices: tuple[str, ...]  # what was decided for the user
-    refusal: str = ""  # why the program is not valid on these tensors
-    stands_in: bool = False  # It is a smaller form of the program, as its last choice says.
+    choices: tuple[str, ...]  # Each choice tells the user what relayreduce decided for them.
+    refusal: str = ""  # A refusal says why the program is not valid on these tensors.
+    stands_in: bool = False  # A stand-in is a smaller form of the program, as its last choice says.
 
 
 def _completed(context: Context, question: Question, draws: int) -> Iterator[Variant]:
     graph, form, seed = question.graph, context.form, context.options.seed
     missing = [node for node in graph.leaves if node.value is None]
-    starts = [len(graph.parameters)]  # Parameters from such a position on are bound as constants.
+    starts = [len(graph.parameters)]  # Parameters from each start on are bound as constants.
     attempts = list(range(len(RANGES)))
     if not question.knows_constants and Kind.CONSTANT in form.rules.leaf_kinds:
         starts = list(dict.fromkeys([*starts, min(1, *starts), 0]))
@@ -55,7 +55,7 @@ def _completed(context: Context, question: Question, draws: int) -> Iterator[Var
 
 
 def variants(context: Context, question: Question, draws: int) -> Iterator[Variant]:
-    """Tries `draws` ranges of values, and all ranges if the program is valid on none of those."""
+    """Yields variants for `draws` ranges of values, and for all ranges if the program is valid on none of those."""
     record = functools.partial(context.recorder.recorded, question.pairs[0].good)
     refusals = []
     for count in dict.fromkeys([draws, len(RANGES)]):

@@ -1,1 +1,1 @@
-"""One shrink, from a failure that was found to the published result. `shrink.py` lists its stages."""
+"""Runs one shrink, from a failure that was found to the published result. `shrink.py` lists the stages."""

@@ -1,4 +1,4 @@
-"""The stages that find the cause in the small program, and make sure that it is the original's too."""
+"""Holds the stages that find the bug's cause in the small program, and verify that cause on the original."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from relayreduce.search.passes import Pass
 def find_cause(
     context: Context, progress: Progress, small: Reduction, known: Sequence[BugKey]
 ) -> Reduction:
-    """Cures are looked for in the small program, where each costs little."""
+    """Looks for cures in the small program, where each check costs little."""
     progress.enter("finding the cure", small)
     own = cures.find_cures(context.checker, small.bug, small.best.graph)
     return _with_verdict(context, replace(small, bug=replace(small.bug, cures=own)), known)
@@ -31,7 +31,7 @@ def find_cause(
 def verify_on_original(
     context: Context, progress: Progress, small: Reduction, passes: Sequence[Pass]
 ) -> Reduction:
-    """If the cause does not explain the original, the search starts again under the original's cures."""
+    """Verifies the cause on the original. If it does not hold, the search restarts under the original's cures."""
     checker, bug, original = context.checker, small.bug, small.original.graph
     progress.enter("verifying on the original", small)
     if _explains(context, small, original):
@@ -53,7 +53,7 @@ def verify_on_original(
 def rule_out_rounding(
     context: Context, progress: Progress, small: Reduction, passes: Sequence[Pass]
 ) -> Reduction:
-    """A real bug must not end as mere rounding. If it has, the search starts again."""
+    """Restarts the search if the result is mere rounding although the original's failure is not."""
     bug, original = small.bug, small.original.graph
     if bug.verdict != ROUNDING:
         return small
@@ -81,7 +81,7 @@ def _again(
 
 
 def _with_verdict(context: Context, small: Reduction, known: Sequence[BugKey]) -> Reduction:
-    """Also finds the sufficient passes, unless the bug is a known one."""
+    """Adds the verdict to the bug, and also the sufficient passes unless the bug is a known one."""
     graph = small.best.graph
     bug = replace(small.bug, verdict=verdict_on(context, small.bug, graph))
     if not any(map(BugKey.of(bug, graph).is_like, known)):
@@ -101,7 +101,7 @@ def _explains(context: Context, small: Reduction, original: Graph) -> bool:
 
 
 def _is_one_of_several(context: Context, small: Reduction) -> bool:
-    """Whether an unedited piece of the original has this bug, whatever else the original has."""
+    """Returns whether an unedited piece of the original has this bug, whatever other bugs the original has."""
     piece = piece_of(context, small)
     if piece is None or not same_bug.shows(context.checker, small.bug, piece):
         return False

@@ -1,4 +1,4 @@
-"""`check`: says whether a program fails and how, without shrinking it."""
+"""Implements the `check` command, which says whether and how a program fails, without shrinking it."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def no_failure(error: NoFailureError) -> Result:
 
 
 def _on_stock_builds(failing: Failing) -> Failing:
-    """A failure that only the incremental check sees is none, so the search for one goes on."""
+    """Returns a failure that stock builds show, searching on if only the incremental check saw the given one."""
     context, found = failing.context, failing.found
     is_fast = found.bug.mode is Mode.FAST
     if not is_fast or same_bug.confirmed(context.checker, found.bug, found.original.graph):

@@ -1,4 +1,4 @@
-"""Nothing is published until stock builds, and then the very script that ships, have shown it."""
+"""Confirms a result before it is published: stock builds, and then `repro.py` itself, must show the bug."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ from relayreduce.report.files import case_files
 from relayreduce.report.script import Script, repro_script
 
 _TRIES_IF_FLAKY = 3
-_START_SECONDS = 60  # for what a script imports
+_START_SECONDS = 60  # `repro.py` gets this much extra time for its imports.
 
 
 def report_data(
     context: Context, reduction: Reduction, finding: Finding, diagnosis: Diagnosis
 ) -> ReportData:
-    """`finding` is what was seen in the best program of `reduction`."""
+    """Collects the data for a report. `finding` is what a check saw in the best program of `reduction`."""
     bug = reduction.bug
     usual = bug.tolerance.bounds(np.ones(1, "float32"))
     return ReportData(
@@ -50,7 +50,7 @@ def report_data(
 
 
 def failing_outcomes(checker: Checker, bug: Bug, graph: Graph) -> tuple[Outcome, Outcome]:
-    """Those of the trial that confirmed it, which the checker still holds."""
+    """Returns both sides' outcomes in the trial that confirmed the bug, which the checker still has cached."""
     for trial in range(bug.trials):
         bad = checker.run(graph, bug.bad, Mode.FRESH, STEADINESS_RUNS, trial)
         good = bad if bug.good == bug.bad else checker.run(graph, bug.good, Mode.FRESH, 1, trial)
@@ -75,7 +75,7 @@ def _run(
 
 
 def script_command(context: Context, bug: Bug, script: Script, folder: Path) -> str:
-    """Empty if the Python of relayreduce will do."""
+    """Returns the command that runs `repro.py`, or an empty string if relayreduce's own Python will do."""
     if bug.symptom.kind == TEST:
         return ""
     python = context.runners.of(bug.bad).runtime(bug.bad).python

@@ -1,4 +1,4 @@
-"""Where a job's result goes, and what the folder holds already."""
+"""Writes a job's result to its output folder, taking account of what the folder already holds."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from relayreduce.report.report import BugSummary, Report, Status, rank
 
 
 class Destination:
-    """An output folder that is held for one job."""
+    """A destination is an output folder that one job has claimed."""
 
     def __init__(
         self, folder: OutputFolder, job_id: str, journal: Journal, options: Options
@@ -28,14 +28,14 @@ class Destination:
         self._folder, self._journal, self._options = folder, journal, options
         self._journal_name = JOURNAL_PREFIX + identity.own_build()
         self._holds_earlier_format = migrate.is_earlier_result(folder.report)
-        self._stored: Sequence[BugSummary] = ()  # the result of an earlier run of this job
+        self._stored: Sequence[BugSummary] = ()  # An earlier run of this job left these bugs.
         if folder.holds_this_job():
             self._stored = _bugs_in(folder)
-            if options.test is None:  # A user's test may have changed, and nothing would tell.
+            if options.test is None:  # A user's test may have changed, so its checks run again.
                 journal.load(self.path / self._journal_name)
 
     def accept(self, failing: Failing) -> None:
-        """Settles, once the failure is found, what becomes of the folder's content."""
+        """Decides, once the failure is found, whether the folder's stored checks and result belong to this job."""
         if self._journal.has_replayed:
             failing.notes.say(f"resuming from {len(self._journal.loaded)} checks in {self.path}")
         else:  # The TVM or the program has changed, so the stored checks are of no use.
@@ -50,7 +50,7 @@ class Destination:
     def write(
         self, files: Mapping[str, bytes], report: Report, is_final: bool, notes: Notes
     ) -> None:
-        """An unfinished result never replaces a better one, nor does one bug replace several."""
+        """Publishes the files, unless an unfinished result would replace a better one, or one bug several."""
         is_complete = is_final and (len(self._stored) < 2 or bool(report.bugs))
         if self._stored and not is_complete and rank(self._stored) < rank(report.all_bugs):
             is_midway = self._options.all and report.status is Status.REDUCED

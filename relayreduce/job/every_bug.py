@@ -1,4 +1,4 @@
-"""Shrinks the first bug. With `--all` it takes each bug out of the way, and looks again until none is left."""
+"""Shrinks the first bug. With `--all`, removes each bug from the original and looks again until none is left."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def shrink_bugs(
 def _joined(
     found: Sequence[Published], failing: Failing, status: Status, is_clean: bool
 ) -> tuple[Report, dict[str, bytes]]:
-    """The first bug's report and files, with the further bugs added under `bugs/`."""
+    """Returns the first bug's report and files, with the further bugs added under `bugs/`."""
     bugs, files = [found[0].report.summary()], dict(found[0].result.files)
     for number, further in enumerate(found[1:], 2):
         bugs.append(further.report.summary(f"bugs/{number}"))
@@ -84,7 +84,7 @@ def _joined(
 
 
 def _further(failing: Failing, last: Published, known: Sequence[BugKey]) -> Iterator[Published]:
-    """Ends once every function of the program is clean, and raises if that cannot be reached."""
+    """Yields each further bug until every function of the program is clean, and raises if that cannot be reached."""
     keys, repeats, later = [last.report.kinship], 0, failing.later
     while True:
         if last.report.status not in (Status.REDUCED, Status.DUPLICATE):
@@ -103,7 +103,7 @@ def _further(failing: Failing, last: Published, known: Sequence[BugKey]) -> Iter
 
 
 def _cleared(context: Context, shrunk: Reduction, prefers_cure: bool, notes: Notes) -> Question:
-    """Cutting comes first, since a cure also hides the other bugs of its pass."""
+    """Cuts the bug out of the original, or else applies its cure, which also hides the other bugs of that pass."""
     bug, question, runners = shrunk.bug, shrunk.question, context.runners
     cure = next(iter(bug.cures), None)
     if not (prefers_cure and cure) and (rest := without(context, shrunk)) is not None:
@@ -123,7 +123,7 @@ def _cleared(context: Context, shrunk: Reduction, prefers_cure: bool, notes: Not
 
 
 def _about(question: Question, graph: Graph) -> Question:
-    """Other bugs may need other parameters bound, so those that `find` bound are set free."""
+    """Asks about a new graph, with the parameters that `find` bound set free, as other bugs may need others bound."""
     given = question.graph.parameters
     free = [replace(graph[node.id], kind=node.kind) for node in given if node.id in graph.nodes]
     return replace(question, graph=Edit(put=free).apply(graph), fuzzer_log=None, is_as_read=False)

@@ -1,4 +1,4 @@
-"""Where a model's bug lies in a pass, its Relay or Relax form is shrunk too, into `ir/`."""
+"""Shrinks a model's imported Relay or Relax form into `ir/`, if the model's bug lies in a pass."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from relayreduce.oracle.bug import Bug
 
 
 def imported_failure(context: Context, bug: Bug, graph: Graph, notes: Notes) -> Failing | None:
-    """The failure of what the importer makes of a model, if that fails too."""
+    """Imports a model, and returns the failure of the imported program if that fails too."""
     compiler, frontend = context.runners.compiler_of(bug.bad), context.form.frontend
     plain = context.baseline(bug, graph) if frontend.framework else None
     imported = compiler.imported(graph, bug.bad) if compiler and plain else None
@@ -36,7 +36,7 @@ def imported_failure(context: Context, bug: Bug, graph: Graph, notes: Notes) -> 
 
 
 def handed_over(failing: Failing) -> Failing | None:
-    """Keras and TensorFlow are slow to build, so a pass's bug is shrunk in the imported form alone."""
+    """Moves the search to the imported program if a pass is at fault, as Keras and TensorFlow are slow to build."""
     context, bug, graph = failing.context, failing.found.bug, failing.found.original.graph
     may_hand_over = context.form.frontend.hands_over_pass_bugs and not bug.symptom.on_both_sides
     if not may_hand_over or context.probe(bug).blames_importer(graph):

@@ -85,9 +85,9 @@ def guarded_search(
     guards: Guards,
     in_force: Guards,
 ) -> Reduction:
-    """Every step must meet the guards `in_force`, and only the result the others, which is cheaper.
+    """Searches with the guards `in_force` checked at every step. To save time, `guards` check only the result.
 
-    If one of those objects, the search goes back to a step that it accepts, and on with it in force.
+    If a guard rejects the result, the search resumes from a step that it accepts, with that guard in force.
     """
     steps = [start]
     progress.enter(phase, start)
@@ -103,7 +103,7 @@ def guarded_search(
         return steps[-1]
     progress.detail(f"that has lost {' and '.join(broken)}; going back")
     in_force = {**in_force, **broken}
-    # In growing strides from the end: a step may be sound although an earlier one was not.
+    # Steps are tried from the end in doubling strides, since a step may be sound although an earlier one was not.
     earlier = (steps[-1 - (1 << n)] for n in range((len(steps) - 2).bit_length()))
     sound = next((step for step in earlier if same_bug.meets(in_force, step.best.graph)), start)
     return guarded_search(context, progress, phase, sound, passes, guards, in_force)

@@ -1,4 +1,4 @@
-"""Where a job stands."""
+"""Tracks the state of a running job: the best program so far, the checks made and other failures seen."""
 
 from __future__ import annotations
 
@@ -18,12 +18,12 @@ from relayreduce.search.problem import State
 
 @dataclass(frozen=True)
 class Reduction:
-    """What each stage takes and returns."""
+    """Holds a bug, its original program and the best program so far. Each stage takes one and returns one."""
 
     bug: Bug
-    original: State  # with all its tensors, and its constants marked
+    original: State  # The original has all its tensors, and its constants are marked.
     best: State
-    given: Graph  # the original with its undefined operators, if those had to be cut out
+    given: Graph  # The given graph still has any undefined operators that `original` lacks.
     question: Question
 
     @staticmethod
@@ -32,7 +32,7 @@ class Reduction:
 
 
 class Progress:
-    """Hears from the stages, which never read it. A job that is stopped goes on from `latest`."""
+    """Receives updates from the stages. A job that is stopped publishes from `latest`."""
 
     def __init__(
         self, session: Session, notes: Notes, start: Reduction, on_step: Callable[[Progress], None]
@@ -41,7 +41,7 @@ class Progress:
         self.notes, self.detail = notes, session.listener.detail
         self.latest = start
         self.checked: set[str] = set()
-        self.others: dict[Symptom, Graph] = {}  # the smallest program for each
+        self.others: dict[Symptom, Graph] = {}  # Each other symptom keeps its smallest program.
         self.steps: list[dict[str, float]] = []
 
     def enter(self, phase: str, reduction: Reduction) -> None:

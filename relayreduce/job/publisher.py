@@ -1,4 +1,4 @@
-"""Confirms results, makes their files, and keeps the best one on disk."""
+"""Confirms results, renders their files, and keeps the best result on disk."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ from relayreduce.search.problem import State
 
 _SECONDS_BETWEEN = 20
 _SECONDS_PER_OPERATOR = 0.5  # A large program is costly to confirm, and so is confirmed less often.
-_PAUSE_PER_SECOND = 10  # of the last confirmation, so that these take a small share of the job
+# Publishing pauses for this many times as long as the last confirmation took, to keep its share of the job small.
+_PAUSE_PER_SECOND = 10
 _MOST_OTHERS = 5
 
 
@@ -43,7 +44,7 @@ class Publisher:
         given_files: Mapping[str, bytes],
         prefix: str = "",
     ) -> None:
-        """The result's files go under `prefix`, and `given_files` are written beside them."""
+        """Files of a result go under `prefix`, and `given_files` are written beside them."""
         self._context, self._destination = context, destination
         self._given_files, self._prefix = given_files, prefix
         self._published_at, self._pause = time.monotonic(), 0.0
@@ -69,7 +70,7 @@ class Publisher:
         diagnosis: Diagnosis | None = None,
         attached: Mapping[str, bytes] | None = None,
     ) -> Published | None:
-        """Returns None if it is not confirmed. Without a diagnosis, nothing is claimed of the cause."""
+        """Returns None if the result is not confirmed. Without a diagnosis, the report names no cause."""
         context, destination, started = self._context, self._destination, time.monotonic()
         claimed = reduction if diagnosis else replace(reduction, bug=_without_cause(reduction.bug))
         shown = confirm(context, progress, claimed, diagnosis or UNDIAGNOSED, "reduced")

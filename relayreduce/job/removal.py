@@ -1,4 +1,4 @@
-"""Finds a shrunk bug's place in the original, and takes it out of the way of the next."""
+"""Locates a shrunk bug in the original program and cuts it out, so that the next bug can be found."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from relayreduce.oracle import same_bug
 
 
 def _own_operators(shrunk: Reduction) -> list[int]:
-    """A node keeps its id through all edits."""
+    """Returns the original's operators that survive in the result. A node keeps its id through all edits."""
     kept = {node.id for node in shrunk.best.graph.operators}
     return [n.id for n in main_level(shrunk.original.graph) if n.is_operator and n.id in kept]
 
 
 def piece_of(context: Context, shrunk: Reduction) -> Graph | None:
-    """The result's operators as the original has them: with all between them, on their own values."""
+    """Returns the result's operators as the original has them, with all between them, fed with recorded values."""
     original, inside = shrunk.original.graph, set(_own_operators(shrunk))
     for node in original:
-        inside.update([node.id] * (not inside.isdisjoint(node.inputs)))
+        inside.update([] if inside.isdisjoint(node.inputs) else [node.id])
     outputs = [node_id for node_id in shrunk.best.graph.outputs if node_id in inside]
     if not outputs or not original.is_dataflow:
         return None
@@ -38,7 +38,7 @@ def piece_of(context: Context, shrunk: Reduction) -> Graph | None:
 
 
 def cut_out(graph: Graph, operators: Sequence[int], values: Values) -> Graph:
-    """Their users get their recorded values, and what only they used becomes an output."""
+    """Replaces operators by their recorded values. A value that only those operators used becomes an output."""
     results = [
         result
         for node_id in operators
@@ -58,7 +58,7 @@ def cut_out(graph: Graph, operators: Sequence[int], values: Values) -> Graph:
 
 
 def without(context: Context, shrunk: Reduction) -> Graph | None:
-    """The original less one of the bug's operators if that is enough, as the others may serve more bugs."""
+    """Cuts the bug's operators from the original, or just one if that is enough, as others may hold more bugs."""
     bug, original, own = shrunk.bug, shrunk.original.graph, _own_operators(shrunk)
     values, piece = context.recorder.values(bug.good, original), piece_of(context, shrunk)
 

@@ -58,7 +58,7 @@ def shrink(
     known: Sequence[BugKey] = (),
     prefix: str = "",
 ) -> Published:
-    """A bug that is among those `known` is shrunk only until that is clear."""
+    """Shrinks a failure and publishes the result. Stops early once the bug turns out to be among those `known`."""
     context, start = failing.context, Reduction.of(failing.found)
     passes = chosen_passes(context.options.skip, context.form.passes)
     if likely := [key.operators for key in known if key.may_explain(start.bug.symptom)]:
@@ -96,7 +96,7 @@ def _shrunk_in_imported_form(context: Context, result: Reduction) -> dict[str, b
 
 def _stop(context: Context, progress: Progress, publisher: Publisher, status: Status) -> Published:
     latest, session = progress.latest, context.session
-    # Checks end before the deadline is lifted, or one that it cut short would pass for a hang.
+    # Checks end before the deadline is lifted, or a check that the deadline cut short would look like a hang.
     session.threads.end_checks(session.workers.cancel)
     session.deadline.lift()
     progress.enter("confirming the best so far", latest)

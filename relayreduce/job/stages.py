@@ -1,4 +1,4 @@
-"""The stages that make the program smaller. Each takes a `Reduction` and returns one."""
+"""Holds the stages that make the program smaller. Each stage takes a `Reduction` and returns one."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def limit_candidates(context: Context, found: Reduction) -> None:
 
 
 def _is_bulky(start: Reduction) -> bool:
-    """Large weights do not count: the values of a network are small beside them."""
+    """Returns whether an input is large. Large weights do not count, since a network's inner values are smaller."""
     inputs = start.best.graph.tensors(Kind.INPUT).values()
     return not start.bug.is_garbage and any(x.array.nbytes > LARGE_BYTES for x in inputs)
 
@@ -43,7 +43,7 @@ def structural_search(
     context: Context, progress: Progress, start: Reduction, passes: Sequence[Pass], in_force: Guards
 ) -> Reduction:
     structural = [chosen for chosen in passes if chosen.is_structural]
-    if _is_bulky(start):  # each recorded value would be as large
+    if _is_bulky(start):  # Large inputs shrink first, or each recorded value would be as large.
         structural = [*for_bulk(passes), *structural]
     is_stock_asked = in_force or start.bug.mode is not Mode.FAST
     guards = same_bug.stock_guard(context.checker, start.bug) if is_stock_asked else {}
@@ -55,7 +55,7 @@ def structural_search(
 def remove_operators(
     context: Context, progress: Progress, found: Reduction, passes: Sequence[Pass]
 ) -> Reduction:
-    """Ends at a program in which stock builds show the bug."""
+    """Removes operators, and returns a program in which stock builds show the bug."""
     small = structural_search(context, progress, found, passes, {})
     if found.bug.mode is not Mode.FAST:
         return small
@@ -67,7 +67,8 @@ def remove_operators(
     if same_bug.meets(on_stock, small.best.graph):
         return small
     progress.detail("stock builds see something else in that; going back")
-    if len(found.original.graph.operators) > _MOST_OPERATORS_TO_CONFIRM:  # then a window must do
+    # A large original is too costly to confirm on stock builds, so a window of it is confirmed instead.
+    if len(found.original.graph.operators) > _MOST_OPERATORS_TO_CONFIRM:
         windows = [chosen for chosen in passes if chosen.name == "windows"]
         if (start := structural_search(context, progress, found, windows, on_stock)) is not found:
             return structural_search(context, progress, start, passes, on_stock)
@@ -85,9 +86,9 @@ def remove_operators(
 
 
 def _allowing_for_garbage(context: Context, small: Reduction) -> Bug:
-    """A mismatch that is unsteady on stock builds must stay so, if the original is.
+    """Requires a mismatch to stay nondeterministic on stock builds, if both the result and the original are.
 
-    A large original is too costly to ask, so for it either will do.
+    A large original is too costly to check, so then either symptom is accepted.
     """
     bug, original, unsteady = small.bug, small.original.graph, Symptom(NONDETERMINISTIC)
     garbage = replace(bug, stock_symptoms=(unsteady,))
@@ -101,7 +102,7 @@ def _allowing_for_garbage(context: Context, small: Reduction) -> Bug:
 
 
 def verdict_on(context: Context, bug: Bug, graph: Graph) -> str | None:
-    """Errors and nondeterministic results get only the cheap verdict rules."""
+    """Returns the name of the verdict. Errors and nondeterministic results get only the cheap verdict rules."""
     is_thorough = bug.symptom.kind == MISMATCH and not bug.stock_symptoms
     return weigh(Measurements(context.probe(bug), graph), is_thorough).name
 
@@ -110,7 +111,7 @@ def shrink_tensors(
     context: Context, progress: Progress, small: Reduction, passes: Sequence[Pass]
 ) -> Reduction:
     bug = small.bug
-    # Control flow or an executor may have ruled the incremental check out, and be gone now.
+    # The incremental check is tried again, since the control flow or executor that ruled it out may be gone.
     if (
         bug.mode is Mode.STOCK
         and not context.options.stock
@@ -128,7 +129,7 @@ def shrink_tensors(
 
 
 def settle_sides(context: Context, progress: Progress, small: Reduction) -> Reduction:
-    """The bug as stock builds see it in the result, with only the listed passes that it needs."""
+    """Updates the bug to what stock builds see in the result, and drops each `+Pass` that it does not need."""
     progress.enter("diagnosing", small)
     bug, graph = small.bug, small.best.graph
     finding = same_bug.confirmed(context.checker, bug, graph)

@@ -1,1 +1,1 @@
-"""Sides, symptoms and cures: does a program fail, and is it still the same bug?"""
+"""Decides whether a program fails and whether it is still the same bug, in terms of sides, symptoms and cures."""

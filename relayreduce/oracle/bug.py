@@ -1,4 +1,4 @@
-"""The bug that a job keeps, as plain data. `same_bug.py` says whether a program shows it."""
+"""Describes the bug that a job preserves, as plain data. `same_bug.py` says whether a program shows the bug."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ _MISS_CHANCE = 0.02
 
 @dataclass(frozen=True)
 class Cure:
-    """A change to the bad side's passes that makes the bug vanish."""
+    """A cure is a change to the bad side's passes that makes the bug vanish."""
 
     passes: tuple[str, ...]
-    enables: bool = False  # the passes are missing from the bad side, not at fault in it
+    enables: bool = False  # An enabling cure adds passes that the bad side lacks.
 
 
 def culprits_of(cures: Iterable[Cure]) -> list[str]:
@@ -33,21 +33,21 @@ class Bug:
     bad: Side
     symptom: Symptom
     mode: Mode
-    rate: float = 1.0  # the share of runs that show it
+    rate: float = 1.0  # The rate is the fraction of runs that show the bug.
     stock_symptoms: tuple[Symptom, ...] = ()
-    """What confirms it, if not `symptom`: garbage is a plain mismatch to the incremental check."""
+    """If set, stock builds must show one of these symptoms, since the incremental check sees garbage as a mismatch."""
     cures: tuple[Cure, ...] = ()
     sufficient_passes: tuple[str, ...] | None = None
     cures_of_original: tuple[Cure, ...] | None = None
-    """Set if `cures` do not heal the original, which then holds several bugs."""
+    """The original's cures are set only if `cures` do not heal the original, which then holds several bugs."""
     verdict: str | None = None
-    undefined: Flaw | None = None  # the undefined behaviour that it needs
-    is_as_recorded: bool = True  # False if a fuzzer saw another failure in this program.
+    undefined: Flaw | None = None  # The bug shows only with this undefined behaviour.
+    is_as_recorded: bool = True  # The flag is False if a fuzzer recorded a different failure.
     tolerance: Tolerance = Tolerance(least_size=1.0)  # noqa: RUF009
 
     @property
     def compares_import(self) -> bool:
-        """Whether the good side is the model's own runtime, so that the importer may be at fault."""
+        """Returns whether the good side is the model's own runtime, so that the importer may be at fault."""
         return self.good.kind is SideKind.FRAMEWORK
 
     @property
@@ -56,7 +56,7 @@ class Bug:
 
     @property
     def trials(self) -> int:
-        """How many runs it takes to be fairly sure of seeing it."""
+        """Returns how many runs it takes to be fairly sure of seeing a flaky bug."""
         if self.rate >= 1:
             return 1
         return max(2, math.ceil(math.log(_MISS_CHANCE) / math.log(1 - self.rate)))

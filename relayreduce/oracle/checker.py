@@ -1,4 +1,4 @@
-"""Runs a program on two sides and says what it sees. Nothing is checked twice."""
+"""Runs a program on two sides and reports the finding. Findings are cached, so nothing is checked twice."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Checker:
     ) -> None:
         self.runners, self.tolerance, self.threads = runners, tolerance, threads
         self._journal, self._deadline, self._timeout = journal, deadline, timeout
-        self.slowest, self._needed = 0.0, Usage()  # the most that any run has taken so far
+        self.slowest, self._needed = 0.0, Usage()  # Both track the costliest run so far.
         self._has_own_timeout, self._has_run = timeout is not None, False
         self._most: Usage | None = None
         self._setups: dict[Side, str] = {}
@@ -49,15 +49,15 @@ class Checker:
         return self._timeout or first_timeout(graph)
 
     def _key(self, sides: Sequence[Side], *parts: object) -> str:
-        """A key of the journal. It names what the sides run on, so a changed TVM is asked anew."""
+        """Returns a journal key. The key covers each side's environment, so a changed TVM is checked again."""
         for side in (side for side in sides if side not in self._setups):
             self._setups[side] = digest_of(side, self.runners.environment(side))
         return digest_of([self._setups[side] for side in sides], parts)
 
     def limit_candidates(self, bug: Bug, original: Graph, value_bytes: int) -> None:
-        """From now on, a run that takes far more time or memory than the original did is ended.
+        """Limits later runs, so that a candidate is ended if it takes far more time or memory than the original.
 
-        A resumed job replays the first checks and cannot measure them, so the journal holds the limits.
+        The journal stores the limits, since a resumed job replays its first checks and cannot measure them.
         """
         key = self._key([bug.bad], "limits", original.digest)
         if self.slowest and key not in self._journal:
@@ -71,7 +71,7 @@ class Checker:
             self._timeout, self._most = self._timeout or seconds, Usage(*usage)
 
     def _most_for(self, graph: Graph, side: Side, mode: Mode) -> Usage | None:
-        """A confirmation is of a program that is known to end. Only control flow can run for ever."""
+        """Returns a run's limits. Confirmations get none, and only programs with control flow get a time limit."""
         if self._most is None or mode is Mode.FRESH:
             return None
         compiles_as_it_runs = side.executor == "debug"
@@ -99,12 +99,12 @@ class Checker:
         effort = Effort(mode, self._seconds_for(graph), repeats, traced, last_stage, most)
         outcome = self.runners.run(graph, side, effort)
         if outcome.failure is not None and outcome.failure.kind == TIMEOUT:
-            self._deadline.seconds_left()  # it is no observation if the job's own time ran out
+            self._deadline.seconds_left()  # A timeout caused by the job's deadline is no finding.
         else:
             self.slowest = max(self.slowest, time.monotonic() - started)
             self._needed = self._needed.or_more(outcome.usage)
             self._has_run |= bool(outcome.runs)
-        if outcome.bytes < _KEPT_BYTES // 4:  # or a recording would push the original's out
+        if outcome.bytes < _KEPT_BYTES // 4:  # A huge recording would evict the original's outcome.
             self._outcomes.put((*key, repeats), outcome)
         return outcome
 
@@ -130,7 +130,7 @@ class Checker:
         trial: int = 0,
         tolerance: Tolerance | None = None,
     ) -> Finding:
-        """With `expected`, the good side is spared where the bad side alone rules that out."""
+        """Checks a program on both sides. The good side is skipped if the bad side alone rules out `expected`."""
         tolerance = tolerance or self.tolerance
         wanted = expected and (expected.kind, expected.signature, expected.on_both_sides)
         key = self._key([good, bad], graph.digest, mode, wanted, trial, tolerance)
@@ -152,7 +152,7 @@ class Checker:
         is_thorough = expected in (None, Symptom(NONDETERMINISTIC)) or mode is Mode.FRESH
         repeats = STEADINESS_RUNS if is_thorough else 1
         first: Outcome | None
-        # A first look needs both sides, and so do most confirmations.
+        # Both sides run concurrently for a first check and for a confirmation, which nearly always need both.
         if good != bad and (expected is None or (mode is Mode.FRESH and self.threads.are_spare)):
             runs = [(bad, repeats), (good, repeats if expected is None else 1)]
             second, first = self.threads.map(

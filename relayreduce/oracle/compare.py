@@ -1,4 +1,4 @@
-"""Comparing the outputs of two sides. `repro.py` includes `assert_same`, and so compares alike."""
+"""Compares the outputs of two sides. `repro.py` includes `assert_same`, and so compares them in the same way."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _USUAL_RTOL, _FLOAT64_RTOL = 1e-3, 1e-6
 
 
 class Bounds(NamedTuple):
-    """The tolerance of one output: an element may be off by `atol + rtol * abs(expected)`."""
+    """Holds the tolerance of one output: an element may be off by `atol + rtol * abs(expected)`."""
 
     rtol: float = _USUAL_RTOL
     atol: float = _USUAL_RTOL
@@ -31,7 +31,7 @@ class Bounds(NamedTuple):
 
 
 def usual_size(array: Array) -> float:
-    """The mean magnitude of the finite elements, to one digit. It is 1 if that is more, or is 0."""
+    """Returns the mean magnitude of the finite elements to one digit, or 1 if that mean is zero or above 1."""
     total, count = 0.0, 0
     for piece in pieces(array) if dtype_kind(array.dtype.name) == "f" else ():
         sizes = np.abs(piece.astype(np.float64))
@@ -42,14 +42,13 @@ def usual_size(array: Array) -> float:
 
 @dataclass(frozen=True)
 class Tolerance:
-    """What is None follows the dtype and the size of each output on the good side."""
+    """A tolerance that is None is derived from the dtype and the magnitude of each output on the good side."""
 
     rtol: float | None = None
     atol: float | None = None
     exact_integers: bool = True
     least_size: float = 0.0
-    """No output counts as smaller. A shrink takes this from the original, so that it cannot slip to a
-    program whose output is only the residue of rounding."""
+    """Outputs count as at least this large, so that a shrink cannot drift to an output of mere rounding residue."""
 
     @staticmethod
     def given(rtol: float | None, atol: float | None) -> Tolerance:
@@ -71,17 +70,17 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Difference:
-    margin: float  # the worst error, in units of the tolerance; over 1 is a mismatch
+    margin: float  # The margin is the worst error divided by the tolerance; over 1 is a mismatch.
     output: int = 0
     index: tuple[int, ...] = ()
     traits: tuple[str, ...] = ()
     description: str = ""
     bounds: Bounds = Bounds()  # noqa: RUF009
-    size: float = 1.0  # the usual size of that output on the good side
+    size: float = 1.0  # The size is the mean magnitude of the output on the good side.
 
 
 def margins(good: Array, bad: Array, rtol: float, atol: float, exact_integers: bool) -> Array:
-    """The error of each element, in units of the tolerance."""
+    """Returns the error of each element, in units of the tolerance."""
     if good.dtype.kind == "U" or (exact_integers and good.dtype.kind in "biu"):
         return np.where(good == bad, 0.0, np.inf)
     with np.errstate(all="ignore"):
@@ -104,7 +103,7 @@ def assert_same(
 
 
 def _worst_element(good: Array, bad: Array, bounds: Bounds) -> tuple[float, int, int]:
-    """Returns its margin and flat index, and how many elements are beyond the tolerance."""
+    """Returns the worst element's margin and flat index, and how many elements are beyond the tolerance."""
     margin, at, wrong = 0.0, 0, 0
     for number, (left, right) in enumerate(zip(pieces(good), pieces(bad), strict=True)):
         errors = margins(left, right, *bounds)

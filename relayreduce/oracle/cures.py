@@ -24,7 +24,7 @@ from relayreduce.oracle.sides import Side
 def _passes(
     checker: Checker, graph: Graph, side: Side, with_idle: bool = False, whole: bool = False
 ) -> list[str]:
-    """Those that change the program. Essential ones are among them only with `whole`."""
+    """Returns the passes that change the program on this side. Essential passes are included only with `whole`."""
     compiler = checker.runners.compiler_of(side)
     spared = compiler.essential_passes if compiler and not whole else ()
     runs = checker.passes_run(graph, side, whole=whole)
@@ -33,7 +33,7 @@ def _passes(
 
 
 def least(names: Sequence[str], is_enough: Callable[[tuple[str, ...]], bool]) -> tuple[str, ...]:
-    """A subset of `names` that is enough, and from which no name can go."""
+    """Returns a subset of `names` that satisfies `is_enough`, and from which no single name can be dropped."""
     kept = tuple(names)
     for name in reversed(names):
         fewer = tuple(other for other in kept if other != name)
@@ -43,7 +43,7 @@ def least(names: Sequence[str], is_enough: Callable[[tuple[str, ...]], bool]) ->
 
 
 def find_cures(checker: Checker, bug: Bug, graph: Graph) -> tuple[Cure, ...]:
-    """Every single pass that cures, or else one smallest set, with the rarer suspects last."""
+    """Returns every single-pass cure, or else one minimal set of passes. Low-level passes are tried last."""
     suspects, missing = _passes(checker, graph, bug.bad), []
     if checker.runners.compiler_of(bug.good) is checker.runners.compiler_of(bug.bad):
         present = _passes(checker, graph, bug.bad, with_idle=True)
@@ -57,14 +57,14 @@ def find_cures(checker: Checker, bug: Bug, graph: Graph) -> tuple[Cure, ...]:
     if cures := healing(singles, bug) or _joint_cure(checker, bug, graph, suspects, missing):
         return cures
     if bug.compares_import and bug.symptom.is_wrong_result:
-        return ()  # next to an importer, a low-level pass is too unlikely to be worth a build each
+        return ()  # The importer is a far likelier cause, and each low-level pass costs a build.
     whole = _passes(checker, graph, bug.bad, whole=True)
     rest = [Cure((name,)) for name in whole if name not in suspects]
     return healing(rest, replace(bug, mode=Mode.STOCK) if bug.mode is Mode.FAST else bug)
 
 
 def _is_optional(checker: Checker, bug: Bug, graph: Graph, name: str) -> bool:
-    """False for a pass without which the build fails in a new way, as the VM's does without folding."""
+    """Returns False if the build fails in a new way without the pass, as the VM's does without constant folding."""
     without = replace(bug, bad=cured_side(checker, bug, Cure((name,))))
     symptom = look(checker, without, graph).symptom
     return symptom is None or symptom == bug.symptom or symptom.is_wrong_result
@@ -73,7 +73,7 @@ def _is_optional(checker: Checker, bug: Bug, graph: Graph, name: str) -> bool:
 def _joint_cure(
     checker: Checker, bug: Bug, graph: Graph, suspects: list[str], missing: list[str]
 ) -> tuple[Cure, ...]:
-    """With one pass off, another may take over its work, so the suspects grow until none does."""
+    """Finds a cure of several passes. With one pass off another may do its work, so the set of suspects grows."""
 
     def least_cure(names: list[str], enables: bool) -> tuple[Cure, ...]:
         def is_enough(some: Sequence[str]) -> bool:
@@ -91,13 +91,13 @@ def _joint_cure(
 
 
 def isolating_side(checker: Checker, bug: Bug, graph: Graph, kept: Iterable[str]) -> Side:
-    """The bad side with every pass off that can be, except those `kept`."""
+    """Returns the bad side with every optional pass disabled, except the passes in `kept`."""
     others = [name for name in _passes(checker, graph, bug.bad, with_idle=True) if name not in kept]
     return cured_side(checker, bug, Cure(tuple(others)))
 
 
 def sufficient_passes(checker: Checker, bug: Bug, graph: Graph) -> tuple[str, ...] | None:
-    """The fewest passes that bring the failure about when all others are off."""
+    """Returns the fewest passes that cause the failure when all other passes are off."""
     if not bug.cures or any(cure.enables for cure in bug.cures):
         return None
 
@@ -111,7 +111,7 @@ def sufficient_passes(checker: Checker, bug: Bug, graph: Graph) -> tuple[str, ..
 
 
 def with_fewest_steps(checker: Checker, bug: Bug, graph: Graph) -> Bug:
-    """`bug` without those of the bad side's listed passes that it does not need."""
+    """Drops from the bad side each `+Pass` that the bug does not need."""
     for name in reversed(bug.bad.required_names):
         if name not in culprits_of(bug.cures):
             shorter = replace(bug, bad=bug.bad.not_requiring(name))

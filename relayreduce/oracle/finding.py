@@ -1,4 +1,4 @@
-"""What the outcomes of two sides amount to."""
+"""Turns the outcomes of two sides into a finding, which says whether and how the program fails."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
 class Finding:
     symptom: Symptom | None = None
     difference: Difference | None = None
-    good_failure: Symptom | None = None  # the good side failed, and not as the bad side did
+    good_failure: Symptom | None = None  # The good side may fail differently from the bad side.
     is_incremental: bool = False
     distinct_runs: int = 1
 

@@ -1,4 +1,4 @@
-"""What was seen by whoever found a case. `same_bug.py` says whether a failure is that one."""
+"""Holds what a fuzzer recorded about a case. `same_bug.py` says whether a failure matches the record."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ DEBUG_RECORD_FAULT = "#dbg_declare"
 @dataclass(frozen=True)
 class FuzzerLog:
     by: str
-    kind: str | None = None  # of the symptom
+    kind: str | None = None  # The kind is that of the recorded symptom, such as `mismatch`.
     log: str = ""
-    version: str = ""  # of TVM
+    version: str = ""  # The version is that of the TVM which the fuzzer ran.
     expected: Outputs = ()
-    """What its reference gave for the case's tensors."""
+    """The expected outputs are what the fuzzer's reference gave for the case's tensors."""
     draws_its_tensors: bool = False
-    """As GenCoG does: from [0, 1), with all parameters but the first bound as constants."""
+    """If set, tensors are drawn as in GenCoG: from [0, 1), with all parameters but the first bound as constants."""
 
     @property
     def is_build_fault(self) -> bool:
@@ -40,6 +40,6 @@ class FuzzerLog:
                 f"{self.by} recorded a fault of its TVM build, which is no bug of the program: "
                 f"LLVM rejects the {DEBUG_RECORD_FAULT} records"
             )
-        release = f" on TVM {self.version}" * bool(self.version)
-        message = f" ({self.message[:200]})" * bool(self.message)
+        release = f" on TVM {self.version}" if self.version else ""
+        message = f" ({self.message[:200]})" if self.message else ""
         return f"{self.by} recorded a {self.kind or 'failure'}{release}{message}"

@@ -1,4 +1,4 @@
-"""What the oracle needs from runners: a way to run a graph, and to see and switch its passes."""
+"""Defines what the oracle needs from runners: a way to run a graph, and to list and switch its passes."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from relayreduce.oracle.timing import Usage
 
 
 class Mode(Enum):
-    FAST = "fast"  # incrementally where the format can, else as STOCK
-    STOCK = "stock"  # whole builds, in a worker that has run others
-    FRESH = "fresh"  # a whole build in a new process
+    FAST = "fast"  # A fast check is incremental where the format allows, and else a stock build.
+    STOCK = "stock"  # A stock check does a whole build in a reused worker.
+    FRESH = "fresh"  # A fresh check does a whole build in a new process.
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Effort:
     seconds: float
     repeats: int = 1
     traced: bool = False
-    last_stage: str = ""  # a fast build that comes through this stage may stop, with no runs
-    most: Usage | None = None  # A run that takes more is ended.
+    last_stage: str = ""  # A fast build may stop without running once it is past this stage.
+    most: Usage | None = None  # A run that exceeds this time or memory is ended.
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,9 @@ class Outcome:
     failure: Symptom | None = None
     runs: Sequence[Outputs] = ()
     is_incremental: bool = False
-    trace: Sequence[tuple[int, float]] = ()  # of each inner tensor: its size and sum of magnitudes
-    workaround: Mapping[str, bool] = field(default_factory=dict)  # options that the build needed
+    trace: Sequence[tuple[int, float]] = ()  # A trace lists each tensor's size and absolute sum.
+    # The workaround holds the extra options that the build needed.
+    workaround: Mapping[str, bool] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
 
     @property
@@ -47,7 +48,7 @@ class Outcome:
 @dataclass(frozen=True)
 class PassRun:
     name: str
-    changed: bool  # also true of the pass in which a build died
+    changed: bool  # The pass in which a build died also counts as having changed the program.
     before: str | None = None
     after: str | None = None
 
@@ -58,9 +59,9 @@ class PassControl(Protocol):
     def passes_run(
         self, graph: Graph, side: Side, seconds: float, shown: Sequence[str], whole: bool
     ) -> list[PassRun]:
-        """The innermost passes that run, in order, with the program around those `shown`.
+        """Returns the innermost passes that run, in order, with the program before and after each pass in `shown`.
 
-        Those that lower kernels are among them only with `whole`.
+        Passes that lower kernels are included only with `whole`.
         """
 
     def switch(self, side: Side, name: str, on: bool) -> Side: ...

@@ -1,11 +1,11 @@
-"""Every test of "is this the same bug?", from the cheapest to the widest.
+"""Holds the tests of whether two failures are the same bug, from the cheapest to the widest.
 
-1. A program shows the bug: it has the same symptom.
-2. A step of the search keeps it: `keeps_kind`, `stays_valid`, `keeps`, `keeps_error`.
-3. The result of a stage keeps it: `guards`, which cost several checks each.
+1. A program shows the bug if it has the same symptom.
+2. A step of the search keeps the bug: `keeps_kind`, `stays_valid`, `keeps`, `keeps_error`.
+3. The result of a stage keeps the bug: `guards`, which cost several checks each.
 4. A failure is the one that a fuzzer or a script saw: `is_recorded`, `is_same_error`.
-   A small program explains it: `explains`.
-5. The shipped script shows it: `script_shows`.
+   A small program explains the original's failure: `explains`.
+5. The generated `repro.py` shows the bug: `script_shows`.
 6. Two cases of a triage hold one bug: `BugKey`.
 """
 
@@ -42,22 +42,24 @@ from relayreduce.oracle.symptom import (
     steady_words,
 )
 
-Guards = Mapping[str, Callable[[Graph], bool]]  # by what each one asks for
+Guards = Mapping[str, Callable[[Graph], bool]]  # A guard's key says what it requires.
 VerdictOn = Callable[[Graph], str | None]
-CLEAR_MARGIN = 4.0  # a mismatch may not fade below this many tolerances, or below where it stands
-_CLEARLY_UNSTEADY, _BARELY_UNSTEADY = 4, 2  # distinct results in the runs of one check
+# A search step may not shrink a mismatch below this many tolerances, nor further if it is already below that.
+CLEAR_MARGIN = 4.0
+_CLEARLY_UNSTEADY, _BARELY_UNSTEADY = 4, 2  # These count distinct results in one check.
 _RATE_TRIALS, _QUICK_TRIALS = 20, 4
 _MOST_OPERATORS_TO_REPEAT = 20
 _FEWEST_FOR_A_STAND_IN = 3
-_ERROR_DRIFT = 0.05  # what rounding may add to an error, as a share of it
+_ERROR_DRIFT = 0.05  # Rounding may change the difference between the sides by this fraction.
 _DTYPE = re.compile(r"(u?int|b?float)\d+|bool")
-_PASSES_ON = re.compile(r"(type_solver|type_infer|diagnostic|library_module)\.cc")  # others' errors
+# These TVM source files only pass on errors that were raised elsewhere.
+_PASSES_ON = re.compile(r"(type_solver|type_infer|diagnostic|library_module)\.cc")
 
-# 1. A program
+# 1. These tests ask whether a program shows the bug.
 
 
 def look(checker: Checker, bug: Bug, graph: Graph) -> Finding:
-    """The first run that shows the symptom, or else the last."""
+    """Returns the finding of the first trial that shows the bug's symptom, or else that of the last trial."""
     for trial in range(bug.trials - 1):
         if (finding := _observe(checker, bug, graph, trial)).symptom == bug.symptom:
             return finding
@@ -73,7 +75,7 @@ def shows(checker: Checker, bug: Bug, graph: Graph) -> bool:
 
 
 def confirmed(checker: Checker, bug: Bug, graph: Graph) -> Finding | None:
-    """What stock builds in new processes see, if that is this bug."""
+    """Returns the finding of stock builds in new processes if they show this bug, and otherwise None."""
     finding = look(checker, replace(bug, mode=Mode.FRESH), graph)
     if finding.symptom not in bug.confirming_symptoms:
         return None
@@ -83,7 +85,7 @@ def confirmed(checker: Checker, bug: Bug, graph: Graph) -> Finding | None:
 
 
 def is_another(bug: Bug, symptom: Symptom) -> bool:
-    """Whether a candidate's symptom is worth keeping as a bug of its own."""
+    """Returns whether a candidate's symptom is worth reporting as a separate bug."""
     is_same = (symptom.kind, symptom.signature) == (bug.symptom.kind, bug.symptom.signature)
     return not (
         is_same or symptom.kind == TIMEOUT or symptom.on_both_sides or symptom.is_no_finding
@@ -103,16 +105,16 @@ def measured_rate(checker: Checker, bug: Bug, graph: Graph) -> float:
     return 1.0 if is_steady else share(_RATE_TRIALS)
 
 
-# 2. A step
+# 2. These tests ask whether a search step keeps the bug.
 
 
 def keeps(bug: Bug, before: Finding, after: Finding, is_faithful: bool) -> bool:
-    """A faithful edit changes no value, so a NaN that it lays bare was there all along."""
+    """Returns whether a step keeps the symptom. Only an edit that changes no value may expose a new NaN."""
     if after.symptom != bug.symptom:
         return False
     if before.difference is None or after.difference is None:
         return True
-    if bug.symptom.kind == NONDETERMINISTIC:  # garbage has no margin or traits to keep
+    if bug.symptom.kind == NONDETERMINISTIC:  # Garbage output has no meaningful margin or traits.
         return after.distinct_runs >= min(before.distinct_runs, _CLEARLY_UNSTEADY)
     if after.difference.margin < min(before.difference.margin, CLEAR_MARGIN):
         return False
@@ -120,7 +122,7 @@ def keeps(bug: Bug, before: Finding, after: Finding, is_faithful: bool) -> bool:
 
 
 def keeps_kind(before: Graph, after: Graph, types: Callable[[Graph], Types], rules: Rules) -> bool:
-    """No static shape becomes one that only a run tells, and values do not give way to shapes."""
+    """Returns whether an edit keeps static shapes static, and does not turn all outputs into shape queries."""
     old, new = types(before), types(after)
 
     def is_static(kind: Type | None) -> bool:
@@ -139,9 +141,9 @@ def keeps_kind(before: Graph, after: Graph, types: Callable[[Graph], Types], rul
 
 
 def keeps_error(checker: Checker, bug: Bug, before: Graph, after: Graph) -> bool:
-    """An importer has a branch for each set of operands, and no cure tells their bugs apart.
+    """In an importer bug, lets an operator lose an operand only if the sides then differ by the same amounts.
 
-    So an operator only loses an operand if the sides then differ by what they did before.
+    An importer has a branch for each set of operands, and no cure tells the bugs of those branches apart.
     """
     counts = {(node.id, node.op): len(node.inputs) for node in before.operators}
     loses_operand = any(len(n.inputs) < counts.get((n.id, n.op), 0) for n in after.operators)
@@ -166,24 +168,24 @@ def keeps_error(checker: Checker, bug: Bug, before: Graph, after: Graph) -> bool
 
 
 def stays_valid(before: Sequence[Flaw], after: Sequence[Flaw]) -> bool:
-    """A step may drop a doubt, but adds none. An undefined program stays so, in the same way."""
+    """Returns whether a step adds no flaw to the program, and keeps any undefined behaviour that it had."""
     old, new = ({(flaw.kind, flaw.severity) for flaw in flaws} for flaws in (before, after))
     needed = {(kind, severity) for kind, severity in old if severity is Severity.UNDEFINED}
     return needed <= new <= old and not any(flaw.is_fatal for flaw in after)
 
 
 def is_as_frequent(checker: Checker, bug: Bug, graph: Graph) -> bool:
-    """Within one standard error, for a measured rate is itself a draw."""
+    """Returns whether the program fails as often as before, allowing one standard error for sampling noise."""
     error = math.sqrt(bug.rate * (1 - bug.rate) / _RATE_TRIALS)
     return bug.rate >= 1 or measured_rate(checker, bug, graph) >= bug.rate - error
 
 
-# 3. A stage
+# 3. These tests ask whether the result of a stage keeps the bug.
 
 
 def cured_side(checker: Checker, bug: Bug, cure: Cure) -> Side:
     compiler = checker.runners.compiler_of(bug.bad)
-    assert compiler is not None  # or there would be no passes to name
+    assert compiler is not None  # Only a side with a compiler has passes for a cure to name.
     return functools.reduce(
         lambda s, name: compiler.switch(s, name, cure.enables), cure.passes, bug.bad
     )
@@ -215,7 +217,7 @@ def other_verdict_guard(verdict: str, verdict_on: VerdictOn) -> Guards:
 
 
 def guards(checker: Checker, bug: Bug, verdict_on: VerdictOn) -> Guards:
-    """All that a smaller program must share with the one whose cause was verified."""
+    """Returns the conditions that a smaller program must share with the program whose cause was verified."""
     asked = {**stock_guard(checker, bug), **cure_guards(checker, bug)}
     if bug.verdict not in (None, "undecided"):
         asked[f"the verdict {bug.verdict}"] = lambda graph: verdict_on(graph) == bug.verdict
@@ -226,11 +228,11 @@ def meets(asked: Guards, graph: Graph) -> bool:
     return all(guard(graph) for guard in asked.values())
 
 
-# 4. The original
+# 4. These tests ask whether a failure is the original one.
 
 
 def is_recorded(record: FuzzerLog, symptom: Symptom) -> bool:
-    """A log may lack the exception's name or the end of its text, so either may hold the other."""
+    """Returns whether a symptom matches a fuzzer's log, which may lack the exception's name or part of its text."""
     if record.kind in ERRORS and symptom.is_error:
         recorded, seen = (
             {word for word in steady_words(text) if not word.endswith("Error")}
@@ -241,7 +243,7 @@ def is_recorded(record: FuzzerLog, symptom: Symptom) -> bool:
 
 
 def is_same_error(theirs: Symptom, ours: Symptom) -> bool:
-    """A reporter's script calls TVM from other functions, and names its variables otherwise."""
+    """Compares two errors loosely, since a reporter's script calls TVM from other functions and with other names."""
     if not theirs.is_error or not ours.is_error:
         return theirs.kind == ours.kind
     left, right = (set(s.signature.partition(": ")[2].split()) for s in (theirs, ours))
@@ -250,7 +252,7 @@ def is_same_error(theirs: Symptom, ours: Symptom) -> bool:
 
 
 def explains(checker: Checker, bug: Bug, original: Graph, isolated: Side | None) -> bool:
-    """Each cure must heal it. And on the side with all other passes off it must still fail."""
+    """Returns whether each cure heals the original, and the original still fails with all other passes off."""
     tests = list(cure_guards(checker, bug).values())
     if isolated is not None:
         tests.append(functools.partial(shows, checker, replace(bug, bad=isolated)))
@@ -258,16 +260,16 @@ def explains(checker: Checker, bug: Bug, original: Graph, isolated: Side | None)
 
 
 def is_handed_over(bug: Bug, in_imported_form: Bug) -> bool:
-    """The imported program fails on the model's bad side, and as the model does."""
+    """Returns whether the imported program fails on the model's bad side, with the model's symptom."""
     is_same_side = in_imported_form.bad == replace(bug.bad, layout=None)
     return is_same_side and in_imported_form.symptom == bug.symptom
 
 
-# 5. The script
+# 5. This test asks whether `repro.py` shows the bug.
 
 
 def script_shows(symptom: Symptom, seen: Symptom | None) -> bool:
-    """A script does not tell of its phases, and ends a hang by killing itself."""
+    """Returns whether `repro.py` failed as expected. The script reports no build phase, and kills itself on a hang."""
     if seen is None:
         return False
     if symptom.is_error:
@@ -276,16 +278,16 @@ def script_shows(symptom: Symptom, seen: Symptom | None) -> bool:
     return seen.kind in (symptom.kind, alike.get(symptom.kind))
 
 
-# 6. Two cases
+# 6. A bug key tells whether two triage cases hold the same bug.
 
 
 @dataclass(frozen=True)
 class BugKey:
-    """Reports store it under `kinship`, by the names of its fields."""
+    """Identifies a bug for grouping. Reports store the key under `kinship`, by the names of these fields."""
 
-    cause: tuple[str, ...]  # the kind of symptom, its signature, the verdict and the culprits
+    cause: tuple[str, ...]  # A cause is the symptom's kind and signature, the verdict and culprits.
     operators: tuple[str, ...]
-    place: str = ""  # in TVM's sources, of an error
+    place: str = ""  # The place is where TVM's sources raise the error.
 
     @staticmethod
     def of(bug: Bug, graph: Graph) -> BugKey:
@@ -297,10 +299,9 @@ class BugKey:
         return self.cause[:2] == (symptom.kind, symptom.signature)
 
     def is_like(self, other: BugKey) -> bool:
-        """One cause, and the smaller program's operators are in the larger.
+        """Returns whether two bugs share a cause, and the larger program contains the smaller one's operators.
 
-        Of three operators or more, one may differ: it is often there only to consume a value, and
-        any other would do.
+        Among three or more operators one may differ, since it often only consumes a value and any other would do.
         """
         if self.cause[0] in ERRORS:
             return self._is_same_error(other)
@@ -310,15 +311,15 @@ class BugKey:
         return self.cause == other.cause and is_within
 
     def _is_same_error(self, other: BugKey) -> bool:
-        """One check that fails is one bug, whatever the operator, unless other passes lead to it."""
+        """Treats one failing TVM check as one bug whatever the operator, unless different passes lead to it."""
         kind, signature, verdict, *culprits = self.cause
         other_kind, other_signature, other_verdict, *other_culprits = other.cause
         passes_differ = culprits and other_culprits and set(culprits).isdisjoint(other_culprits)
         if (kind, verdict) != (other_kind, other_verdict) or passes_differ:
             return False
-        if not (self.place and other.place):  # format version 1 has none
+        if not (self.place and other.place):  # Reports of format version 1 store no place.
             return signature == other_signature
-        # With a verdict TVM lacks the very operator or dtype, so that tells two features apart.
+        # Errors with a verdict need equal signatures, so each unsupported operator or dtype gets its own group.
         is_same_check = signature == other_signature or (
             not verdict and self._check == other._check
         )
@@ -326,7 +327,7 @@ class BugKey:
 
     @property
     def _check(self) -> list[str]:
-        """The signature, without what it says of the program."""
+        """Returns the words of the error signature that identify TVM's check, without operators and dtypes."""
         words = self.cause[1].split()
         if (
             self.place.startswith("src/")

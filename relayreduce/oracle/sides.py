@@ -15,7 +15,7 @@ from relayreduce.errors import InputError
 DEFAULT_TARGET = "llvm"
 EXECUTORS = ("graph", "vm", "debug")
 SCHEDULE = "schedule"
-# A side's runner is one of these, or one of the frameworks.
+# A side's runner is one of these four names, or the name of a framework.
 TVM, INTERPRETER, TEST, WITHOUT_TEST = "tvm", "interpreter", "test", ""
 FRAMEWORKS = ("onnxruntime", "onnx.reference", "keras", "tensorflow", "torch")
 _SETTINGS = ("pipeline", "target", "layout", "python", "tvm")
@@ -27,9 +27,9 @@ _BARE_ARGUMENTS = re.compile(r"(?<!\S)(?:\+[\w.]+=(?=\[)|[\w.]+=(?=\{\s*\"))")
 
 class SideKind(Enum):
     TVM = auto()
-    FRAMEWORK = auto()  # a model's own runtime
-    INTERPRETER = auto()  # relayreduce's own interpreter of kernels
-    TEST = auto()  # the user's test
+    FRAMEWORK = auto()  # A framework side runs a model in the model's own runtime.
+    INTERPRETER = auto()  # An interpreter side runs kernels in relayreduce's own interpreter.
+    TEST = auto()  # A test side runs the user's test command.
 
 
 _KINDS = {
@@ -44,7 +44,7 @@ class Side:
     runner: str = TVM
     level: int | None = None
     executor: str | None = None
-    required: tuple[str, ...] = ()  # each a name, or `name=JSON list of arguments`
+    required: tuple[str, ...] = ()  # A required pass is `name` or `name=JSON list of arguments`.
     disabled: tuple[str, ...] = ()
     optimize_first: bool = False
     pipeline: str | None = None
@@ -53,8 +53,9 @@ class Side:
     python: str | None = None
     tvm: str | None = None
     options: tuple[tuple[str, bool | int | float | str], ...] = ()
-    is_scheduled: bool = False  # a kernel's schedule is applied
-    names_target: bool = field(default=False, compare=False)  # the job's own is not the default
+    is_scheduled: bool = False  # A scheduled side applies the kernel's schedule.
+    # The side's text spells out even the default target when the job's own target is a different one.
+    names_target: bool = field(default=False, compare=False)
 
     @staticmethod
     def parse(text: str) -> Side:
@@ -122,11 +123,11 @@ class Side:
 
     @property
     def config(self) -> dict[str, Any]:
-        """For a PassContext. A table is kept as its JSON, so that a side can be hashed."""
+        """Returns the PassContext config. A side stores table values as JSON text, so that it can be hashed."""
         return {k: json.loads(str(v)) if str(v)[0] == "{" else v for k, v in self.options}
 
     def __str__(self) -> str:
-        # Quotes here would nest in every command and message that shows the side.
+        # Pass names stay unquoted, since quotes would nest in every command and message that shows the side.
         return " ".join(
             w if _PASS.fullmatch(w.removesuffix("=[]")) else shlex.quote(w) for w in self.words
         )
@@ -153,14 +154,14 @@ class Pair(NamedTuple):
 
 
 def split_words(text: str) -> list[str]:
-    """As a shell would, except that on Windows a backslash belongs to its path."""
+    """Splits text into words as a shell would, except that on Windows a backslash is part of a path."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", _ESCAPE
     return list(lexer)
 
 
 def _words(text: str) -> list[str]:
-    """JSON after `+Pass=` or `a.b=` needs no quotes around it."""
+    """Splits a side into words. JSON after `+Pass=` or `a.b=` needs no quotes around it."""
     try:
         while match := _BARE_ARGUMENTS.search(text):
             _, end = json.JSONDecoder().raw_decode(text, match.end())

@@ -1,4 +1,4 @@
-"""How a program fails, and the signature that tells one error from another."""
+"""Describes how a program fails, and computes the signature that tells one error from another."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ COMPILE_ERROR = "compile-error"
 RUNTIME_ERROR = "runtime-error"
 CRASH = "crash"
 TIMEOUT = "timeout"
-TEST = "test"  # whatever the user's own test sees
+TEST = "test"  # A `test` symptom is whatever failure the user's own test reports.
 WRONG_RESULTS = (MISMATCH, NONDETERMINISTIC)
 ERRORS = (COMPILE_ERROR, RUNTIME_ERROR)
-# The signatures of errors that say nothing of the program.
+# These signatures mark errors that are not caused by the program under test.
 BUILD_FAULT, OWN_FAULT = "a fault of this build", "a fault of relayreduce"
 OUT_OF_REACH = "a limit of this machine or of relayreduce"
 
-WAS_PRINTED = "error diagnostics were emitted"  # such an error holds none of its own text
+WAS_PRINTED = "error diagnostics were emitted"  # TVM prints such an error's text to the log.
 _MESSAGE_LIMIT, _DETAIL_LIMIT = 600, 4000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _HEADLINE = re.compile(r"^(?:[\w.]+\.)?(\w*(?:Error|Exception|Implemented|Invalid)\w*: ?.*)$")
@@ -27,8 +27,9 @@ _MISSING_OPERATORS = re.compile(r"(.*operators are not (?:supported|implemented)
 _LACKS = re.compile(
     r"NotImplemented|UnImplemented|\b(un|not (yet |currently |be )?)(supported|implemented)\b"
     r"|(does|do|can) ?n[o']t (yet |currently )?support\b|\bonly supports?\b|\bonly .{1,60} supported\b"
-    r"|is false: unknown type \w"  # TVM, of a dtype
-    r"|can't be converted to MLDataType|No corresponding Numpy type",  # onnxruntime, of bfloat16 and its kin
+    r"|is false: unknown type \w"  # TVM says this of a dtype that it lacks.
+    # onnxruntime says these of dtypes like bfloat16.
+    r"|can't be converted to MLDataType|No corresponding Numpy type",
     re.I,
 )
 _BACKTRACE = re.compile(
@@ -38,7 +39,7 @@ _FATAL = re.compile(r"Assertion|ERROR|terminate called|what\(\):|corrupt|free\(\
 _BRACKETED = re.compile(r"\[[^\[\]]*\]")
 # Kernel names list the fused operators, and so change as a program shrinks.
 _VARYING = re.compile(r"\w*(?:fused_|tvmgen_)\w*|0x[0-9a-f]+|%\w+|(?:/[\w.+-]+){2,}")
-# So do most words with a digit: sizes, layouts and numbered variables. Dtypes and operators do not.
+# Most words with a digit (sizes, layouts, numbered variables) change in a shrink, but dtypes and operators do not.
 _STEADY_WITH_DIGIT = re.compile(
     r"(u?int|b?float)\d+|[A-Za-z_]+[1-3][dD](_[a-z_]+)?|[A-Z][a-z]+[A-Za-z]*(\d[A-Z][a-z]+|[A-Z]\d)"
     r"|(?i:log2|log10|log1p|exp2|exp10|expm1|atan2)"
@@ -47,13 +48,15 @@ _STEADY_WITH_DIGIT = re.compile(
 
 @dataclass(frozen=True)
 class Symptom:
+    """Describes a failure. `stage` is the build stage, `place` is in TVM's sources, and `detail` is the full text."""
+
     kind: str
     signature: str = ""
     on_both_sides: bool = False
     message: str = field(default="", compare=False)
-    stage: str = field(default="", compare=False, repr=False)  # of the build, where that is known
-    place: str = field(default="", compare=False, repr=False)  # in TVM's sources, of an error
-    detail: str = field(default="", compare=False, repr=False)  # all of its text
+    stage: str = field(default="", compare=False, repr=False)
+    place: str = field(default="", compare=False, repr=False)
+    detail: str = field(default="", compare=False, repr=False)
 
     @property
     def is_wrong_result(self) -> bool:
@@ -72,7 +75,7 @@ class Symptom:
         return self.is_error and bool(_LACKS.search(self.message))
 
     def with_current_signature(self) -> Symptom:
-        """For a stored symptom, whose signature an earlier release may have made by other rules."""
+        """Recomputes the signature of a stored symptom, which an earlier release may have derived by other rules."""
         origin, is_derived, _ = self.signature.partition(": ")
         return replace(self, signature=_signature(origin, self.message)) if is_derived else self
 
@@ -82,7 +85,7 @@ class Symptom:
 
 
 def gist(error: str, log: str) -> str:
-    """The line of an error that says what went wrong, without its backtrace."""
+    """Returns the line of an error that says what went wrong, without its backtrace."""
     lines = [line.strip() for line in _COLOUR.sub("", error).splitlines() if line.strip()]
     if WAS_PRINTED in error and (printed := diagnostics(log)):
         return printed[0][:_MESSAGE_LIMIT]
@@ -98,7 +101,7 @@ def gist(error: str, log: str) -> str:
 
 
 def diagnostics(log: str) -> list[str]:
-    """The errors that TVM's parser and type checker print in place of raising them."""
+    """Returns the errors that TVM's parser and type checker print to the log instead of raising them."""
     lines = [line.strip() for line in _COLOUR.sub("", log).splitlines()]
     marked = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
     plain = [
@@ -108,7 +111,7 @@ def diagnostics(log: str) -> list[str]:
 
 
 def last_words(log: str) -> list[str]:
-    """What a process said of its own death, as a failed assertion does."""
+    """Returns the last log lines of a dead process that explain its death, such as a failed assertion."""
     return [
         line[:_MESSAGE_LIMIT]
         for line in _COLOUR.sub("", log).splitlines()[-3:]
@@ -117,7 +120,7 @@ def last_words(log: str) -> list[str]:
 
 
 def steady_words(message: str) -> list[str]:
-    """The words of an error that stay as its program shrinks."""
+    """Returns the words of an error message that stay the same as the program shrinks."""
     while _BRACKETED.search(message):
         message = _BRACKETED.sub(" ", message)
     words = re.findall(r"[A-Za-z0-9_]{2,}", _VARYING.sub(" ", message))
@@ -127,7 +130,7 @@ def steady_words(message: str) -> list[str]:
 
 def _signature(origin: str, message: str) -> str:
     text, operator = message, []
-    if listed := _MISSING_OPERATORS.fullmatch(text):  # each is a bug, so follow one of them
+    if listed := _MISSING_OPERATORS.fullmatch(text):  # Each missing operator is a separate bug.
         text, operator = listed[1], sorted(re.findall(r"\w+", listed[2]))[:1]
     return f"{origin}: {' '.join(steady_words(text)[:24] + operator)}"
 

@@ -1,4 +1,4 @@
-"""Independent checks at the same time."""
+"""Runs independent checks concurrently."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_CANCELS = 0.05
 
 
 class Threads:
-    """One pool for a whole job, so that checks which ran ahead in vain count against `count` too."""
+    """One thread pool serves a whole job, so that discarded speculative checks also count against `count`."""
 
     def __init__(self, count: int = 1) -> None:
         self.count, self._owner = count, threading.get_ident()
@@ -23,7 +23,7 @@ class Threads:
 
     @property
     def are_spare(self) -> bool:
-        """Only the thread that made it fans out: the others would wait for each other."""
+        """Returns whether this thread may submit work. Pool threads may not, as they would wait for each other."""
         return self.count > 1 and threading.get_ident() == self._owner
 
     def submit(self, work: Callable[[], Answer]) -> Future[Answer]:
@@ -42,7 +42,7 @@ class Threads:
                 future.cancel()
 
     def end_checks(self, cancel: Callable[[], None]) -> None:
-        """Returns once none runs. `cancel` ends what is in flight, but a check may start more."""
+        """Calls `cancel` until no check is running, since a cancelled check may start further runs."""
         while running := [f for f in self._unfinished if not (f.cancel() or f.done())]:
             cancel()
             wait(running, _SECONDS_BETWEEN_CANCELS)

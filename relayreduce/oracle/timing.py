@@ -1,4 +1,4 @@
-"""The time that a job has, and the time and memory that one run has."""
+"""Tracks a job's deadline, and computes the time and memory limits of a single run."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from relayreduce.graph import Graph
 
 _LEAST_SECONDS, _LEAST_RUN_SECONDS, _LEAST_BYTES = 30, 2, 1 << 30
-_SLACK = 10  # a candidate may take this many times as long as the slowest first check
+_SLACK = 10  # A candidate may take this many times as long as the slowest first check.
 
 
 class OutOfTime(Exception):
@@ -18,10 +18,10 @@ class OutOfTime(Exception):
 
 @dataclass(frozen=True)
 class Usage:
-    """What one build and run takes, or may take."""
+    """Holds the CPU seconds of a run after its build, and the bytes by which the worker grows, or limits on both."""
 
-    run_seconds: float = 0  # of CPU, after the build
-    bytes: int = 0  # by which the worker grows
+    run_seconds: float = 0
+    bytes: int = 0
 
     def or_more(self, other: Usage) -> Usage:
         return Usage(max(self.run_seconds, other.run_seconds), max(self.bytes, other.bytes))
@@ -36,13 +36,13 @@ class Deadline:
         return time.monotonic() - self._started
 
     def seconds_left(self) -> float:
-        """Raises once there are none."""
+        """Returns the seconds until the deadline, and raises `OutOfTime` once none are left."""
         if (left := self._seconds - self.elapsed) <= 0:
             raise OutOfTime
         return left
 
     def lift(self) -> None:
-        """For confirming and writing what there is."""
+        """Removes the deadline, so that the best result so far can be confirmed and written."""
         self._seconds = math.inf
 
 
@@ -51,12 +51,12 @@ def first_timeout(graph: Graph) -> float:
 
 
 def scaled_timeout(slowest: float) -> float:
-    """With this, a hang costs little more than the first checks have."""
+    """Returns a timeout in proportion to the slowest first check, so that a hang wastes little time."""
     return max(_LEAST_SECONDS, _SLACK * slowest)
 
 
 def scaled_usage(needed: Usage, value_bytes: int) -> Usage:
-    """What a candidate may take, if the original `needed` that and has values of so many bytes.
+    """Returns a candidate's limits, given what the original needed and the total bytes of its values.
 
     A recording holds all values at once, in several copies, and a diagnosis widens them to float64.
     """

@@ -1,1 +1,1 @@
-"""The output folder and what goes into it."""
+"""Renders the files of an output folder, such as `report.json`, `issue.md` and `repro.py`."""

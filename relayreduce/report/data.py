@@ -1,4 +1,4 @@
-"""A confirmed failure, with all that the files of a report draw on."""
+"""Holds a confirmed failure, with all the data that the files of a report need."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ class ReportData:
     bug: Bug
     graph: Graph
     original: Graph
-    symptom: Symptom  # as stock builds see it
-    bounds: Bounds  # the tolerance of the output that differs
+    symptom: Symptom  # The symptom and the outcomes are those that stock builds see.
+    bounds: Bounds  # The bounds are the tolerance of the output that differs.
     environment: Mapping[str, str]
     cured_sides: Mapping[Cure, Side]
     diagnosis: Diagnosis
-    entry: str = ""  # the function that fails, in a module that has several
-    outcomes: tuple[Outcome, Outcome] = (Outcome(), Outcome())  # of the stock builds that failed
+    entry: str = ""  # The entry names the failing function, if a module has several.
+    outcomes: tuple[Outcome, Outcome] = (Outcome(), Outcome())
 
     @property
     def remarks(self) -> list[str]:
@@ -42,5 +42,5 @@ class ReportData:
 
 def several_bugs(cures_of_original: tuple[Cure, ...]) -> str:
     needed = " and ".join(culprits_of(cures_of_original))
-    rest = f"; it takes {needed} off together" * bool(needed)
+    rest = f"; it takes {needed} off together" if needed else ""
     return f"The original holds several bugs, and this is one of them: its cure does not heal the original{rest}."

@@ -1,4 +1,4 @@
-"""The source of functions that workers run, for `repro.py`. Their modules are read, not imported."""
+"""Copies the source of worker functions into `repro.py`. Their modules are parsed, and never imported."""
 
 from __future__ import annotations
 
@@ -18,11 +18,12 @@ _ROOT = Path(__file__).parents[2]
 @dataclass
 class Embedded:
     imports: set[str] = field(default_factory=set)
-    definitions: dict[FunctionName, str] = field(default_factory=dict)  # each after those it calls
+    # Callees precede their callers.
+    definitions: dict[FunctionName, str] = field(default_factory=dict)
 
 
 def _without_annotations(function: ast.FunctionDef, lines: list[str]) -> str:
-    """Changes `function` too. Only headers are written anew, so comments stay."""
+    """Returns a function's source without annotations, and strips `function` too. Comments in the body stay."""
     text: dict[int, str] = {
         at: lines[at] for at in range(function.lineno - 1, function.end_lineno or 0)
     }
@@ -40,7 +41,7 @@ def _without_annotations(function: ast.FunctionDef, lines: list[str]) -> str:
 
 @functools.cache
 def _read(function: FunctionName) -> tuple[str, list[str], list[FunctionName]]:
-    """Its text, and the imports and other functions that it needs."""
+    """Returns a function's source, and the imports and other functions that it needs."""
     source = _ROOT.joinpath(*function.module.split(".")).with_suffix(".py").read_text("utf-8")
     statements = ast.parse(source).body
     defined = {node.name: node for node in statements if isinstance(node, ast.FunctionDef)}
@@ -52,11 +53,12 @@ def _read(function: FunctionName) -> tuple[str, list[str], list[FunctionName]]:
     ]
     for node in (node for node in statements if isinstance(node, (ast.Import, ast.ImportFrom))):
         module = getattr(node, "module", "")
+        prefix = f"from {module} " if module else ""
         for alias in (a for a in node.names if (a.asname or a.name.split(".")[0]) in used):
             if module.startswith("relayreduce."):
                 called.append(FunctionName(module, alias.name))
             else:
-                imports.append(f"from {module} " * bool(module) + f"import {ast.unparse(alias)}")
+                imports.append(f"{prefix}import {ast.unparse(alias)}")
     return text, imports, called
 
 

@@ -1,4 +1,4 @@
-"""`report.json`, and the other files made of a failure."""
+"""Builds `report.json` and the other output files of a failure."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def report_of(
 
 
 def case_files(data: ReportData, script: Script, stem: str) -> dict[str, bytes]:
-    """The program, its tensors and a script that runs it."""
+    """Returns the files of the program, its tensors and the script that runs it."""
     return data.form.case_files(data.graph, stem) | {
         **script.files,
         "repro.py": script.text.encode(),
@@ -102,7 +102,7 @@ def case_files(data: ReportData, script: Script, stem: str) -> dict[str, bytes]:
 
 
 def _without_home(content: bytes) -> bytes:
-    """Only text is changed: in other files a string's length is stored with it."""
+    """Removes the home folder's path from a text file. Binary files stay, as they store each string's length."""
     try:
         return content if b"\0" in content else without_home(content.decode()).encode()
     except UnicodeDecodeError:

@@ -1,4 +1,4 @@
-"""`issue.md`, in the form of TVM's bug template."""
+"""Renders `issue.md`, in the form of TVM's bug template."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from relayreduce.report.script import Script
 from relayreduce.report.templates import render
 from relayreduce.runners.messages import LEFT_ASIDE, TVM_FOLDER
 
-BODY_LIMIT = 65_536  # GitHub's
+BODY_LIMIT = 65_536  # GitHub allows this many characters in the body of an issue.
 _MOST_DRAWN_NODES = 60
 _HEADLINES = {
     "mismatch": "Different results",
@@ -43,7 +43,7 @@ def _side(side: Side) -> str:
 
 def title_of(data: ReportData) -> str:
     ops = list(dict.fromkeys(node.op for node in data.graph.operators if node.op))
-    subject = ", ".join(ops[:4] + ["..."] * (len(ops) > 4)) or "a program without operators"
+    subject = ", ".join([*ops[:4], "..."] if len(ops) > 4 else ops) or "a program without operators"
     cures, cause = data.bug.cures, ""
     if data.diagnosis.verdict.name == IMPORTER:
         cause = " after import"
@@ -55,7 +55,7 @@ def title_of(data: ReportData) -> str:
 
 
 def _doubt(data: ReportData) -> str | None:
-    """Why this may be no bug of TVM's."""
+    """Returns a sentence on why the failure may not be a TVM bug, or None if there is no such doubt."""
     if data.diagnosis is UNDIAGNOSED:
         return "The job ended before its diagnosis, so it is not known whether TVM is at fault"
     verdict = data.diagnosis.verdict.name or ""
@@ -110,7 +110,7 @@ def _diagram(data: ReportData) -> str:
 
 
 def issue_text(data: ReportData, script: Script) -> str:
-    """As much as GitHub takes."""
+    """Renders the issue, leaving out the details and then the script if GitHub's size limit requires it."""
     bug, diagnosis, symptom, (good, bad) = data.bug, data.diagnosis, data.symptom, data.outcomes
     is_shown = symptom.is_wrong_result and good.runs and bad.runs
     runs = bad.runs[: 3 if symptom.kind == NONDETERMINISTIC else 1]

@@ -1,4 +1,4 @@
-"""Puts text that we do not control into Markdown, where it must stay text."""
+"""Escapes untrusted text for Markdown, so that it is never read as markup."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def _longest_backticks(text: str) -> int:
 
 def code(text: str) -> str:
     text = " ".join(printable(text).split()) or " "
-    ticks, pad = "`" * (_longest_backticks(text) + 1), " " * ("`" in text)
+    ticks, pad = "`" * (_longest_backticks(text) + 1), " " if "`" in text else ""
     return f"{ticks}{pad}{text}{pad}{ticks}"
 
 
@@ -37,4 +37,4 @@ def mermaid_label(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}{'' if count == 1 else 's'}"

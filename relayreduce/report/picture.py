@@ -1,4 +1,4 @@
-"""`graph.svg`: the result, and beside it where it lay in the original."""
+"""Draws `graph.svg`, which shows the reduced program and, beside it, its place in the original."""
 
 from __future__ import annotations
 
@@ -15,19 +15,19 @@ from relayreduce.report.markdown import counted, printable
 
 _FILLS = {"origin": "#ffb3ab", "amplifier": "#ffdf8e", "kept": "#cfe3ff", "": "#ffffff"}
 _MOST_NODES = 24
-_drawing = threading.Lock()  # Graphviz keeps global state
+_drawing = threading.Lock()  # Graphviz keeps global state, so one thread draws at a time.
 
 
 def label_of(node: Node) -> str:
     if node.kind is Kind.LITERAL and node.value is not None:
         return str(node.value.array) if node.value.array.ndim == 0 else "constant"
     if node.is_parameter:
-        return node.name + " (constant)" * (node.kind is Kind.CONSTANT)
+        return f"{node.name} (constant)" if node.kind is Kind.CONSTANT else node.name
     return node.op or node.kind.value
 
 
 def visible_operands(graph: Graph, node: Node) -> list[int]:
-    """Looks through tuples and their items, which would only clutter a picture."""
+    """Returns a node's operands, looking through tuples and their items, which would only clutter a picture."""
     found, stack = [], [*reversed(node.inputs), *(region.result for region in node.regions)]
     while stack:
         operand = graph[stack.pop()]
@@ -39,7 +39,7 @@ def visible_operands(graph: Graph, node: Node) -> list[int]:
 
 
 def _text(*lines: str) -> str:
-    """As Graphviz shows it letter for letter. The space keeps a `<` from starting markup."""
+    """Escapes a label so that Graphviz shows it literally. A leading space keeps a `<` from starting markup."""
     plain = [
         printable(line[:60]).replace("\\", "\\\\").replace("&", "&amp;") for line in lines if line
     ]
@@ -54,7 +54,7 @@ def _draw_result(canvas: Any, data: ReportData) -> None:
     )
     for node in nodes:
         role = data.role_of(node.id)
-        fill = _FILLS[role or "kept" * node.is_operator]
+        fill = _FILLS[role or ("kept" if node.is_operator else "")]
         label = _text(label_of(node), str(types.get(node.id, "")), role.upper())
         panel.add_node(
             f"r{node.id}", label=label, fillcolor=fill, shape="oval" if node.is_leaf else "box"
@@ -65,7 +65,7 @@ def _draw_result(canvas: Any, data: ReportData) -> None:
 
 
 def _draw_original(canvas: Any, data: ReportData) -> None:
-    """The operators nearest to those that were kept, and a count of the rest."""
+    """Draws the original's operators nearest to those that were kept, and a count of the rest."""
     graph = data.original
     operators = {node.id: node for node in graph.operators}
     operands = {
@@ -89,9 +89,8 @@ def _draw_original(canvas: Any, data: ReportData) -> None:
     for node_id in shown:
         role = data.role_of(node_id, in_original=True)
         label = _text(label_of(graph[node_id]), graph[node_id].place, role.upper())
-        panel.add_node(
-            f"o{node_id}", label=label, fillcolor=_FILLS[role or "kept" * (node_id in kept)]
-        )
+        fill = _FILLS[role or ("kept" if node_id in kept else "")]
+        panel.add_node(f"o{node_id}", label=label, fillcolor=fill)
     hidden = operators.keys() - set(shown)
     before = hidden & {node.id for node in post_order(graph.nodes, shown)}
     for name, group in (("before", before), ("after or beside", hidden - before)):
@@ -113,7 +112,7 @@ def _draw_original(canvas: Any, data: ReportData) -> None:
 
 @contextlib.contextmanager
 def _without_stderr() -> Iterator[None]:
-    """The Fontconfig inside Graphviz's wheel complains of newer systems' font settings."""
+    """Silences stderr, since the Fontconfig inside Graphviz's wheel complains of newer systems' font settings."""
     saved = os.dup(2)
     try:
         with open(os.devnull, "wb") as nowhere:

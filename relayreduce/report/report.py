@@ -1,4 +1,4 @@
-"""The content of `report.json`. `docs/output.md` explains each key."""
+"""Defines the content of `report.json`. `docs/output.md` explains each key."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from msgspec import Struct
 from relayreduce.oracle.same_bug import BugKey
 from relayreduce.oracle.symptom import Symptom
 
-SCHEMA = 1  # It changes only if a key goes or changes its meaning.
-FORMAT_VERSION = 3  # of all that is stored. `folder/migrate.py` opens the earlier ones.
+SCHEMA = 1  # The schema number changes only if a key is removed or changes its meaning.
+FORMAT_VERSION = 3  # The version covers all stored data; `folder/migrate.py` opens earlier ones.
 
 
 class Status(str, Enum):
@@ -54,7 +54,7 @@ class Other(Struct):
 
 
 class BugSummary(Struct):
-    """What a list of bugs says of one. A whole report can be read as one too."""
+    """Summarises one bug in a list of bugs. A whole report can also be decoded as a summary."""
 
     status: Status
     symptom: Symptom
@@ -67,7 +67,7 @@ class BugSummary(Struct):
 
 
 def rank(bugs: Sequence[BugSummary]) -> tuple[int, int, int, bool]:
-    """Orders the results of one job, the best first."""
+    """Returns a sort key for the results of one job, with the best result first."""
     first = bugs[0]
     return -len(bugs), first.ops_after, first.elements_after, first.status is not Status.REDUCED
 
@@ -110,7 +110,7 @@ class Report(Struct, kw_only=True):
     job: str = ""
     others: list[Other] = []
     steps: list[dict[str, float]] = []
-    bugs: list[BugSummary] | msgspec.UnsetType = msgspec.UNSET  # only with --all
+    bugs: list[BugSummary] | msgspec.UnsetType = msgspec.UNSET  # Only `--all` lists bugs.
     has_no_other_bug: bool | msgspec.UnsetType = msgspec.UNSET
 
     def summary(self, folder: str = ".") -> BugSummary:
@@ -137,5 +137,5 @@ class NoFailure(Struct, kw_only=True):
 
 
 def json_text(content: Any) -> str:
-    """msgspec's own encoder refuses the lone surrogates that stand for odd bytes in a file's name."""
+    """Encodes with `json`, as msgspec refuses the lone surrogates that stand for odd bytes in a file's name."""
     return json.dumps(msgspec.to_builtins(content), indent=1) + "\n"

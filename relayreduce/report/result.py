@@ -1,4 +1,4 @@
-"""What a job returns."""
+"""Defines the result that a job returns to its caller."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ from relayreduce.report.report import NoFailure, Report, json_text
 class Result:
     content: Report | NoFailure
     program: str = ""
-    """The reduced program, as text for people to read."""
+    """The program is the reduced program, as text for people to read."""
     folder: Path | None = None
     files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
-    """The files of the output folder by name, whether or not one was written."""
+    """The files are those of the output folder by name, whether or not a folder was written."""
     command: str = ""
-    """The command for the folder's `repro.py`, where that needs another Python than this one."""
+    """The command runs the folder's `repro.py`, and is set only if that needs a different Python."""
 
     @cached_property
     def report(self) -> Mapping[str, Any]:
-        """The content of `report.json`, as plain values."""
+        """Returns the content of `report.json`, as plain values."""
         return dict(json.loads(json_text(self.content)))
 
     @property
@@ -38,7 +38,7 @@ class Result:
 
     @property
     def kind(self) -> str | None:
-        """The kind of the symptom, such as `mismatch`."""
+        """Returns the kind of the symptom, such as `mismatch`."""
         return None if self.content.symptom is None else self.content.symptom.kind
 
     @property

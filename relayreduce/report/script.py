@@ -1,4 +1,4 @@
-"""`repro.py`: stands alone, and fails for as long as the bug is there."""
+"""Generates `repro.py`, a standalone script that fails for as long as the bug is there."""
 
 from __future__ import annotations
 
@@ -28,14 +28,14 @@ _EXPECTED = "expected.npz"
 @dataclass(frozen=True)
 class Script:
     text: str
-    attachments: tuple[str, ...]  # the files that it needs beside it
-    good_python: str | None  # if the good side needs an interpreter of its own
-    files: Mapping[str, bytes]  # the attachments that are not the program or its tensors
-    fallback: Script | None  # what works on this machine alone, should this not work
+    attachments: tuple[str, ...]  # The script needs these files beside it.
+    good_python: str | None  # The good side may need a Python interpreter of its own.
+    files: Mapping[str, bytes]  # These are the attachments other than the program and its tensors.
+    fallback: Script | None  # A fallback works only on this machine, and is tried second.
 
     @property
     def own_files(self) -> list[str]:
-        """The attachments that are copies of the user's files."""
+        """Returns the attachments that are copies of the user's files."""
         return [name for name in self.files if name != _EXPECTED]
 
 
@@ -57,7 +57,7 @@ def _in_order(imports: Iterable[str]) -> list[str]:
 
 
 def _sides(data: ReportData, cure: Cure | None) -> dict[str, Side]:
-    """Each with the options that its TVM needed to build the program at all."""
+    """Returns the script's sides, each with the options that its TVM needed to build the program at all."""
     bug = data.bug
     sides = {"good": bug.good} if data.symptom.is_wrong_result and bug.good != bug.bad else {}
     sides |= {"bad": bug.bad} | ({} if cure is None else {"cured": data.cured_sides[cure]})
@@ -70,7 +70,7 @@ def _sides(data: ReportData, cure: Cure | None) -> dict[str, Side]:
 
 
 def _recorded(outcome: Outcome) -> Snippet:
-    """For a side that is part of relayreduce, which the script must do without."""
+    """Returns code that gives the interpreter's recorded outputs, since the script cannot import relayreduce."""
     outputs, lead = (
         outcome.runs[0] if outcome.runs else [],
         "# What the program means, by an interpreter.",
@@ -84,7 +84,7 @@ def _recorded(outcome: Outcome) -> Snippet:
 
 
 def _tolerance(data: ReportData) -> str:
-    """The arguments of `assert_same`, with a number for each output where they differ."""
+    """Returns the tolerance arguments of `assert_same`, as a list with one number per output if those differ."""
     runs = data.outcomes[0].runs or data.outcomes[1].runs
     each = [data.bug.tolerance.bounds(output) for run in runs[:1] for output in run] or [
         data.bounds
@@ -96,7 +96,7 @@ def _tolerance(data: ReportData) -> str:
 def repro_script(
     data: ReportData, runners: Runners, stem: str, cure: Cure | None, seconds: float
 ) -> Script:
-    """`--workaround` applies `cure`. A hang is given `seconds`."""
+    """Generates `repro.py`. Its `--workaround` option applies `cure`, and it ends a hang after `seconds`."""
     form, graph = data.form, data.graph
     if data.symptom.kind == TEST:
         files = list(form.case_files(graph, stem))
@@ -149,8 +149,8 @@ def _assembled(
     bad = _imports_of(*(side for name, side in sides.items() if name != "good"))
     standard = {x for x in imports | good | bad if x.split()[1] in sys.stdlib_module_names}
     imports |= standard | (good & bad if good_python else bad)
-    # The bad side was confirmed without the good one's libraries, and the order of loading decides
-    # whose routines compiled code calls: after onnxruntime, TVM's faulty cast to float16 is not used.
+    # The good side's libraries are imported last, since the bad side was confirmed without them. Load order decides
+    # which routines compiled code calls: after onnxruntime, TVM's faulty cast to float16 is not used.
     last = set() if good_python else good - imports
     text = render(
         "repro.py",

@@ -1,4 +1,4 @@
-"""The few lines that end a run in the terminal."""
+"""Formats the summary that ends a run in the terminal."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ def triage_summary(found: Mapping[str, Any], folder: Path) -> str:
         name.replace("_", " ").replace("left", "files left"): len(found[name]) for name in _APART
     }
     counts = "".join(f", {name}: {count}" for name, count in apart.items() if count)
-    other = len(found["not_as_recorded"])  # each of these is in a group too
+    other = len(found["not_as_recorded"])  # Each of these cases is also counted in a group.
     cases = (
         f"{found['done']} ({other} with another failure than recorded)" if other else found["done"]
     )

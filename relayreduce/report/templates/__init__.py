@@ -1,4 +1,4 @@
-"""The layouts of the documents that a report holds."""
+"""Renders the Jinja templates of a report's documents."""
 
 import functools
 from pathlib import Path
@@ -26,5 +26,5 @@ def _environment() -> jinja2.Environment:
 
 
 def render(name: str, **values: Any) -> str:
-    """Nothing is escaped: what is not ours must come as a literal, or pass a filter."""
+    """Renders a template without escaping, so untrusted text must be passed as a literal or through a filter."""
     return _environment().get_template(f"{name}.jinja").render(values)
