@@ -1,4 +1,4 @@
-"""A test-case reducer for Apache TVM. `docs/api.md` describes `shrink`, `check` and `triage`."""
+"""relayreduce is a test-case reducer for Apache TVM. `docs/api.md` describes `shrink`, `check` and `triage`."""
 
 from __future__ import annotations
 

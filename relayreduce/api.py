@@ -1,4 +1,4 @@
-"""The Python API, on which the command line is a thin layer."""
+"""Defines the Python API, on which the command line is a thin layer."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ PathLike = str | os.PathLike[str]
 
 
 class OptionArguments(TypedDict, total=False):
-    """Each is the command line's option of the same name."""
+    """Each keyword argument means the same as the command-line option of that name."""
 
     good: str | None
     bad: str | None
@@ -75,7 +75,7 @@ def shrink(
     files are in `Result.files`. Raises `NoFailureError` if the program does not fail.
     """
     chosen, folder = Options(**options), None if output is None else Path(output)
-    chosen_passes(chosen.skip)  # A wrong name is refused before any work.
+    chosen_passes(chosen.skip)  # An unknown pass name is refused before any work starts.
     case = _case(program, inputs, params, chosen)
     with (
         open_session(chosen, listener or Listener()) as session,

@@ -1,4 +1,4 @@
-"""The one bounded cache. Workers use it too, and they can depend on no library."""
+"""Provides a bounded LRU cache. It uses only the standard library, since workers import it too."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ Value = TypeVar("Value")
 
 
 class Cache(Generic[Value]):
-    """Drops what was used longest ago, once the weights of its values exceed `capacity`."""
+    """Drops the least recently used values once the total weight of all values exceeds `capacity`."""
 
     def __init__(self, capacity: int, weight: Callable[[Value], int] = lambda value: 1) -> None:
         self._capacity, self._weight, self._load = capacity, weight, 0

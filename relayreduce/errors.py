@@ -1,8 +1,8 @@
-"""The exceptions that the package raises, each with the exit code of the command line."""
+"""Defines the exceptions that the package raises, each with its exit code on the command line."""
 
 
 class RelayReduceError(Exception):
-    """Base of every error that relayreduce raises on purpose."""
+    """Every error that relayreduce raises on purpose derives from this class."""
 
     exit_code = 2
 
@@ -20,7 +20,7 @@ class InputError(RelayReduceError):
 
 
 class OptionError(InputError):
-    """The sides or the test are wrong, and not the program."""
+    """The given sides or the user's test are wrong, rather than the program."""
 
 
 class SetupError(RelayReduceError):

@@ -1,4 +1,4 @@
-"""Limits on what is read. They lie well above real models, and are checked before allocating."""
+"""Defines size limits on input. They lie well above real models, and are checked before memory is allocated."""
 
 from relayreduce.errors import InputError
 
@@ -15,5 +15,5 @@ def require_within(amount: int, limit: int, what: str) -> None:
 
 
 def require_few_operators(count: int) -> None:
-    """A reader calls this with what it can count at a glance, since reading so many takes a minute."""
+    """Rejects too many operators. Readers call this early with a cheap count, as reading so many takes a minute."""
     require_within(count, MAX_OPERATORS, "number of operators")

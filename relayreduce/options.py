@@ -1,4 +1,4 @@
-"""The options of a job, and how a job tells of its progress."""
+"""Defines the options of a job, and the listener through which a job reports its progress."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from relayreduce.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Each is the command line's option of the same name."""
+    """Each field means the same as the command-line option of that name."""
 
     good: str | None = None
     bad: str | None = None
@@ -55,22 +55,22 @@ class Options:
     def job_count(self) -> int:
         if self.jobs is not None:
             return self.jobs
-        from joblib import cpu_count  # it knows of a container's quota, but is slow to import
+        from joblib import cpu_count  # joblib knows container quotas, but is slow to import.
 
         return int(cpu_count())
 
 
 class Listener:
-    """Override what you want to hear of. All calls come from the thread that started the job."""
+    """Receives a job's events; override the methods you need. All calls come from the thread that started the job."""
 
     def note(self, text: str) -> None:
-        """Something that was chosen or repaired for the user."""
+        """Receives a note on something that was chosen or repaired for the user."""
 
     def detail(self, text: str) -> None:
-        """What `-v` shows."""
+        """Receives a detailed message, which the command line shows with `-v`."""
 
     def progress(self, phase: str, operators: int, checks: int) -> None:
-        """Called after each check and each step."""
+        """Receives the job's progress after each check and each search step."""
 
     def case_done(self, done: int, total: int, bugs: int) -> None:
-        """Called by triage as each case ends."""
+        """Receives a triage's progress as each case ends."""

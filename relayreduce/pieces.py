@@ -1,4 +1,4 @@
-"""A large tensor piece by piece, so that no sum or comparison holds a wider copy of it all."""
+"""Walks a large tensor in pieces, so that no sum or comparison holds a widened copy of the whole tensor."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 LARGE_BYTES = 1 << 25
-PIECE = 1 << 18  # elements
+PIECE = 1 << 18  # A piece has this many elements.
 
 
 def pieces(array: Any) -> Iterator[Any]:
@@ -17,5 +17,5 @@ def pieces(array: Any) -> Iterator[Any]:
 
 
 def magnitude(array: Any) -> float:
-    """The sum of its absolute values, which no change of layout affects."""
+    """Returns the sum of an array's absolute values, which no change of layout affects."""
     return float(sum(np.abs(piece.astype(np.float64)).sum() for piece in pieces(array)))

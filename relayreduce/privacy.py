@@ -1,4 +1,4 @@
-"""Keeps the user's name and folders out of what they are asked to publish."""
+"""Removes the user's name and folders from files that are meant to be published."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _LOCAL_PATH = re.compile(
 
 
 def split_at_home(text: str) -> list[str]:
-    """The parts of `text` around each mention of the home folder, also by its real path."""
+    """Splits `text` at each mention of the home folder, or of its real path."""
     home = os.path.expanduser("~").rstrip(os.sep)
     if not os.path.isabs(home):
         return [text]
@@ -26,7 +26,7 @@ def without_home(text: str) -> str:
 
 
 def anonymous(text: str) -> str:
-    """Removes the folders of all paths, and the user's name."""
+    """Removes the user's name, and the folders of all paths, from `text`."""
     text = _LOCAL_PATH.sub(r"\1", without_home(text))
     with contextlib.suppress(OSError, KeyError):
         return re.sub(rf"\b{re.escape(getpass.getuser())}(?=@)", "user", text)

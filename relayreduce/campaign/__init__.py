@@ -1,1 +1,1 @@
-"""Many findings in, a short list of bugs out."""
+"""Triages a folder of findings into a short list of distinct bugs."""

@@ -1,4 +1,4 @@
-"""One case of a triage: its files, and their content as it travels to a worker."""
+"""Describes the files of one triage case, and loads their content to send it to a worker."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from relayreduce.oracle.fuzzer_log import FuzzerLog
 
 @dataclass(frozen=True)
 class Bundle:
-    """A case that needs no file system."""
+    """Holds the content of a case, so that running it needs no access to its files."""
 
     source: Source
     inputs: Mapping[str, Any] | None
@@ -28,14 +28,14 @@ class Bundle:
 
 @dataclass(frozen=True)
 class CaseFiles:
-    name: str  # relative to the folder; that of its own folder if it has one to itself
+    name: str  # A case is named by its relative path, or by its folder if it is alone in there.
     program: Path
     inputs: Path | None = None
     params: Path | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     read_log: Callable[[], FuzzerLog] | None = None
     log_files: tuple[Path, ...] = ()
-    system: str = "tvm"  # the compiler in which it was found
+    system: str = "tvm"  # The system is the compiler in which the fuzzer found the failure.
 
     @property
     def paths(self) -> list[Path]:

@@ -19,7 +19,7 @@ from relayreduce.formats.source import Source
 @dataclass
 class Listing:
     cases: list[CaseFiles] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)  # the reason, by a file's relative path
+    left_out: dict[str, str] = field(default_factory=dict)  # Each left-out path has its reason.
 
 
 def _is_script(path: Path) -> bool:
@@ -33,7 +33,7 @@ def _names(script: Path, other: Path) -> bool:
 
 
 def _programs_among(paths: list[Path], is_root: bool, is_trusted: bool) -> list[Path]:
-    """A text beside the one program of a folder is taken for its log. A script stands for what it loads."""
+    """Picks out the programs. A text beside a folder's only program is its log; a script replaces what it loads."""
     programs = [path for path in paths if is_program(path)]
     if len(programs) != 1 or is_root:
         programs += [path for path in paths if path not in programs and holds_program(path)]
@@ -57,7 +57,7 @@ def _cases_among(
     files = neighbours.files_by_name(folder)
     for program in programs:
         inputs, params = neighbours.tensors_beside(program, lambda: is_alone, files)
-        if is_trusted and _is_script(program):  # It knows best what to do with those that it names.
+        if is_trusted and _is_script(program):  # A script loads the tensor files that it names.
             inputs, params = (p if p and not _names(program, p) else None for p in (inputs, params))
         name = own if is_alone and folder != root else program.relative_to(root).as_posix()
         yield CaseFiles(name, program, inputs, params)
@@ -97,7 +97,7 @@ def find_cases(root: Path, output: Path, is_trusted: bool = False) -> Listing:
     listing, entered, used = Listing(), {os.path.realpath(root)}, set[Path]()
     for walked, subfolders, names in os.walk(root, followlinks=True):
         folder = Path(walked)
-        # A folder comes before a link to it, so that its cases keep their own names.
+        # A folder is visited before a link to it, so that its cases keep their own names.
         for name in sorted(subfolders, key=lambda name: os.path.islink(folder / name)):
             if reason := _why_not_entered(folder / name, output, entered):
                 subfolders.remove(name)
@@ -106,7 +106,7 @@ def find_cases(root: Path, output: Path, is_trusted: bool = False) -> Listing:
             entered.add(os.path.realpath(folder / name))
         subfolders.sort()
         paths = [folder / name for name in sorted(names)]
-        # Reading a pipe would never end.
+        # Only regular files are read, since reading a pipe would never end.
         plain = [path for path in paths if os.path.isfile(path) and not path.name.startswith(".")]
         cases = list(_cases_among(plain, folder, root, is_trusted))
         listing.cases += cases

@@ -1,4 +1,4 @@
-"""Where cases run: on threads that each drive their own workers, or on a Dask cluster."""
+"""Runs triage cases, either on threads that each drive their own workers or on a Dask cluster."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from relayreduce.workers.reuse import recall
 @dataclass(frozen=True)
 class Place:
     executor: Executor
-    capacity: Callable[[], int]  # how many cases can run at once. It raises if none ever will.
+    capacity: Callable[[], int]  # `capacity()` counts slots, or raises if the cluster is lost.
     on_each_machine: Callable[[Callable[[], Any]], list[Any]]
 
 
@@ -44,7 +44,7 @@ def cluster(address: str) -> Iterator[Place]:
         raise SetupError(f"cannot reach a Dask scheduler at {address}: {error}") from None
 
     def capacity() -> int:
-        # A client whose scheduler is gone keeps trying to connect, and then raises what it likes.
+        # A Dask client whose scheduler is gone keeps trying to connect, and then raises arbitrary exceptions.
         with contextlib.suppress(Exception):
             if client.status == "running":
                 return int(sum(client.nthreads().values()))

@@ -1,4 +1,4 @@
-"""What GenCoG and NNSmith leave in a finding's folder. Any file but the program may be missing."""
+"""Reads what GenCoG and NNSmith leave in a finding's folder. Any file but the program may be missing."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _GENCOG_MARKERS = {
 _NNSMITH_FILES = ("meta.json", "err.log", "oracle.pkl")
 _NNSMITH_SYMPTOMS = {"inconsistency": MISMATCH, "segfault": CRASH, "timeout": TIMEOUT}
 _NNSMITH_NAME = re.compile(r"bug-Symptom\.(?P<symptom>\w+)-Stage\.(?P<stage>\w+)-")
-# How it names the compiler in the message of a mismatch.
+# NNSmith names the compiler in this form in the message of a mismatch.
 _NNSMITH_BACKEND = re.compile(r"(\w+) \(\w+ opt: (True|False)\) != ")
 _NNSMITH_LOGS = {
     " != ": "inconsistency",
@@ -40,7 +40,7 @@ def _text_of(folder: Path, name: str) -> str:
 
 
 def _gencog_record(folder: Path) -> FuzzerLog:
-    """It writes the marker and the error once it has caught one, so a crash leaves neither."""
+    """Reads GenCoG's record. GenCoG writes its marker and log only for a caught error, so a crash leaves neither."""
     marker, log = first_of(folder, *_GENCOG_MARKERS), _text_of(folder, "error.txt")
     unmarked = CRASH if not log else MISMATCH if "Computation error" in log else COMPILE_ERROR
     kind = _GENCOG_MARKERS[marker.name] if marker else unmarked
@@ -50,7 +50,7 @@ def _gencog_record(folder: Path) -> FuzzerLog:
 def gencog_case(name: str, folder: Path) -> CaseFiles:
     found = re.search(r"opt_level=([0-4])", _text_of(folder, "error.txt").partition("\n")[0])
     level = int(found[1]) if found else 4
-    # Level 0 is its reference. Where that fails, a side that works has to be looked for.
+    # GenCoG's reference is level 0. If level 0 itself fails, the good side is left for relayreduce to find.
     sides = {"good": "O0", "bad": f"O{level} {_GENCOG_PASSES}"} if level else {"bad": "O0"}
     return CaseFiles(
         name,
@@ -64,7 +64,7 @@ def gencog_case(name: str, folder: Path) -> CaseFiles:
 
 
 def is_fuzzer_file(name: str) -> bool:
-    """Whether it is one of the files that a fuzzer writes beside a program."""
+    """Returns whether a file is one of those that a fuzzer writes beside a program."""
     return name in (*_GENCOG_MARKERS, *_NNSMITH_FILES, "error.txt", "gir.pkl")
 
 
@@ -73,7 +73,7 @@ def is_nnsmith_case(names: list[str]) -> bool:
 
 
 def _nnsmith_facts(folder: Path, log: str) -> dict[str, str]:
-    """Those of `meta.json`. The folder's name and the log say most of them too."""
+    """Returns the facts in NNSmith's `meta.json`, falling back on the folder's name and the log."""
     facts = {"symptom": next((v for mark, v in _NNSMITH_LOGS.items() if mark in log), "")}
     if backend := _NNSMITH_BACKEND.search(log):
         facts |= {"system": backend[1], "optmax": backend[2]}
@@ -83,7 +83,7 @@ def _nnsmith_facts(folder: Path, log: str) -> dict[str, str]:
         return facts | {
             k: v for k, v in json.loads(_text_of(folder, "meta.json")).items() if isinstance(v, str)
         }
-    except (ValueError, AttributeError):  # missing, or cut short as the fuzzer was stopped
+    except (ValueError, AttributeError):  # `meta.json` may be missing, or cut short by a kill.
         return facts
 
 

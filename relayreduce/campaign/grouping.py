@@ -19,7 +19,7 @@ from relayreduce.report.templates import render
 from relayreduce.workers.remote.messages import Environment
 
 _LONGEST_NAME = 250  # File systems allow 255 bytes.
-# The key in triage.json of each outcome that is no bug.
+# Each outcome other than a bug is listed under one of these keys in triage.json.
 _APART = {
     Outcome.NO_FAILURE: "no_failure",
     Outcome.BUILD_FAULT: "build_faults",
@@ -28,11 +28,11 @@ _APART = {
     Outcome.ERROR: "errors",
     Outcome.WRONG_OPTION: "errors",
 }
-Member = tuple[str, BugSummary]  # the name of a case, and one of its bugs
+Member = tuple[str, BugSummary]  # A member of a group is a case's name and one of its bugs.
 
 
 def output_name(case: str) -> str:
-    """The name is flat, since one case's folder may lie inside another's."""
+    """Returns a case's output folder. The name is flattened, since one case's folder may lie inside another's."""
     escaped = quote(case, safe="/ ", errors="surrogateescape").replace("/", "+")
     if len(escaped) > _LONGEST_NAME:
         escaped = f"{escaped[:100]}~{digest_of(case)[:16]}"
@@ -46,7 +46,7 @@ def key_of(bug: BugSummary) -> BugKey:
 
 
 def _groups(results: Mapping[str, CaseResult]) -> list[list[Member]]:
-    """The best result of each bug comes first and so stands for it, whichever was done first."""
+    """Groups the bugs. Each group's best result comes first and represents it, whichever case finished first."""
 
     def rank(member: Member) -> tuple[Any, ...]:
         name, bug = member
@@ -86,7 +86,7 @@ def summarise(
     left_out: Mapping[str, str] = {},
     environments: Sequence[Environment] = (),
 ) -> dict[str, Any]:
-    """`earlier` names the cases in which a previous run had found a bug."""
+    """Returns the content of `triage.json`. `earlier` names the cases in which a previous run found a bug."""
     groups = [_group(members, earlier, issues) for members in _groups(results)]
     groups.sort(key=lambda group: (-group["count"], group["smallest"]))
     apart: dict[str, list[dict[str, str]]] = {

@@ -1,4 +1,4 @@
-"""Triage of a folder. Only this process reads the cases and writes the results."""
+"""Runs the triage of a folder. Only this process reads the cases and writes the results."""
 
 from __future__ import annotations
 
@@ -53,12 +53,12 @@ class Triage:
             reasons = "".join(f". {name}: {why}" for name, why in list(self._left_out.items())[:3])
             raise InputError(f"{folder}: found no programs in it{reasons}")
         self._folder, self._journal = OutputFolder(output), Journal()
-        self._tvms: dict[str, stamps.Installed] = {}  # those of each machine, by their digest
+        self._tvms: dict[str, stamps.Installed] = {}  # Each machine's TVMs are kept by digest.
         self._results: dict[str, CaseResult] = {}
         self._issues: dict[str, str] = {}
-        self._earlier: set[str] = set()  # the cases in which a previous run found a bug
+        self._earlier: set[str] = set()  # A previous run found a bug in these cases.
         self._known: list[BugKey] = []
-        self._refusals: dict[str, str] = {}  # of the options, by the suffix of the program
+        self._refusals: dict[str, str] = {}  # Option errors are kept by the program's suffix.
 
     def run(self, scheduler: str | None) -> dict[str, Any]:
         jobs = self._checked.job_count
@@ -68,7 +68,7 @@ class Triage:
             if not self._journal:
                 self._write_summary()
             self._ask_for_tvms(place)
-            waiting = self._take_up()
+            waiting = self._reuse_stored_results()
             try:
                 self._work(waiting, place, is_local=not scheduler)
             finally:
@@ -86,7 +86,7 @@ class Triage:
                 )
             self._journal.load(journal)
             with journal.open("ab") as file:
-                file.write(b"\n")  # This ends a line that a kill cut short.
+                file.write(b"\n")  # The newline ends any journal line that a kill cut short.
         except OSError as error:
             raise InputError(f"{self._output}: cannot write there ({error.strerror})") from None
         self._journal.append_to(journal)
@@ -105,11 +105,11 @@ class Triage:
             for facts in (facts for facts in tvms if facts and LEFT_ASIDE in facts):
                 self._listener.note(f"the TVM on PYTHONPATH, {facts[LEFT_ASIDE]}, is left aside")
 
-    def _take_up(self) -> deque[CaseFiles]:
-        """Notes the results that still hold, and returns the cases that are not done."""
+    def _reuse_stored_results(self) -> deque[CaseFiles]:
+        """Takes over the stored results that still hold, and returns the cases that are not done."""
         waiting = deque[CaseFiles]()
         for case in self._cases:
-            result = self._if_it_holds(case) if case.name in self._journal else None
+            result = self._still_valid_result(case) if case.name in self._journal else None
             if result is not None:
                 self._note(case, result)
             if result is None or result.ran_out_of_time:
@@ -118,9 +118,9 @@ class Triage:
             self._listener.note(f"{done} of {len(self._cases)} cases were done before")
         return waiting
 
-    def _if_it_holds(self, case: CaseFiles) -> CaseResult | None:
+    def _still_valid_result(self, case: CaseFiles) -> CaseResult | None:
         result, stamp = self._stored(case.name), self._stamps.of(case)
-        if not result.stamp:  # It is of an earlier format version.
+        if not result.stamp:  # An entry without a stamp is of an earlier format version.
             old, report = self._journal[case.name], self._folder_of(case.name).report
             files = case.paths, stamps.other_files_of(case)
             for digest, tvms in self._tvms.items():
@@ -141,7 +141,7 @@ class Triage:
         return OutputFolder(self._output / grouping.output_name(name))
 
     def _issue_of(self, case: CaseFiles) -> str | None:
-        """A pass's bug in a Keras or TensorFlow model has only its imported form."""
+        """Returns the path of a case's issue. A pass's bug in a Keras or TensorFlow model has one only in `ir/`."""
         folder = grouping.output_name(case.name)
         names = (f"{folder}/issue.md", f"{folder}/ir/issue.md")
         return next((name for name in names if (self._output / name).is_file()), None)
@@ -163,14 +163,14 @@ class Triage:
         self._listener.case_done(len(self._results), len(self._cases), len(self._known))
 
     def _work(self, waiting: deque[CaseFiles], place: Place, is_local: bool) -> None:
-        """Only as many cases are loaded as can run, so memory stays flat and known bugs are fresh."""
+        """Runs the cases, loading only as many as can run, so memory stays flat and each gets the latest known bugs."""
         running: dict[Future[Done], tuple[CaseFiles, str]] = {}
         written_at, suffixes = time.monotonic(), {case.program.suffix for case in self._cases}
         work = shrink_case if is_local else shrink_case_elsewhere
         while waiting or running:
             while waiting and len(running) < max(place.capacity(), 1):
                 case = waiting.popleft()
-                stamp = self._stamps.of(case)  # It comes first, as a fuzzer may still be writing.
+                stamp = self._stamps.of(case)  # Stamp before loading, as a fuzzer may still write.
                 try:
                     task = case.load(), self._options, tuple(self._known)
                     running[place.executor.submit(work, *task)] = case, stamp
@@ -181,7 +181,7 @@ class Triage:
             for future in wait(running, _SECONDS_BETWEEN_SUMMARIES, FIRST_COMPLETED).done:
                 try:
                     done = future.result()
-                except Exception as lost:  # A cluster gives up on a case that kills its workers.
+                except Exception as lost:  # Dask gives up on a case that kills its workers.
                     done = CaseResult(Outcome.ERROR, repr(lost)), {}
                 self._record(*running.pop(future), *done)
             place.capacity()
@@ -192,7 +192,7 @@ class Triage:
                 written_at = time.monotonic()
 
     def _require_usable_options(self) -> None:
-        """A side may suit only some formats. The mistake is the user's if it suits no case."""
+        """Raises if the options suit no case at all. A side that suits only some formats is no error."""
         if self._refusals and not any(r.outcome in _ANSWERS for r in self._results.values()):
             raise OptionError(next(iter(self._refusals.values())))
 
@@ -202,7 +202,7 @@ class Triage:
         self._listener.detail(f"{case.name}: {result.message or result.bugs[0].status.value}")
         if result.outcome is Outcome.WRONG_OPTION:
             self._refusals[case.program.suffix] = result.message
-        if earlier := self._results.get(case.name):  # The earlier one ran out of time.
+        if earlier := self._results.get(case.name):  # Only a case that ran out of time runs twice.
             is_worse = result.ran_out_of_time and rank(earlier.bugs) < rank(result.bugs)
             if result.outcome in (Outcome.ERROR, Outcome.WRONG_OPTION) or is_worse:
                 return

@@ -1,4 +1,4 @@
-"""What a case's result depends on. It is reused only while all of that stays the same."""
+"""Digests everything that a case's result depends on. A result is reused only while its stamp stays the same."""
 
 from __future__ import annotations
 
@@ -24,12 +24,13 @@ from relayreduce.workers.host import Host
 from relayreduce.workers.remote.messages import Environment
 from relayreduce.workers.reuse import borrowed_workers
 
-Installed = list[Environment | None]  # for each TVM of the sides; None for one that does not start
-_EXTERNAL_DATA = re.compile(rb"\n\x08location\x12([\x01-\x7f])")  # and the length of a file's name
+Installed = list[Environment | None]  # An entry is None for a TVM that does not start.
+# This pattern finds the key of an ONNX external data file, and captures the length of the file's name.
+_EXTERNAL_DATA = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
 
 
 def installed(options: Options) -> Installed:
-    """Describes the TVMs that `options` choose. It runs where the cases do, which may be another machine."""
+    """Describes the TVMs that `options` choose. This runs where the cases do, which may be another machine."""
     sides = (Side.parse(text or "") for text in (options.good, options.bad))
     with borrowed_workers() as workers:
         pythons = dict.fromkeys(map(Host(workers, options, lambda text: None).python_for, sides))
@@ -38,9 +39,9 @@ def installed(options: Options) -> Installed:
 
 
 def other_files_of(case: CaseFiles) -> list[Path]:
-    """A fuzzer's logs, the weights that a model keeps in other files, and the files that a script names."""
+    """Returns a case's fuzzer logs, a model's external weight files, and the files that a script names."""
     program, named = case.program, list[Path]()
-    with contextlib.suppress(OSError, InputError):  # Reading the case will tell why.
+    with contextlib.suppress(OSError, InputError):  # Loading the case reports any such error.
         if program.name == "saved_model.pb":
             named = sorted(program.with_name("variables").glob("*"))
         elif program.suffix.lower() == ".onnx":
@@ -54,7 +55,7 @@ def other_files_of(case: CaseFiles) -> list[Path]:
 
 
 def state_of_files(paths: Iterable[str | Path]) -> str:
-    """Returns a text that matches no other if one of them cannot be read."""
+    """Returns a digest of the files' contents, or a unique value if one of the files cannot be read."""
     try:
         return digest_of([content_of(Path(path)) for path in paths])
     except OSError:
@@ -62,12 +63,9 @@ def state_of_files(paths: Iterable[str | Path]) -> str:
 
 
 def _test_stamp(test: object) -> object:
-    """A command is known by the files that it names, and by the modules beside a Python file among them.
-
-    Nothing tells whether a function has changed.
-    """
+    """Stamps a test command by the files that it names, and the modules beside any Python file among them."""
     if not isinstance(test, str):
-        return test and uuid.uuid4()
+        return test and uuid.uuid4()  # Nothing tells whether a test function has changed.
     command, *arguments = words = words_of(test)
     files = [
         Path(x) for x in (shutil.which(command) or command, *filter(os.path.isfile, arguments))

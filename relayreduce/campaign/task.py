@@ -1,4 +1,4 @@
-"""The work on one case. It takes and returns plain values, so it can run on another machine."""
+"""Shrinks one triage case. The task takes and returns plain values, so it can run on another machine."""
 
 from __future__ import annotations
 
@@ -34,18 +34,18 @@ class Outcome(str, Enum):
 
 
 class CaseResult(msgspec.Struct):
-    """A line of a triage's journal."""
+    """Holds the result of one case, as a line of a triage's journal."""
 
     outcome: Outcome
     message: str = ""
-    remarks: str | None = None  # the part of the message that is particular to this case
-    bugs: list[BugSummary] = []  # several only with --all
+    remarks: str | None = None  # Remarks are the part of the message particular to this case.
+    bugs: list[BugSummary] = []  # A case has several bugs only with `--all`.
     not_as_recorded: str = ""
-    # The result holds while these stay the same.
-    stamp: str = ""  # of the case's files and the options
-    tvm: str = ""  # of the TVM that it ran on
-    release: str = ""  # of relayreduce. A bug that was found holds for later releases too.
-    files_read: list[str] = []  # by a script
+    # A result is reused only while the following fields stay the same.
+    stamp: str = ""  # The stamp is a digest of the case's files and the options.
+    tvm: str = ""  # The TVM that the case ran on is stored as a digest.
+    release: str = ""  # A bug holds for later relayreduce releases too, but other results do not.
+    files_read: list[str] = []  # A reporter's script read these files.
     state_of_files_read: str = ""
     version: int = FORMAT_VERSION
 
@@ -54,7 +54,7 @@ class CaseResult(msgspec.Struct):
         return bool(self.bugs) and self.bugs[0].status is Status.OUT_OF_TIME
 
 
-Done = tuple[CaseResult, Mapping[str, bytes]]  # with the files of its output folder
+Done = tuple[CaseResult, Mapping[str, bytes]]  # A result comes with its output folder's files.
 
 
 def shrink_case(bundle: Bundle, options: Mapping[str, Any], known: Sequence[BugKey]) -> Done:
@@ -70,7 +70,7 @@ def shrink_case(bundle: Bundle, options: Mapping[str, Any], known: Sequence[BugK
 def shrink_case_elsewhere(
     bundle: Bundle, options: Mapping[str, Any], known: Sequence[BugKey]
 ) -> Done:
-    """Also notes the TVM, since the machines of a cluster may each have another."""
+    """Shrinks a case on a cluster and records the TVM, since each machine may have a different one."""
     tvm = digest_of(stamps.installed(Options(**options)))
     result, files = shrink_case(bundle, options, known)
     return msgspec.structs.replace(result, tvm=tvm), files

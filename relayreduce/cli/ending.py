@@ -1,4 +1,4 @@
-"""How a command ends. Scripts read exit 1 as "no failure", so nothing else may end that way."""
+"""Turns errors into messages and exit codes. Exit code 1 means "no failure", so no other error may use it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from relayreduce.errors import InputError, RelayReduceError, SetupError
 def explained(error: Exception) -> RelayReduceError:
     if isinstance(error, RelayReduceError):
         return error
-    if hasattr(error, "format_message"):  # typer exports no base class of its usage errors
+    if hasattr(error, "format_message"):  # Typer exports no base class of its usage errors.
         return InputError(f"{error.format_message() or 'give a command'} (see --help)")
     detail = " ".join(str(error).split())[:300]
     if isinstance(error, MemoryError):
@@ -27,7 +27,7 @@ def explained(error: Exception) -> RelayReduceError:
 def write(stream: TextIO, text: str) -> None:
     try:
         print(text, file=stream, flush=True)
-    except OSError:  # or Python would try again on exit, and change the exit code
+    except OSError:  # The stream is replaced, or Python's final flush would change the exit code.
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         raise
 

@@ -1,4 +1,4 @@
-"""The commands. Heavy modules are imported only once one runs, which keeps `--help` quick."""
+"""Defines the commands. Heavy modules are imported only once a command runs, which keeps `--help` quick."""
 
 import contextlib
 import dataclasses
@@ -58,14 +58,14 @@ def _api_options(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _import_api() -> None:
-    """Spares numpy's idle BLAS threads and the collector's scans, which are half of the import."""
+    """Imports the API without numpy's BLAS threads or garbage collection, which would double the import time."""
     is_set = "OPENBLAS_NUM_THREADS" in os.environ
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.disable()
     import_module("relayreduce.api")
     gc.freeze()
     gc.enable()
-    if not is_set:  # a user's test inherits the environment
+    if not is_set:  # A user's test inherits the environment, so it is restored.
         del os.environ["OPENBLAS_NUM_THREADS"]
 
 
@@ -82,7 +82,8 @@ def _running(given: dict[str, Any], counts_cases: bool = False) -> Iterator[List
     """Turns every exception, and signals, into a message and an exit code."""
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup
+    # SIGHUP stays ignored under nohup.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         _import_api()
@@ -163,7 +164,7 @@ def triage(
     **given: Any,
 ) -> None:
     """Shrink a folder of findings and group them by bug, into NAME.triaged/."""
-    logging.disable()  # Dask logs a traceback for what is told here in one line
+    logging.disable()  # Dask would log tracebacks for errors that relayreduce reports in one line.
     with _running(given, counts_cases=True) as listener:
         written = output or Path(f"{Path(os.path.realpath(folder)).name}.triaged")
         found = relayreduce.triage(

@@ -1,4 +1,4 @@
-"""The options that the commands share, each declared once."""
+"""Declares the options that the commands share."""
 
 import inspect
 from collections.abc import Callable, Collection
@@ -35,7 +35,7 @@ Output = Annotated[
     ),
 ]
 
-# By the name of its field in `Options`, which has the default. The last three are the terminal's.
+# Each key names a field of `Options`, which has the default. The last three keys only affect terminal output.
 _SHARED: dict[str, Any] = {
     "pick": Annotated[
         int | None, Option(help="Which program to take from a file that holds several.")

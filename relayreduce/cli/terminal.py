@@ -1,4 +1,4 @@
-"""Progress and notes, on stderr."""
+"""Shows progress and notes on stderr."""
 
 from __future__ import annotations
 

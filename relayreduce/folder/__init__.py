@@ -1,1 +1,1 @@
-"""All that is stored for the user: output folders, journals, and those of earlier releases."""
+"""Manages everything stored for the user: output folders, journals, and the data of earlier releases."""

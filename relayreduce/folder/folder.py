@@ -1,4 +1,4 @@
-"""An output folder. It lists what relayreduce wrote there, and nothing else is ever removed."""
+"""Manages an output folder. The folder lists what relayreduce wrote there, and nothing else is ever removed."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def names_in(folder: Path) -> list[str]:
 
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Makes the folder if need be, and takes that back if it stays empty."""
+    """Locks a folder, creating it if need be. A folder that was created here is removed again if it stays empty."""
     try:
         made = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
         if not made and not folder.is_dir():
@@ -67,7 +67,7 @@ class OutputFolder:
 
     @property
     def report(self) -> dict[str, Any]:
-        """Empty if the folder holds no result."""
+        """Returns the content of the folder's `report.json`, or an empty dict if there is none."""
         with contextlib.suppress(OSError):
             return _json_object(self.path / "report.json")
         return {}
@@ -85,7 +85,7 @@ class OutputFolder:
                 raise InputError(
                     f"{self.path}: writing there would replace the input {path.name}. Choose another with -o"
                 )
-            is_undecided = migrate.is_earlier_result(self.report)  # Its id cannot be compared.
+            is_undecided = migrate.is_earlier_result(self.report)  # Old job ids cannot be compared.
             if names_in(self.path) and not (force or is_undecided or self.holds_this_job()):
                 raise self.refusal()
             yield
@@ -100,7 +100,7 @@ class OutputFolder:
         return InputError(f"{self.path}: holds {held}. Choose another with -o, or give --force")
 
     def keep_earlier(self) -> str:
-        """Copies the result to a folder within, which is then the user's own. Returns its name."""
+        """Copies the result into a subfolder, which then belongs to the user, and returns the subfolder's name."""
         names = (f"{_EARLIER}{count or ''}" for count in itertools.count())
         free = next(name for name in names if not os.path.lexists(self.path / name))
         with self._writing():
@@ -110,7 +110,7 @@ class OutputFolder:
         return free
 
     def settle(self) -> None:
-        """Tidies up after a publication that was cut short."""
+        """Completes or undoes a publication that was cut short."""
         with self._writing():
             swap.settle(self.path)
 
@@ -140,7 +140,7 @@ class OutputFolder:
         return (self.path / name).is_file() and not any((self.path / s).is_symlink() for s in steps)
 
     def _written(self) -> set[str]:
-        """The files that are as relayreduce wrote them. One that the user has edited is theirs."""
+        """Returns the files that are still as relayreduce wrote them. A file that the user has edited is theirs."""
         listed = _json_object(self.path / _LIST)
         if not (self.path / _LIST).exists():
             listed = dict.fromkeys(migrate.unlisted_files(self.path, _json_object))
@@ -148,7 +148,7 @@ class OutputFolder:
             name
             for name, digest in listed.items()
             if swap.is_inside(name) and self._is_plain_file(name)
-            if name.startswith(JOURNAL_PREFIX)  # it grows
+            if name.startswith(JOURNAL_PREFIX)  # A journal grows, so its digest is not compared.
             or digest in (None, _digest((self.path / name).read_bytes()))
         }
 
@@ -169,9 +169,9 @@ class OutputFolder:
     def _move_aside(self, name: str, is_replaced: bool) -> str:
         names = (f"{name}.bak{count or ''}" for count in itertools.count())
         free = next(other for other in names if not os.path.lexists(self.path / other))
-        with contextlib.suppress(OSError):  # not every file system has links
+        with contextlib.suppress(OSError):  # Not every file system has hard links.
             if is_replaced and self._is_plain_file(name):
-                # The old result keeps it until the swap.
+                # A hard link keeps the file in the old result until the swap.
                 os.link(self.path / name, self.path / free)
                 return free
         (self.path / name).rename(self.path / free)

@@ -1,4 +1,4 @@
-"""Tells whose an output folder is, and which release of relayreduce wrote a cache."""
+"""Computes the id of the job that owns an output folder, and that of the release that wrote a cache."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from relayreduce.limits import MAX_TENSOR_BYTES
 from relayreduce.options import Options
 from relayreduce.oracle.sides import Side
 
-# These change how long a job takes or where it goes, but not what it finds.
+# These options change how long a job takes or where it writes, but not what it finds.
 _INCIDENTAL = ("jobs", "force", "max_time")
 
 
@@ -27,10 +27,10 @@ def own_build() -> str:
 
 
 def content_of(path: Path) -> object:
-    """Returns None for what is no regular file: reading a pipe would empty it."""
+    """Returns a digest of a file, or None if it is not a regular file, since reading a pipe would empty it."""
     if not os.path.isfile(path):
         return None
-    if path.stat().st_size > MAX_TENSOR_BYTES:  # It would take too long to read.
+    if path.stat().st_size > MAX_TENSOR_BYTES:  # A huge file would take too long to read.
         return path.stat().st_size, path.stat().st_mtime_ns
     digest = hashlib.sha1(usedforsecurity=False)
     with path.open("rb") as file:
@@ -40,10 +40,7 @@ def content_of(path: Path) -> object:
 
 
 def shaping_options(options: Options, ignored: Iterable[str] = ()) -> dict[str, object]:
-    """The options that differ from their defaults, each in one spelling.
-
-    So a release that gains an option gives the same ids and stamps as before.
-    """
+    """Returns the non-default options in canonical form, so that adding an option changes no id or stamp."""
 
     def spelled(name: str, value: object) -> object:
         if name in ("good", "bad") and isinstance(value, str):
@@ -61,17 +58,16 @@ def shaping_options(options: Options, ignored: Iterable[str] = ()) -> dict[str, 
 
 
 def job_id(program: bytes, tensors: Iterable[object], options: Options) -> str:
-    """Hashes what the user gave, and never our reading of it. Each of `tensors` is a path or arrays.
+    """Hashes what the user gave, never relayreduce's reading of it. Each of `tensors` is a path or arrays.
 
-    The TVM is no part of it, so that a fix can be tried into the same folder.
+    The id leaves out the TVM, so that a fix can be tried with the same output folder.
     """
 
     def content(item: object) -> object:
         if isinstance(item, Mapping):
             arrays = ((str(k), v.numpy() if hasattr(v, "numpy") else v) for k, v in item.items())
-            with contextlib.suppress(
-                ValueError, TypeError
-            ):  # Reading them will tell what is wrong.
+            # Invalid tensors are reported later, when they are read.
+            with contextlib.suppress(ValueError, TypeError):
                 return [(key, Tensor(array).digest) for key, array in arrays]
         with contextlib.suppress(OSError):
             return content_of(Path(item)) if isinstance(item, (str, os.PathLike)) else None

@@ -1,4 +1,4 @@
-"""A file of keys and values that is only appended to, so that a kill loses at most one line."""
+"""Stores keys and values in an append-only file, so that a kill loses at most one line."""
 
 from __future__ import annotations
 
@@ -11,19 +11,19 @@ from typing import Any
 
 
 class Journal(UserDict[str, Any]):
-    """It stays in memory until there is a folder for it to lie in."""
+    """A journal stays in memory until it is given a file to append to."""
 
     def __init__(self) -> None:
         super().__init__()
         self._path: Path | None = None
         self._lock = threading.Lock()
-        self.loaded: set[str] = set()  # the keys that came from a file
-        self.has_replayed = False  # One of those keys has been read.
+        self.loaded: set[str] = set()  # These keys were loaded from a file.
+        self.has_replayed = False  # A journal has replayed once a loaded key has been read.
 
     def load(self, path: Path) -> None:
         with contextlib.suppress(OSError), path.open("rb") as file:
             for line in file:
-                with contextlib.suppress(ValueError, TypeError):  # the line that a kill cut short
+                with contextlib.suppress(ValueError, TypeError):  # A kill may cut a line short.
                     key, value = json.loads(line)
                     self.data[key] = value
                     self.loaded.add(key)

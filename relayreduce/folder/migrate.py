@@ -36,7 +36,7 @@ _RUNTIME_FACTS = ("onnx", "onnxruntime", "tensorflow", "tf-keras")
 
 
 def unlisted_files(folder: Path, read: Callable[[Path], Json]) -> Iterator[str]:
-    """The files that version 1 wrote, as its reports tell."""
+    """Yields the files that format version 1 wrote, as far as its reports tell."""
     if "groups" in read(folder / "triage.json"):
         yield from ("triage.json", "triage.md")
     if "job" not in read(folder / "report.json"):
@@ -57,10 +57,10 @@ def is_earlier_result(report: Json) -> bool:
 
 
 def may_be_same_job(old: Json, form: str, original: Graph, bug: Bug, options: Options) -> bool:
-    """Compares an earlier result with a job that has found its failure, as far as its report allows.
+    """Returns whether an earlier version's result may be of this job, as far as its report can tell.
 
-    That is weaker than comparing ids, so the earlier result is never deleted. One of the two sizes
-    is enough, since version 1 left some unused operators and tensors out of its counts.
+    This test is weaker than comparing ids, so the earlier result is never deleted. One of the two sizes is enough,
+    since version 1 left some unused operators and tensors out of its counts.
     """
     size = size_of(original)
     return (
@@ -74,7 +74,7 @@ def may_be_same_job(old: Json, form: str, original: Graph, bug: Bug, options: Op
 
 
 def triage_entry(old: Json) -> Json:
-    """A line of a triage's journal in today's form. It has no stamp until `stamp_holds` allows one."""
+    """Converts a line of a triage's journal to the current format. It has no stamp until `stamp_holds` allows one."""
     if old.get("version") == FORMAT_VERSION:
         return old
     bugs = [old, *old.get("more", ())] if old["outcome"] == "bug" else []
@@ -91,11 +91,10 @@ def stamp_holds(
     files: tuple[Sequence[Path], Sequence[Path]],
     settings: Json,
 ) -> bool:
-    """Whether an earlier version found this bug with today's files, options and TVM.
+    """Returns whether an earlier version found this bug with the current files, options and TVM.
 
-    `files` are the program with its tensors, and all others that the case reads. A case that did
-    not fail is always tried again, since those versions missed wrong results in small values. So
-    are scripts and torch models, whose stamps left out the modules that they import.
+    `files` holds the program with its tensors, and the case's other files. Results other than bugs are redone, as those
+    versions missed errors in small values. So are scripts and torch models, whose stamps omitted their imports.
     """
     then, now, (own, more) = report.get("environment", {}), tvms[0], files
     is_script = own[0].suffix == ".py" and options.get("trust")
@@ -110,7 +109,8 @@ def stamp_holds(
         return False
     given = [(k, v) for k, v in sorted(options.items()) if (k, v) != ("all", False)]
     shaping = [(k, v) for k, v in given if k not in ("jobs", "force", "test")]
-    if "version" not in old:  # Version 1 did not note TVM's Python files, which only a wheel pins.
+    # Version 1 did not record TVM's Python files, so its results hold only for a wheel, which pins them.
+    if "version" not in old:
         states = [(facts.st_size, facts.st_mtime_ns) for facts in map(os.stat, own)]
         stamp = digest_of(shaping, False) + digest_of(states, settings)
         return "site-packages" in now[TVM_FOLDER] and bool(old["stamp"] == stamp)

@@ -1,8 +1,7 @@
-"""Replaces some files of a folder all at once, and leaves the folder itself in place.
+"""Replaces some files of a folder atomically, and leaves the folder itself in place.
 
-No file system renames several files in one step. So for a moment each name is a link through one
-more link, `shown`, which is then turned from the old files to the new. Wherever a kill falls, the
-folder reads as all old or all new, and `settle` makes plain files of the links again.
+No file system renames several files at once. So each name briefly links through one shared link, `shown`, which is
+switched from the old files to the new. After a kill the folder reads as all old or all new, until `settle` tidies up.
 """
 
 from __future__ import annotations
@@ -34,7 +33,7 @@ def _link(path: Path, target: Path, work: Path) -> None:
 
 
 def _show_old_through_links(folder: Path, names: Collection[str]) -> bool:
-    """False on a file system without links."""
+    """Turns each name into a link to its old file through `shown`. Returns False on a file system without links."""
     work = folder / WORK
     try:
         (work / "old").mkdir()
@@ -53,7 +52,7 @@ def _show_old_through_links(folder: Path, names: Collection[str]) -> bool:
 
 def _remove(folder: Path, name: str) -> None:
     (folder / name).unlink(missing_ok=True)
-    with contextlib.suppress(OSError):  # a folder that holds more stays
+    with contextlib.suppress(OSError):  # A parent folder that still holds other files stays.
         for parent in list(Path(name).parents)[:-1]:
             (folder / parent).rmdir()
 
@@ -63,7 +62,7 @@ def is_inside(name: str) -> bool:
 
 
 def settle(folder: Path) -> None:
-    """Ends a swap, also one that was cut short, with the files that the folder shows."""
+    """Ends a swap, even an interrupted one, by turning the links into the plain files that they point to."""
     work, shown = folder / WORK, folder / WORK / "shown"
     if shown.exists():
         new, obsolete = json.loads((work / "names").read_bytes())
@@ -81,7 +80,7 @@ def settle(folder: Path) -> None:
 
 
 def swap(folder: Path, files: Mapping[str, bytes], obsolete: Collection[str]) -> None:
-    """Without links, the files change one by one, and `settle` completes the change."""
+    """Writes `files` and removes `obsolete`. Without links the files change one by one, which `settle` completes."""
     work, names = folder / WORK, [*files, *obsolete]
     try:
         for name, data in files.items():

@@ -1,4 +1,4 @@
-"""A runner is one way to run a side."""
+"""Defines the base class of runners, each of which is one way to run a side."""
 
 from __future__ import annotations
 
@@ -34,17 +34,16 @@ from relayreduce.workers.remote.messages import Environment
 
 @dataclass(frozen=True)
 class Snippet:
-    """A piece of `repro.py`, which supplies `np`, `HERE`, `INPUTS` and `PARAMS`."""
+    """A snippet is a piece of `repro.py`. The script supplies `np`, `HERE`, `INPUTS` and `PARAMS`."""
 
     code: str
-    value: str = ""  # for a program: the expression that gives it, as `Payload["load"]` would
-    functions: Sequence[Callable[..., Any]] = ()  # whose source it needs
+    value: str = ""  # A program's value is the expression that gives it, as `Payload["load"]` does.
+    functions: Sequence[Callable[..., Any]] = ()  # The snippet needs these functions' source.
     imports: Sequence[str] = ()
-    attachments: Sequence[str] = ()  # files that it reads
-    files: Mapping[str, bytes] = field(
-        default_factory=dict
-    )  # those of them that are the user's own
-    fallback: Snippet | None = None  # what works on this machine alone, should this not work
+    attachments: Sequence[str] = ()  # The snippet reads these files.
+    # The snippet itself supplies the content of these attachments, such as copies of the user's files.
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    fallback: Snippet | None = None  # A fallback works only on this machine, and is tried second.
 
 
 class Runner(ABC):
@@ -52,7 +51,7 @@ class Runner(ABC):
         self.host, self.program = host, program
 
     def complete(self, side: Side, graph: Graph) -> Side:
-        """`side` with its defaults filled in. Raises for one that makes no sense here."""
+        """Returns `side` with its defaults filled in. Raises for a side that this runner cannot run."""
         return side
 
     def runtime(self, side: Side) -> Runtime:
@@ -66,7 +65,7 @@ class Runner(ABC):
 
     @abstractmethod
     def script(self, graph: Graph, side: Side, program: str) -> Snippet:
-        """The body of a function of `times`, which builds `program` and returns so many runs."""
+        """Returns the body of a script function that builds `program` and returns the outputs of `times` runs."""
 
     def run_script(
         self,
@@ -75,7 +74,7 @@ class Runner(ABC):
         variables: Mapping[str, str],
         seconds: float,
     ) -> Symptom | None:
-        """How a `repro.py` whose bad side is `side` fails, in a new process."""
+        """Runs a `repro.py` in a new process of its bad side's runtime, and returns how it fails."""
         path, *arguments = command
         script = request(scripts.run, path, arguments, dict(variables))
         reply = self.host.workers.call(self.runtime(side), script, seconds, lane=None)
@@ -89,7 +88,7 @@ def failure_of(reply: Reply[Any]) -> Symptom | None:
     if reply.kind in ("build-fault", "own", "refused"):
         fault = {"own": OWN_FAULT, "build-fault": BUILD_FAULT, "refused": OUT_OF_REACH}[reply.kind]
         return Symptom(COMPILE_ERROR, fault, message=reply.message.strip())
-    if reply.is_out_of_memory:  # that is this machine's failure, and no bug to report
+    if reply.is_out_of_memory:  # Running out of memory is the machine's limit, and not a bug.
         return Symptom(COMPILE_ERROR, OUT_OF_REACH, message=f"out of memory ({reply.cause})")
     if reply.status == "runaway":
         return Symptom(RUNTIME_ERROR, OUT_OF_REACH, message=reply.message)
@@ -97,7 +96,7 @@ def failure_of(reply: Reply[Any]) -> Symptom | None:
         return replace(
             error_symptom(phase, reply.message, reply.log, reply.where, reply.place), stage=stage
         )
-    if reply.status in (CRASH, TIMEOUT):  # the signal is no part of the signature, as it varies
+    if reply.status in (CRASH, TIMEOUT):  # The signal varies, so the signature leaves it out.
         doing = "running" if phase == "run" else "compiling"
         message = f"{reply.message} while {doing}"
         detail = "\n".join([message, *last_words(reply.log)])

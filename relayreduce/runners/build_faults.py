@@ -1,4 +1,4 @@
-"""Where TVM 0.19 raises an error while it emits code, LLVM 21 or later may abort and so hide it."""
+"""Works around LLVM 21 or later, which may abort while TVM 0.19 raises a codegen error, and so hide that error."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _aborts(outcome: Outcome) -> bool:
 
 
 def past_aborts(run: Callable[[Side], Outcome], side: Side) -> Outcome:
-    """The worker is gone by then, so it cannot try again as it does for `worker/workarounds.py`."""
+    """Runs a side, and again with a workaround if LLVM aborts. The host retries, as the abort kills the worker."""
     if not _aborts(outcome := run(side)):
         return outcome
     if not _aborts(outcome := run(side.with_option(_WORKAROUND, True))):

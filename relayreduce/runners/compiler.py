@@ -1,4 +1,4 @@
-"""A runner that builds with one of TVM's compilers, and so has passes to see and to switch."""
+"""Defines the base class of runners that build with one of TVM's compilers, and so have passes to switch."""
 
 from __future__ import annotations
 
@@ -23,20 +23,20 @@ from relayreduce.workers.remote.messages import Outputs
 
 @dataclass(frozen=True)
 class Limit:
-    """Something that a side is known not to do, and so no bug."""
+    """A limit is something that a side is known not to support, and so is not a bug."""
 
-    word: str  # the field of the side that is at fault
+    word: str  # The word names the field of the side that causes the limit.
     reason: str
     way_out: Side
 
 
 class Compiler(Runner):
     essential_passes: frozenset[str]
-    """Those without which nothing builds. They are suspected last."""
+    """Nothing builds without the essential passes, so they are suspected last."""
 
     @abstractmethod
     def default_pairs(self, good: Side | None, bad: Side | None) -> list[Pair]:
-        """The sides to compare where one or both are not given, the likeliest first."""
+        """Returns the pairs of sides to compare if one or both are not given, the likeliest to fail first."""
 
     @abstractmethod
     def passes_run(
@@ -48,24 +48,24 @@ class Compiler(Runner):
 
     @abstractmethod
     def baselines(self, side: Side) -> list[Side]:
-        """`side` with less optimisation, the least first."""
+        """Returns forms of `side` with less optimisation, the least optimised first."""
 
     @abstractmethod
     def imported(self, graph: Graph, side: Side) -> Imported | None:
-        """For a model: what the importer makes of it."""
+        """Returns what the side's importer makes of a model."""
 
     def recording_side(self, good: Side) -> Side:
-        """Where the values of inner nodes are taken from."""
+        """Returns the side on which intermediate values are recorded."""
         return good
 
     def limits(self, graph: Graph, side: Side, failure: Symptom) -> Iterator[Limit]:
-        """Those that may explain `failure`."""
+        """Yields the known limits of the side that may explain `failure`."""
         if failure.message.startswith("SIGILL") and side.target != DEFAULT_TARGET:
             way_out = replace(side, target=DEFAULT_TARGET)
             yield Limit("target", "this CPU lacks instructions of that target", way_out)
 
     def _require_runnable(self, side: Side, trivial_run: Request[None]) -> None:
-        """In a new process, which code for another machine may kill."""
+        """Raises if the target cannot run here. The trial gets a new process, as code for another CPU may kill it."""
         if side.target != DEFAULT_TARGET:
             reply = self.host.workers.call(self.runtime(side), trivial_run, READING_SECONDS, None)
             if not reply.is_ok:
@@ -78,7 +78,7 @@ class Compiler(Runner):
         return self.host.ask(self.runtime(side), request)
 
     def _ask_about(self, side: Side, request: Request[Result]) -> Result:
-        """For a request that fails if the side is wrong."""
+        """Returns the result of a request, and blames the side if the request fails."""
         reply = self._ask(side, request)
         if not reply.is_ok:
             raise InputError(f"side '{side}': {reply.cause[:200]}")
@@ -97,7 +97,7 @@ class Compiler(Runner):
         side: Side,
         effort: Effort,
     ) -> Outcome:
-        """`quick` may answer None, which leaves the program to `stock`."""
+        """Runs the incremental check `quick` if allowed, and falls back on `stock` if that gives no answer."""
         call, runtime = self.host.workers.call, self.runtime(side)
         hints: list[Hashable] = [(payload["key"], side), side, side.level]
         if effort.mode is Mode.FAST and quick is not None:
@@ -112,7 +112,7 @@ class Compiler(Runner):
 
 
 def pass_options(side: Side, required: Sequence[str] = ()) -> PassOptions:
-    """Only those that differ from TVM's defaults, since scripts show them."""
+    """Returns only the PassContext options that differ from TVM's defaults, since scripts show them."""
     options: PassOptions = {} if side.level is None else {"opt_level": side.level}
     if required:
         options["required_pass"] = list(required)
@@ -124,13 +124,13 @@ def pass_options(side: Side, required: Sequence[str] = ()) -> PassOptions:
 
 
 def keyword_arguments(options: PassOptions, **others: object) -> str:
-    """As Python source, after a first argument. What is false is left out."""
+    """Formats keyword arguments as Python source to follow a first argument, leaving out false `others`."""
     given = {**{name: value for name, value in others.items() if value}, **options}
     return "".join(f", {name}={value!a}" for name, value in given.items())
 
 
 def passes_of(reply: Reply[Any]) -> list[PassRun]:
-    """The innermost passes of a worker's notes. A pass that never ended counts as active."""
+    """Returns the innermost passes in a worker's notes. A pass that never ended counts as changing the program."""
     runs: list[PassRun] = []
     entered: list[tuple[str, str | None, int]] = []
     for note in reply.notes:

@@ -1,4 +1,4 @@
-"""What runners need to know of a format."""
+"""Defines what runners need to know of a format."""
 
 from __future__ import annotations
 
@@ -16,36 +16,36 @@ RELAY, RELAX, TIR = "Relay", "Relax", "TIR"
 
 @dataclass(frozen=True)
 class Framework:
-    """A model's own runtime."""
+    """Describes a model's own runtime, such as onnxruntime. Its `reference` is an independent implementation."""
 
-    name: str  # the side, and the module to import
+    name: str  # The name is both the side's word and the module to import.
     build: Callable[[Any], Built]
-    start: Callable[[], Environment] | None = None  # of workers of its own, if it needs no TVM
-    reference: tuple[str, Callable[[Any], Built]] | None = None  # an independent implementation
+    start: Callable[[], Environment] | None = None  # A runtime without TVM has its own workers.
+    reference: tuple[str, Callable[[Any], Built]] | None = None
 
 
 @dataclass(frozen=True)
 class Layouts:
-    """The values of `layout=` that an importer takes, and how its tensors then differ."""
+    """Holds the values of `layout=` that an importer takes, and the functions that convert tensors for them."""
 
     names: tuple[str, ...] = ()
     default: str | None = None
     to_tvm: Callable[[Array, str], Array] | None = None
     from_tvm: Callable[[Array, str], Array] | None = None
-    also_tried: tuple[str, ...] = ()  # where the user gives no side
-    needed: Callable[[Graph], str | None] = lambda graph: None  # by some of its operators
+    also_tried: tuple[str, ...] = ()  # These layouts are also tried if the user gives no side.
+    needed: Callable[[Graph], str | None] = lambda graph: None  # Some operators need one layout.
 
 
 @dataclass(frozen=True)
 class Frontend:
-    """How a format's program gets into TVM. The functions are a worker's."""
+    """Describes how a format's program gets into TVM. The functions run in a worker."""
 
     start: Callable[[], Environment]
-    importers: Mapping[str, Callable[..., Any] | None]  # by IR; None if it is the format's own
+    importers: Mapping[str, Callable[..., Any] | None]  # An IR's own format has no importer.
     framework: Framework | None = None
     layouts: Layouts = Layouts()
-    hands_over_pass_bugs: bool = False  # a pass's bug is shrunk in the imported program alone
-    older_relax_importer: Callable[[Any], Any] | None = None  # for a TVM that still has Relay
+    hands_over_pass_bugs: bool = False  # If set, a pass's bug is shrunk only in the imported IR.
+    older_relax_importer: Callable[[Any], Any] | None = None  # A TVM with Relay uses this importer.
 
 
 class Runnable(Protocol):

@@ -1,4 +1,4 @@
-"""What runners send to their workers."""
+"""Defines the data that runners exchange with their workers."""
 
 from __future__ import annotations
 
@@ -8,16 +8,15 @@ from typing import Any, TypedDict
 from relayreduce.workers.remote.messages import Arrays, Call, Environment, Outputs
 
 Built = Callable[[Arrays, int], list[Outputs]]
-"""Runs the inputs through so many new executors. Uninitialised memory shows between executors."""
-UNCHECKED, TOO_LARGE = "unchecked", "too large"  # kinds of doubt in a `Meaning`
-# These are keys of an `Environment`.
-SOURCES = "tvm_python_build"  # the digest of TVM's Python files
+"""A built program runs the inputs on a given number of new executors, which exposes uninitialised memory."""
+UNCHECKED, TOO_LARGE = "unchecked", "too large"  # These are kinds of doubt in a `Meaning`.
+SOURCES = "tvm_python_build"  # This `Environment` key holds the digest of TVM's Python files.
 TVM_FOLDER = "tvm_folder"
-LEFT_ASIDE = "tvm_left_aside"  # the folder of a TVM on PYTHONPATH that was not used
+LEFT_ASIDE = "tvm_left_aside"  # This `Environment` key holds the folder of an ignored TVM.
 
 
 def build_of(environment: Environment) -> tuple[str, ...]:
-    """The facts that tell one TVM from another, wherever each is installed."""
+    """Returns the facts that tell one TVM build from another, wherever each is installed."""
     return tuple(environment.get(key, "") for key in ("tvm", "tvm_build", SOURCES))
 
 
@@ -27,7 +26,7 @@ def tvm_named(environment: Environment) -> str:
 
 
 def tvms_named(environment: Environment) -> str:
-    """Also names the good side's TVM, if that is another."""
+    """Names the job's TVM, and also the good side's TVM if that is a different one."""
     prefix = "good side's "
     good = {k.removeprefix(prefix): v for k, v in environment.items() if k.startswith(prefix)}
     other = f" (the good side on {tvm_named({**environment, **good})})" if good else ""
@@ -35,16 +34,16 @@ def tvms_named(environment: Environment) -> str:
 
 
 class Payload(TypedDict):
-    """A program as a worker takes it."""
+    """A payload is a program in the form that a worker takes."""
 
-    load: Call  # gives the module, or the model
+    load: Call  # The `load` call returns the module or the model.
     inputs: Arrays
-    params: Arrays  # to bind as constants
-    key: str  # names all of it but the values of the inputs
+    params: Arrays  # The params are bound as constants.
+    key: str  # The key identifies the whole payload except for the values of the inputs.
 
 
 class PassOptions(TypedDict, total=False):
-    """The arguments of a PassContext."""
+    """Holds the arguments of a PassContext."""
 
     opt_level: int
     required_pass: list[str]
@@ -76,17 +75,17 @@ class RelaxSettings(TVMScriptSettings):
 
 
 class Step(TypedDict):
-    """Of a schedule."""
+    """Holds one step of a TIR schedule."""
 
     code: str
-    primitive: str  # empty if it only asks for blocks, loops or numbers
+    primitive: str  # The primitive is empty if the step only gets blocks, loops or numbers.
 
 
 class Refusal(TypedDict):
-    """The first step that TVM does not take."""
+    """Describes the first step of a schedule that TVM rejects."""
 
     position: int
-    results: int | None  # how many it has, if only that is wrong
+    results: int | None  # The step's real number of results is set if only that number is wrong.
     reason: str
 
 
@@ -95,18 +94,18 @@ class KernelSettings(TVMScriptSettings):
 
 
 class Meaning(TypedDict):
-    """What the interpreter makes of a kernel."""
+    """Holds the result of running a kernel in relayreduce's interpreter."""
 
-    fault: tuple[str, str] | None  # why it is undefined: the kind, and a text that names the access
-    doubts: dict[str, str]  # by kind
-    outputs: Outputs | None  # all its parameters that are buffers
-    allocated: dict[str, Any]  # what it leaves in its own buffers
+    fault: tuple[str, str] | None  # An undefined kernel has a fault: its kind and a description.
+    doubts: dict[str, str]  # Doubts are keyed by their kind.
+    outputs: Outputs | None  # The outputs are all of the kernel's buffer parameters.
+    allocated: dict[str, Any]  # These are the final contents of the kernel's own buffers.
 
 
 class Imported(TypedDict):
-    """What an importer makes of a model, as a program of its own."""
+    """Holds what an importer makes of a model, as a program of its own."""
 
     source: str
-    text: str  # for people
+    text: str  # The text is the program in a form for people to read.
     inputs: Arrays
     params: Arrays

@@ -60,7 +60,7 @@ class Runners:
         return runner if isinstance(runner := self.of(side), Compiler) else None
 
     def _compiler(self, side: Side | None) -> Compiler:
-        """Of several importers, a TVM that has Relay takes that, unless the side names a pipeline."""
+        """Returns a side's compiler. A model goes to Relay if the TVM has Relay, unless the side names a pipeline."""
         if len(self._compilers) == 1:
             return next(iter(self._compilers.values()))
         if side is not None and side.pipeline:
@@ -79,7 +79,7 @@ class Runners:
         return self.of(side).complete(side, self._original)
 
     def pairs(self, good: Side | None, bad: Side | None) -> list[Pair]:
-        """The sides to compare, the likeliest first."""
+        """Returns the pairs of sides to compare, the likeliest to fail first."""
         if self._host.options.test is not None:
             return [user_test.SIDES]
         if bad is not None and bad.kind is SideKind.INTERPRETER:
@@ -89,7 +89,7 @@ class Runners:
             bad = replace(bad or Side(), is_scheduled=True)
         if good is not None and bad is not None:
             pairs = [Pair(good, bad)]
-        elif good is not None and across:  # The bad sides are those of the job's own TVM.
+        elif good is not None and across:  # The bad sides then run on the job's own TVM.
             usual = self._default_pairs(self.complete(across[0].bad), None)
             pairs = [*across, *(Pair(good, pair.bad) for pair in usual)]
         else:
@@ -98,7 +98,7 @@ class Runners:
         return list(dict.fromkeys(Pair(complete[left], complete[right]) for left, right in pairs))
 
     def _across_tvms(self, good: Side | None, bad: Side | None) -> list[Pair]:
-        """If the one side that is given names a TVM, it is compared with itself on the job's TVM."""
+        """Pairs a lone side that names a TVM with the same side on the job's own TVM."""
         given, options = good or bad, self._host.options
         if given is None or (good and bad) or given.kind is not SideKind.TVM or not given.names_tvm:
             return []
@@ -114,13 +114,13 @@ class Runners:
         return [Pair(given, twin)]
 
     def are_same(self, first: Side, second: Side) -> bool:
-        """Whether they have the same words and the same build, under whichever interpreter."""
+        """Returns whether two sides have the same words and the same TVM build, under whichever interpreter."""
         words = {replace(side, python=None, tvm=None) for side in (first, second)}
         builds = (build_of(self.environment(side)) for side in (first, second))
         return len(words) == 1 and len(set(builds)) == 1
 
     def _default_pairs(self, good: Side | None, bad: Side | None) -> list[Pair]:
-        """A model's importer is tried first, so that a pass is not blamed for it."""
+        """Returns the default pairs. A model's importer is tried first, so that no pass is blamed for its bug."""
         if self._framework is None or (good is not None and good.kind is SideKind.TVM):
             return self._compiler(good or bad).default_pairs(good, bad)
         own = good or Side(self._framework.name)
@@ -137,11 +137,11 @@ class Runners:
 
     @cached_property
     def _plain_side(self) -> Side:
-        """What runs the program where the user's test stands in for the sides."""
+        """Returns the side that runs the program when the user's test replaces the sides."""
         return self.complete(self._default_pairs(None, None)[0].good)
 
     def recording_sides(self, good: Side) -> list[Side]:
-        """Where the values of inner nodes are taken from. TVM stands in for a framework that lacks a kernel."""
+        """Returns the sides that record intermediate values. TVM stands in for a framework that lacks a kernel."""
         if good.kind is SideKind.TEST:
             return [self._plain_side]
         if good.kind is SideKind.FRAMEWORK:
@@ -152,14 +152,14 @@ class Runners:
         return [Side(self._framework.name, python=python), good]
 
     def stand_in(self, good: Side) -> Side | None:
-        """An implementation that is independent of `good`, if that is a model's own runtime."""
+        """Returns an implementation that is independent of `good`, if `good` is a model's own runtime."""
         own = self._framework
         if own is None or own.reference is None or good.runner != own.name:
             return None
         return replace(good, runner=own.reference[0])
 
     def reference(self, good: Side, graph: Graph) -> tuple[str, Outputs] | None:
-        """The name and the result of an implementation that is independent of both sides."""
+        """Returns the name and the result of an implementation that is independent of both sides."""
         if isinstance(runner := self.of(good), KernelRunner):
             outputs = runner.reference(graph)
             return None if outputs is None else ("The interpreter", outputs)
@@ -169,7 +169,7 @@ class Runners:
         return None if outcome.failure else (side.runner, outcome.runs[0])
 
     def other_python(self, good: Side, bad: Side) -> str | None:
-        """The good side's interpreter, if the bad side's cannot run both."""
+        """Returns the good side's Python interpreter, if the bad side's interpreter cannot run both sides."""
         main, other = self.of(bad).runtime(bad), self.of(good).runtime(good)
         if main.python == other.python or good.kind is SideKind.INTERPRETER:
             return None

@@ -1,4 +1,4 @@
-"""What the runners of Relax and of TIR kernels have in common."""
+"""Holds what the runners of Relax and of TIR kernels have in common."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from relayreduce.workers.remote.stand_ins import name_of
 
 
 class TVMScriptCompiler(Compiler):
-    """Its sides run a list of passes, and then build through a pipeline."""
+    """A Relax or TIR side runs a list of passes, and then builds through a pipeline."""
 
     def _common_settings(self, graph: Graph, side: Side) -> TVMScriptSettings:
         steps = [step.partition("=") for step in side.required]
@@ -40,7 +40,7 @@ class TVMScriptCompiler(Compiler):
         apply: Callable[..., Any],
         build: Callable[..., Any],
     ) -> Snippet:
-        """Continues `loading`, which sets `module`, with the side's passes and its build."""
+        """Extends the `loading` snippet, which sets `module`, with the side's passes and its build."""
         lines, functions = [loading.code], list(loading.functions)
         if passes := settings["passes"]:
             options = keyword_arguments(settings["options"])

@@ -1,4 +1,4 @@
-"""A user's own test in place of the sides, for failures that only they can see."""
+"""Runs a user's own test in place of the sides, for failures that only that test can see."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _SHOWN_LINES = 5
 
 
 def words_of(command: str) -> list[str]:
-    """The test runs in another folder, so the files that it names are made absolute."""
+    """Splits a test command into words. Its files get absolute paths, since the test runs in another folder."""
     try:
         words = split_words(command)
     except ValueError as error:
@@ -59,7 +59,7 @@ def words_of(command: str) -> list[str]:
 
 
 def _portable(words: Sequence[str]) -> tuple[list[str], dict[str, bytes]]:
-    """The command without this machine's folders, and the files to take along for that."""
+    """Returns the command without this machine's folders, and the files to attach so that it still runs."""
     spelled, files = [], {}
     for position, word in enumerate(words):
         path = Path(word)
@@ -73,7 +73,7 @@ def _portable(words: Sequence[str]) -> tuple[list[str], dict[str, bytes]]:
 
 
 def _spelled(word: str) -> str:
-    """The word as Python, which leaves the name of the home folder out of the script."""
+    """Returns a Python expression for the word that leaves the name of the home folder out of the script."""
     parts = [ascii(part) if part else "" for part in split_at_home(word)]
     return ' + os.path.expanduser("~") + '.join(parts).strip(" +") or ascii(word)
 
@@ -111,11 +111,11 @@ class UserTest(Runner):
             return replace(_SEEN, detail=detail) if ending.code == 0 else None
 
     def rejection(self) -> RelayReduceError:
-        """For when it has not seen the bug in the original, which is all that it has run on."""
+        """Returns the error to raise when the test, which has only run on the original, does not see the bug."""
         if callable(self._test):
             return NoFailureError("no failure found: the test does not return True for the program")
         code, lines = self._last.code, _last_lines(self._last)
-        said = "".join([". Its last lines:" * bool(lines), *(f"\n    {line}" for line in lines)])
+        said = "\n    ".join([". Its last lines:", *lines]) if lines else ""
         if code is None:
             return UnfinishedError(
                 f"the test ran out of time on the program; raise --timeout or --max-time{said}"
@@ -126,7 +126,7 @@ class UserTest(Runner):
         )
 
     def script(self, graph: Graph, side: Side, program: str) -> Snippet:
-        """`program` lists the files of the case."""
+        """Returns code that calls the test. `program` is an expression that lists the files of the case."""
         if callable(self._test):
             return Snippet(
                 f'sys.exit("The test was a Python function. Call it on " + {program}[0])'
@@ -138,7 +138,7 @@ class UserTest(Runner):
     def _calling(words: Sequence[str], files: Mapping[str, bytes], program: str) -> Snippet:
         spelled = [f"str(HERE / {word!a})" if word in files else _spelled(word) for word in words]
         lines = [f"os.chmod({spelled[0]}, 0o755)"] if words[0] in files else []
-        # A test that is not there exits as one does that sees no bug.
+        # The script checks that the test's files exist, since a missing test exits like one that sees no bug.
         lines += [
             f"os.stat({spelling})  # the test needs this file"
             for word, spelling in zip(words[1:], spelled[1:], strict=True)
@@ -157,7 +157,7 @@ class UserTest(Runner):
         variables: Mapping[str, str],
         seconds: float,
     ) -> Symptom | None:
-        if callable(self._test):  # no script can call it, and it has just seen the bug itself
+        if callable(self._test):  # No script can call a test function, which just saw the bug.
             return _SEEN
         script, folder = [sys.executable, *command], Path(command[0]).parent
         with self._turns:

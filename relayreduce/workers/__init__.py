@@ -1,4 +1,4 @@
-"""Worker processes, which alone import a compiler or a runtime. Knows nothing of formats."""
+"""Manages worker processes, which alone import a compiler or a runtime."""
 
 from relayreduce.workers.calls import Reply, Request, request
 from relayreduce.workers.pool import Runtime, Workers

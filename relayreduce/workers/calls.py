@@ -1,4 +1,4 @@
-"""A call of a worker's function and its reply, typed by that function's own signature."""
+"""Describes a call of a worker's function and its reply, typed by that function's own signature."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ def request(
 @dataclass(frozen=True)
 class Reply(Generic[Result]):
     status: Literal["ok", "error", "crash", "timeout", "runaway"]
-    result: Result  # None unless it is ok
+    result: Result  # The result is None unless the status is "ok".
     notes: Sequence[Note] = ()
     usage: Usage = field(default_factory=Usage)
-    # As in `messages.Error`.
+    # The remaining fields are those of `messages.Error`.
     kind: ErrorKind = "exception"
     message: str = ""
     log: str = ""
@@ -58,7 +58,7 @@ class Reply(Generic[Result]):
 
     @property
     def is_out_of_memory(self) -> bool:
-        """No bug raises SIGKILL. But a failed allocation may be of an absurd size, and so be one."""
+        """SIGKILL means out of memory. A failed allocation does only under a ulimit, as its size may be a bug."""
         is_denied = re.search(
             "MemoryError|bad_alloc|LLVM ERROR: out of memory", self.message + self.log
         )

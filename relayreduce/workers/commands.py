@@ -1,4 +1,4 @@
-"""Runs a command so that nothing which it starts outlives it, or the job."""
+"""Runs a command so that no process which it starts outlives the command or the job."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ _KEPT_BYTES = 2000
 
 @dataclass(frozen=True)
 class Ending:
-    code: int | None  # None if it ran out of time
-    output: str  # its end
+    code: int | None  # The exit code is None if the command ran out of time.
+    output: str  # Only the end of the output is kept.
 
 
 def _in_session(leader: int) -> Iterator[psutil.Process]:
-    """Wider than its process group, which `timeout` and shells with job control leave."""
+    """Yields a session's processes. The process group is not enough, since `timeout` and job control leave it."""
     if sys.platform != "win32":
         for pid in psutil.pids():
             with contextlib.suppress(OSError, psutil.Error):
@@ -37,11 +37,11 @@ def _in_session(leader: int) -> Iterator[psutil.Process]:
 def _kill_all(process: subprocess.Popen[bytes]) -> None:
     family: set[psutil.Process] = set()
     with contextlib.suppress(psutil.Error):
-        if process.returncode is None:  # children with a session of their own are still known
+        if process.returncode is None:  # A live parent also reveals children in other sessions.
             family.update(psutil.Process(process.pid).children(recursive=True))
     process.kill()
     killed: set[psutil.Process] = set()
-    while alive := {*family, *_in_session(process.pid)} - killed:  # one may have forked meanwhile
+    while alive := {*family, *_in_session(process.pid)} - killed:  # A process may fork meanwhile.
         for member in alive:
             with contextlib.suppress(psutil.Error):
                 member.kill()
@@ -50,7 +50,7 @@ def _kill_all(process: subprocess.Popen[bytes]) -> None:
 
 @contextlib.contextmanager
 def _watchdog(group: int) -> Iterator[None]:
-    """After `kill -9` no code of ours runs. But a pipe closes, and this shell then ends the session."""
+    """Starts a shell that kills the command's session when its pipe closes, even if relayreduce gets `kill -9`."""
     if sys.platform == "win32":
         yield
         return
@@ -67,7 +67,7 @@ def _watchdog(group: int) -> Iterator[None]:
 def run_command(
     workers: Workers, command: Sequence[str | Path], folder: Path, seconds: float | None
 ) -> Ending:
-    """Raises OSError if the command does not start."""
+    """Runs a command and returns its exit code and output. Raises OSError if the command does not start."""
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
             command,

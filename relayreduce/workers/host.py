@@ -1,4 +1,4 @@
-"""What formats and runners may use: workers under the right interpreter, the options, and notes."""
+"""Gives formats and runners the job's options, a way to show notes, and workers under the right interpreter."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from relayreduce.workers.remote.messages import Environment
 READING_SECONDS = 600.0
 _NO_TVM = "{python} has no TVM. Use --tvm 0.19 (Relay), --tvm 0.27 (Relax) or --python"
 _NO_WHEEL = "there is no TVM wheel with Relay for Windows. Use WSL, or --python with your own TVM"
-# What to say if a worker cannot import a module.
+# The user gets this advice if a worker cannot import a module.
 _ADVICE = {
     "tvm": _NO_WHEEL if sys.platform == "win32" else _NO_TVM,
     "numpy": _NO_TVM,
     "tvm.relay": "the TVM of {python} has no Relay, which 0.20 removed. Use --tvm 0.19",
     "tvm.relax": "the TVM of {python} has no Relax. Use --tvm 0.27",
 }
-# What to install if a worker cannot import a module.
+# The user is told to install these packages if a worker cannot import a module.
 _PACKAGES = {
     "onnx": ["onnx"],
     "onnxruntime": ["onnxruntime"],
@@ -39,7 +39,7 @@ class Host:
         say: Callable[[str], None],
         warm_start: Callable[[], Environment] | None = None,
     ) -> None:
-        """`warm_start` is the start function of running workers that are to serve this program too."""
+        """`warm_start` is the start function of running workers that should be reused for this program."""
         self.workers, self.options, self.say = workers, options, say
         self._warm_start, self._torch = warm_start, ""
         self._pythons: dict[tuple[str, str], str] = {}
@@ -47,11 +47,11 @@ class Host:
         self._reading_side = bad if bad.names_tvm else Side()
 
     def require_torch(self, release: str) -> None:
-        """From now on, a TVM that is installed for this program comes with that torch."""
+        """Makes any TVM that is installed for this program from now on come with the given torch release."""
         self._torch = release
 
     def python_for(self, side: Side | None = None) -> str:
-        """Without a side, the interpreter that reads the program, which is that of the bad side."""
+        """Returns a side's Python interpreter. The default is that of the bad side, which also reads the program."""
         side = side or self._reading_side
         chooser = side if side.names_tvm else self.options
         if chooser.tvm is None:
@@ -65,7 +65,7 @@ class Host:
         return Runtime(self._warm_start or start, self.python_for(side), self.options.stock)
 
     def environment(self, runtime: Runtime) -> Environment:
-        """Raises, with advice, if the runtime does not start."""
+        """Returns the runtime's description of itself. Raises, with advice, if the runtime does not start."""
         greeting, python = self.workers.greeting(runtime), runtime.python
         if greeting.is_ok:
             return dict(greeting.result)
@@ -81,7 +81,7 @@ class Host:
     def ask(
         self, runtime: Runtime, request: Request[Result], lane: str | None = ""
     ) -> Reply[Result]:
-        """Runs a request that is no check of a side, and so is not under `--timeout`."""
+        """Runs a request that is not a check of a side, and so is not subject to `--timeout`."""
         self.environment(runtime)
         reply = self.workers.call(runtime, request, READING_SECONDS, lane)
         if reply.is_out_of_memory:

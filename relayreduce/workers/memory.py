@@ -1,4 +1,4 @@
-"""How much memory the job may use."""
+"""Determines how much memory the job may use."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import psutil
 
 
 def _cgroup_limit_files(root: Path) -> Iterator[Path]:
-    """A container sees its own group as the top one. Under SLURM the limit is on one in between."""
+    """Yields the memory limit files of the process's cgroup and its ancestors, as SLURM and containers limit those."""
     with contextlib.suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)
@@ -23,16 +23,16 @@ def _cgroup_limit_files(root: Path) -> Iterator[Path]:
 
 
 def available_bytes(root: Path = Path("/")) -> int:
-    """psutil knows only the machine's, and the kernel kills a process beyond its cgroup's."""
+    """Returns the least of the machine's memory and the cgroup limits, of which psutil knows nothing."""
     limits = [int(psutil.virtual_memory().total)]
     for path in _cgroup_limit_files(root):
-        with contextlib.suppress(OSError, ValueError):  # "max" stands for no limit
+        with contextlib.suppress(OSError, ValueError):  # A cgroup without a limit says "max".
             limits.append(int(path.read_text()))
     return min(limits)
 
 
 def is_capped() -> bool:
-    """Whether the user has set a limit, as with `ulimit -v`."""
+    """Returns whether the user has limited the process's memory, as with `ulimit -v`."""
     if sys.platform == "win32":
         return False
     import resource

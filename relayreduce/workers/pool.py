@@ -1,4 +1,4 @@
-"""Long-lived workers, shared by threads and by jobs."""
+"""Keeps a pool of long-lived workers, shared by threads and by jobs."""
 
 from __future__ import annotations
 
@@ -25,18 +25,18 @@ from relayreduce.workers.remote import wire
 from relayreduce.workers.remote.messages import Environment
 from relayreduce.workers.remote.stand_ins import name_of
 
-_REQUESTS_PER_WORKER = 4000  # compiled code is never unloaded, so a worker must not live for ever
+_REQUESTS_PER_WORKER = 4000  # Workers are retired, since compiled code is never unloaded.
 _MOST_IDLE_BYTES = 128 << 20
 _REMEMBERED_HINTS = 256
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """An interpreter, and the function that imports what its workers need."""
+    """A runtime is a Python interpreter, and the function that imports what its workers need."""
 
     start: Callable[[], Environment]
     python: str = sys.executable
-    is_stock: bool = False  # Its workers take no shortcut.
+    is_stock: bool = False  # The workers of a stock runtime take no shortcuts.
 
 
 class Cancelled(Exception):
@@ -53,7 +53,7 @@ class Workers:
         self._starting: dict[Runtime, threading.Lock] = defaultdict(threading.Lock)
         self._parents: dict[Runtime, Parent] = {}
         self._idle: dict[tuple[Runtime, str], list[Worker]] = defaultdict(list)
-        self._ends: set[Callable[[], object]] = set()  # of what is in flight
+        self._ends: set[Callable[[], object]] = set()  # Each callback ends one request in flight.
         self._last_used = Cache[Worker](_REMEMBERED_HINTS)
         self._shared: set[Path] = set()
         self._epoch = 0
@@ -66,7 +66,7 @@ class Workers:
         self.close()
 
     def greeting(self, runtime: Runtime) -> Reply[Environment]:
-        """What the runtime says of itself, or why it does not start."""
+        """Returns the runtime's description of itself, or the reason why it does not start."""
         return self._parent(runtime).greeting
 
     def call(
@@ -78,11 +78,10 @@ class Workers:
         hints: Sequence[Hashable] = (),
         most: Usage | None = None,
     ) -> Reply[Result]:
-        """Runs `request` in a worker of `lane`, or with None in a new process.
+        """Runs `request` in a worker of `lane`, or in a new process if `lane` is None.
 
-        Workers of the lane "" run kernels on one thread, and all others as plain Python would.
-        The request is ended once it takes over `seconds`, or more than `most`.
-        Workers cache what they compile, so one that last saw one of `hints` is preferred.
+        Workers of the lane "" run kernels on one thread, and all others as plain Python would. The request is ended
+        once it exceeds `seconds` or `most`. Workers cache what they compile, so one that last saw a hint is preferred.
         """
         frame = wire.frame(request.call, self._encode)
         for is_retry in (False, True):
@@ -92,7 +91,8 @@ class Workers:
                     reply = worker.call(frame, seconds, most)
             finally:
                 self._give_back(runtime, lane, worker)
-            # An earlier candidate may have corrupted the process, or someone may have killed it.
+            # A crash is retried in a new process if an earlier candidate may have corrupted the worker, or it was
+            # killed.
             is_suspect = worker.served > 1 or reply.message == "SIGKILL"
             if reply.status != "crash" or not is_suspect:
                 break
@@ -100,7 +100,7 @@ class Workers:
 
     @contextlib.contextmanager
     def cancellable(self, end: Callable[[], object]) -> Iterator[None]:
-        """Meanwhile `cancel` calls `end`, and what came of the work then does not count."""
+        """Makes `cancel` call `end` while the block runs, and then raises `Cancelled` to discard the block's result."""
         with self._lock:
             if self.is_closed:
                 raise Cancelled
@@ -115,7 +115,7 @@ class Workers:
             raise Cancelled
 
     def cancel(self) -> None:
-        """Ends the requests in flight. Later ones are served as usual."""
+        """Ends the requests in flight. Later requests are served as usual."""
         with self._lock:
             self._epoch += 1
             ends = list(self._ends)
@@ -123,13 +123,13 @@ class Workers:
             end()
 
     def forget_tensors(self) -> None:
-        """Frees the files of large tensors. For the time between two jobs."""
+        """Deletes the files through which large tensors were shared. Call this only between two jobs."""
         with self._lock:
             while self._shared:
                 self._shared.pop().unlink(missing_ok=True)
 
     def retire_grown(self) -> None:
-        """TVM never gives back what a compile took. For the time between two jobs."""
+        """Ends idle workers that have grown large, as TVM never frees a compile's memory. Call this between jobs."""
         with self._lock:
             for idle in self._idle.values():
                 for worker in [worker for worker in idle if worker.own_bytes > _MOST_IDLE_BYTES]:
@@ -137,7 +137,7 @@ class Workers:
                     worker.close()
 
     def retire_stale(self) -> None:
-        """Ends the runtimes whose files or variables have changed. Call it between two jobs."""
+        """Ends the runtimes whose files or environment variables have changed. Call this only between two jobs."""
         for runtime in [r for r, parent in self._parents.items() if not parent.is_current()]:
             for key in [key for key in self._idle if key[0] == runtime]:
                 for worker in self._idle.pop(key):

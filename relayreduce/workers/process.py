@@ -1,4 +1,4 @@
-"""One worker process, and the parent that makes them."""
+"""Controls one worker process, and the parent process that forks workers."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _tail(log: Path) -> str:
 
 
 class _Meter:
-    """Measures what one call takes, and ends the call once that is too much."""
+    """Measures the time and memory of one call, and ends the call once it exceeds a limit."""
 
     def __init__(self, pid: int, seconds: float, most: Usage | None) -> None:
         self._pid, self._seconds, self._most = pid, seconds, most
@@ -89,7 +89,7 @@ class Worker:
 
     @property
     def own_bytes(self) -> int:
-        """The memory that it shares with no other process."""
+        """Returns the memory that the worker shares with no other process."""
         with contextlib.suppress(psutil.Error):
             return int(psutil.Process(self._pid).memory_full_info().uss)
         return 0
@@ -113,7 +113,7 @@ class Worker:
             cause = signal.Signals(-code).name if code < 0 else f"exit code {code}"
             return Reply("crash", None, notes, meter.usage, message=cause, log=_tail(self._log))
         except BaseException:
-            self.kill()  # Its answer would be taken for that of the next request.
+            self.kill()  # The worker's late answer would be taken for that of the next request.
             raise
         finally:
             meter.is_over.set()
@@ -132,7 +132,7 @@ class Worker:
 
 
 class Parent:
-    """Imports a runtime once and forks workers. Without fork, each worker starts from nothing."""
+    """Imports a runtime once and forks workers. Where there is no fork, each worker imports the runtime itself."""
 
     def __init__(
         self, python: str, start_function: str, is_stock: bool, scratch: Path, memory_bytes: int
@@ -166,7 +166,7 @@ class Parent:
                     stdout=channel,
                     stderr=errors,
                     env=self._variables | {"RELAYREDUCE_STOCK": "1" if self._is_stock else ""},
-                    start_new_session=True,  # Ctrl-C is for the host, which still needs workers
+                    start_new_session=True,  # Workers must survive Ctrl-C, as the host needs them.
                 )
         except OSError as error:
             raise SetupError(f"cannot run {self._python}: {error.strerror}") from None
@@ -203,7 +203,7 @@ class Parent:
         return greeting
 
     def is_current(self) -> bool:
-        """Whether a new parent would load the very same files, as it would not after a rebuild."""
+        """Returns whether a new parent would load the same files. After a rebuild of TVM it would not."""
         if not self.greeting.is_ok or self._variables != variables_for(self._python, self._scratch):
             return False
         with self._lock, contextlib.suppress(EOFError, OSError):
@@ -211,7 +211,7 @@ class Parent:
         return False
 
     def new_worker(self, has_threads: bool) -> Worker:
-        """With `has_threads`, TVM's kernels use as many threads as they do under plain Python."""
+        """Starts a worker. With `has_threads`, TVM's kernels use as many threads as they do under plain Python."""
         if not CAN_FORK:
             return self._spawn()[0]
         log = self._new_log()
@@ -220,7 +220,7 @@ class Parent:
         with self._lock, ours, theirs:
             try:
                 pid = self._ask(b"f", settings, [theirs.fileno()])
-            except (EOFError, OSError):  # someone killed the parent
+            except (EOFError, OSError):  # The parent process was killed, so it is restarted.
                 self.close()
                 self._start()
                 pid = self._ask(b"f", settings, [theirs.fileno()])
@@ -235,7 +235,7 @@ class Parent:
             socket.send_fds(self._socket, [command + wire.frame(argument)], descriptors)
             return int(wire.receive(self._replies))
         except KeyboardInterrupt:
-            self.close()  # its reply would be taken for the next one's; a new parent is started
+            self.close()  # A new parent starts, or the late reply would answer the next command.
             raise
 
     def _end(self, parent: object, pid: int) -> int:

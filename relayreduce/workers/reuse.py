@@ -1,4 +1,4 @@
-"""Workers outlive a job, so a loop over many programs starts TVM once and keeps its kernels."""
+"""Keeps workers alive between jobs, so that a loop over many programs starts TVM once and keeps its kernels."""
 
 from __future__ import annotations
 
@@ -12,16 +12,15 @@ from collections.abc import Iterator
 from relayreduce.errors import InputError, NoFailureError
 from relayreduce.workers.pool import Workers
 
-_idle: dict[int, list[Workers]] = defaultdict(
-    list
-)  # by process, as a fork must not use its parent's
-_lent: dict[int, Workers] = {}  # by thread
+# Idle pools are kept by process id, since a forked process must not use its parent's workers.
+_idle: dict[int, list[Workers]] = defaultdict(list)
+_lent: dict[int, Workers] = {}  # Pools in use are kept by thread id.
 _lock = threading.Lock()
 
 
 @contextlib.contextmanager
 def borrowed_workers() -> Iterator[Workers]:
-    """No two jobs share them at the same time."""
+    """Lends a pool of workers to one job. No two jobs share a pool at the same time."""
     with _lock:
         idle = _idle[os.getpid()]
         workers = _lent[threading.get_ident()] = idle.pop() if idle else Workers()
@@ -44,7 +43,7 @@ def borrowed_workers() -> Iterator[Workers]:
 
 
 def recall(thread_ids: set[int]) -> None:
-    """Ends the jobs of these threads."""
+    """Ends the jobs of the given threads by closing their workers."""
     for workers in [workers for thread, workers in list(_lent.items()) if thread in thread_ids]:
         workers.close()
 

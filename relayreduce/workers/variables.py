@@ -1,4 +1,4 @@
-"""The environment variables with which workers start."""
+"""Computes the environment variables with which workers start."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from pathlib import Path
 
 from relayreduce.errors import InputError
 
-# onnxruntime reads this once, as it is imported, and otherwise sends events to its maker.
+# onnxruntime reads this variable once, as it is imported, and without it sends telemetry.
 NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}
 _ONE_THREAD = dict.fromkeys(["TVM_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 _FIXED = {
     **NO_TELEMETRY,
     **_ONE_THREAD,
-    "TOPHUB_LOCATION": "NONE",  # Otherwise every build tries to download tuning logs.
+    "TOPHUB_LOCATION": "NONE",  # By default every build tries to download tuning logs.
     "PYTHONHASHSEED": "0",
     "NO_COLOR": "1",
 }
@@ -40,14 +40,14 @@ def _store_settings() -> dict[str, str]:
 
 
 def variables_for(python: str, scratch: Path) -> dict[str, str]:
-    """For an interpreter that the user has chosen, a TVM on PYTHONPATH is only the second choice."""
+    """Returns a worker's environment. An interpreter that the user chose prefers its own TVM to one on PYTHONPATH."""
     variables = _DEFAULTS | dict(os.environ) | _FIXED | _store_settings()
     variables["RELAYREDUCE_OWN_THREADS"] = json.dumps({k: os.environ.get(k) for k in _ONE_THREAD})
     home = os.path.expanduser("~")
     if not (os.path.isdir(home) and os.access(home, os.W_OK)):
-        # TVM 0.19 makes this folder as it is imported, by default in the home folder.
+        # TVM 0.19 creates its test data folder on import, by default in the home folder.
         variables.setdefault("TEST_DATA_ROOT_PATH", str(scratch / "test-data"))
-    # An empty entry stands for the current folder, where a report may be named like a module.
+    # Empty PYTHONPATH entries are dropped: they mean the current folder, where a user's file may shadow a module.
     entries = [entry for entry in variables.pop("PYTHONPATH", "").split(os.pathsep) if entry]
     with_tvm = [entry for entry in entries if os.path.isfile(f"{entry}/tvm/__init__.py")]
     if python != sys.executable and (with_tvm or Path(python).is_relative_to(cache_folder())):

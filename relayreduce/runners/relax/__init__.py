@@ -1,1 +1,1 @@
-"""Sides that Relax builds, whichever format the program came in."""
+"""Runs the sides that Relax builds, whichever format the program came in."""

@@ -1,4 +1,4 @@
-"""Relax's sides: their words, their defaults and their passes."""
+"""Defines the words, defaults and passes of Relax sides."""
 
 from __future__ import annotations
 

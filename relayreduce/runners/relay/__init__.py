@@ -1,1 +1,1 @@
-"""Sides that Relay builds, whichever format the program came in."""
+"""Runs the sides that Relay builds, whichever format the program came in."""

@@ -1,4 +1,4 @@
-"""Relay's sides: their words, their defaults and their passes."""
+"""Defines the words, defaults and passes of Relay sides."""
 
 from __future__ import annotations
 
@@ -48,21 +48,21 @@ class RelayRunner(Compiler):
         self._names: dict[Runtime, tuple[list[str], list[str]]] = {}
 
     def _pass_names(self, side: Side) -> tuple[list[str], list[str]]:
-        """Those of the build's pipeline, and those that can be run before it."""
+        """Returns the passes of the build's pipeline, and the passes that can be run before the build."""
         if (runtime := self.runtime(side)) not in self._names:
             in_pipeline = self._ask(side, request(passes.names)).result or []
             self._names[runtime] = in_pipeline, self._ask_about(side, request(passes.constructors))
         return self._names[runtime]
 
     def _is_listed(self, side: Side, step: str) -> bool:
-        """Whether `+step` runs before the build. Otherwise it is required of the build's pipeline."""
+        """Returns whether `+step` runs before the build, rather than as a required pass of the build's pipeline."""
         if "=" in step:
             return True
         in_pipeline, constructors = self._pass_names(side)
         return bool(in_pipeline) and step not in in_pipeline and step in constructors
 
     def _plainly(self, side: Side, step: str) -> str:
-        """Without an empty list of arguments, where that says nothing."""
+        """Drops an empty argument list from a step, if the step means the same without it."""
         bare = step.removesuffix("=[]")
         return bare if self._is_listed(side, bare) else step
 
@@ -108,7 +108,7 @@ class RelayRunner(Compiler):
             executor=executor,
             layout=side.layout or layouts.default,
         )
-        if FUSION in side.disabled:  # nothing builds without the pass, but it can be kept idle
+        if FUSION in side.disabled:  # Nothing builds without FuseOps, so its depth is set to 1.
             others = tuple(name for name in side.disabled if name != FUSION)
             side = self.switch(replace(side, disabled=others), FUSION, False)
         self._require_known_passes(side)
@@ -123,7 +123,7 @@ class RelayRunner(Compiler):
         if side.required or set(side.disabled) - set(REWRITES_AT_LEVEL_0):
             in_pipeline, constructors = self._pass_names(side)
             require_known({name for name, _ in self._listed(side)}, constructors, side)
-            if in_pipeline:  # or this TVM builds nothing, which the first check will tell
+            if in_pipeline:  # A TVM that builds nothing lists no passes, and fails the first check.
                 in_pipeline = [*in_pipeline, *REWRITES_AT_LEVEL_0]
                 require_known(set(side.required_names), [*in_pipeline, *constructors], side)
                 require_known(set(side.disabled), in_pipeline, side)
@@ -137,7 +137,7 @@ class RelayRunner(Compiler):
         unrewritten = replace(plain, disabled=REWRITES_AT_LEVEL_0)
         levels = [replace(base, level=level) for level in (3, 4, 2, 1)]
         if bad is not None:
-            others = [plain, unrewritten] + levels[:1] * (bad.level == 0)
+            others = [plain, unrewritten] + (levels[:1] if bad.level == 0 else [])
             if self._listed(bad):
                 required = tuple(step for step in bad.required if not self._is_listed(bad, step))
                 others.insert(0, replace(bad, required=required))
@@ -184,7 +184,7 @@ class RelayRunner(Compiler):
             yield Limit("level", "quantized operators do not build at level 0", way_out)
 
     def recording_side(self, good: Side) -> Side:
-        """Each rewrite infers the types anew, which takes quadratic time with every value an output."""
+        """Disables level 0's rewrites, since each infers types anew, in quadratic time when all values are outputs."""
         return good if good.level else functools.reduce(Side.disabling, REWRITES_AT_LEVEL_0, good)
 
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
@@ -200,7 +200,7 @@ class RelayRunner(Compiler):
     def passes_run(
         self, graph: Graph, side: Side, seconds: float, shown: Sequence[str], whole: bool
     ) -> list[PassRun]:
-        """FuseOps wraps every operator in a function, but only counts as active where it may fuse."""
+        """Lists the passes run. FuseOps always wraps operators, but counts as a change only if it may fuse them."""
         payload, settings = self._payload(graph, side), self._settings(side)
         follow = request(passes.follow, payload, settings, list(shown), whole)
         is_fusing = side.level != 0 and dict(side.options).get(FUSION_DEPTH) != 1
@@ -238,7 +238,7 @@ class RelayRunner(Compiler):
             *moves,
             *filter(None, [importer]),
             build.bind,
-            *[build.apply_relay_passes] * bool(listed),
+            *([build.apply_relay_passes] if listed else []),
             executor,
             build.build_relay,
         ]

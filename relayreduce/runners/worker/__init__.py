@@ -1,4 +1,4 @@
-"""Runs in a worker: what building with any TVM has in common."""
+"""Holds the worker code that builds with any TVM have in common."""
 
 from relayreduce.workers.remote.stand_ins import modules_of
 

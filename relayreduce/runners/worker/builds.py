@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from relayreduce.workers.remote.server import watch
 
-_WITHOUT_CODE = ("__pycache__", "3rdparty", "src", "include")  # Wheels ship C++ sources in these.
+_WITHOUT_CODE = ("__pycache__", "3rdparty", "src", "include")  # These folders hold no loaded code.
 
 
 def files_under(folder: str, suffixes: tuple[str, ...]) -> list[str]:
@@ -17,7 +17,7 @@ def files_under(folder: str, suffixes: tuple[str, ...]) -> list[str]:
     for parent, inner, names in os.walk(folder, followlinks=True):
         inner[:] = [name for name in inner if name not in _WITHOUT_CODE]
         paths += [os.path.join(parent, name) for name in names if name.endswith(suffixes)]
-    return [path for path in paths if os.path.isfile(path)]  # An editor's lock is a dangling link.
+    return [path for path in paths if os.path.isfile(path)]  # Editor locks are dangling links.
 
 
 def digest_of_contents(paths: Iterable[str]) -> str:
@@ -31,12 +31,12 @@ def digest_of_contents(paths: Iterable[str]) -> str:
 
 
 def digest_of_states(paths: Iterable[str]) -> str:
-    """Goes by sizes and times, for files that are too large to read at every start."""
+    """Digests files by their sizes and times, for files that are too large to read at every start."""
     return hashlib.sha1(repr(watch(sorted(paths))).encode()).hexdigest()[:16]
 
 
 def files_of_package(name: str) -> list[str]:
-    """The Python files and libraries of a package, which is not imported for that."""
+    """Returns the Python files and libraries of a package, without importing the package."""
     spec = importlib.util.find_spec(name)
     folders = (spec and spec.submodule_search_locations) or ()
     return [path for f in folders for path in files_under(f, (".py", ".so", ".dylib", ".pyd"))]

@@ -1,4 +1,4 @@
-"""One check of a side: build it, unless that was done a moment ago, and run it."""
+"""Runs one check of a side: builds the program, unless a recent build is cached, and runs it."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def build_and_run(
 
 
 def _one_by_one(built: Built, inputs: Arrays, repeats: int) -> list[Outputs]:
-    """The first run and the first that differs, since executors side by side would fill the memory."""
+    """Returns the first run and the first that differs. Executors run in turn, as together they would fill memory."""
 
     def checksums(outputs: Outputs) -> list[int]:
         return [zlib.crc32(array.reshape(-1).view("u1")) for array in outputs]
@@ -47,5 +47,5 @@ def run_framework(payload: Payload, build: Callable[[Any], Built]) -> list[Outpu
 
 
 def bytes_of(array: Any) -> bytes:
-    """A file travels as an array."""
+    """Returns the bytes of a file that was sent to the worker as an array."""
     return bytes(array.tobytes())

@@ -32,14 +32,14 @@ _MODEL_RUNTIMES = ("onnx", "onnxruntime", "tensorflow", "tf-keras", "torch")
 
 
 def _mapped_files() -> set[str]:
-    with contextlib.suppress(OSError):  # Only Linux lists them.
+    with contextlib.suppress(OSError):  # Only Linux lists a process's mapped files.
         lines = Path("/proc/self/maps").read_text().splitlines()
         return {line[line.index("/") :] for line in lines if "/" in line}
     return set()
 
 
 def _libraries() -> list[str]:
-    """TVM is one library up to 0.24. Later it is several in one folder, some loaded on demand."""
+    """Returns TVM's libraries: a single one up to 0.24, and later several in one folder, some loaded on demand."""
     bases = [sys.modules.get(name) for name in ("tvm._ffi.base", "tvm.base")]
     for single in filter(None, (getattr(base, "_LIB", None) for base in bases)):
         if os.path.isfile(single._name) and not hasattr(bases[1], "_LOADED_LIBS"):
@@ -51,20 +51,20 @@ def _libraries() -> list[str]:
 
 
 def _hooks() -> list[str]:
-    """What Python runs at its start, and can patch TVM. A distribution's own hook does not."""
+    """Returns the customisation modules that Python runs at startup and that may patch TVM, except a distribution's."""
     modules = (sys.modules.get(name) for name in ("sitecustomize", "usercustomize"))
     paths = filter(None, (getattr(module, "__file__", None) for module in modules))
     return [path for path in paths if os.path.dirname(path) != os.path.dirname(os.__file__)]
 
 
 def _dependencies() -> list[str]:
-    """LLVM and tvm-ffi, which can be rebuilt without TVM."""
+    """Returns the files of LLVM and tvm-ffi, which can be rebuilt without rebuilding TVM."""
     loaded = [p for p in _mapped_files() if "/libLLVM" in p or "tvm_ffi" in p]
     return [*loaded, *files_of_package("tvm_ffi")]
 
 
 def _commit() -> str:
-    """Since 0.25 the library does not know its commit, but a wheel or the clone does."""
+    """Returns TVM's commit from its clone or its wheel, since from 0.25 on the library does not know it."""
     clone = Path(_FOLDER).parents[1]
     with contextlib.suppress(OSError):
         if (clone / ".git").exists() and (clone / "CMakeLists.txt").exists():
@@ -80,7 +80,7 @@ def _llvm() -> str:
 
 
 def describe_with_runtimes() -> Environment:
-    """Also describes the runtimes that a model may need, without the seconds of importing them."""
+    """Describes TVM and the runtimes that a model may need, without spending seconds on importing those."""
     facts = describe()
     for name in _MODEL_RUNTIMES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -102,7 +102,7 @@ def _description() -> Environment:
     facts = {
         "tvm": tvm.__version__,
         "tvm_commit": str(info.get("GIT_COMMIT_HASH") or _commit()),
-        # A build that cannot be identified is like no other, so no cached answer is taken for it.
+        # A build that cannot be identified gets a unique id, so that no cached answer is used for it.
         "tvm_build": digest_of_contents(libraries) if libraries else f"unknown-{uuid.uuid4().hex}",
         SOURCES: digest_of_contents([*_hooks(), *files_under(_FOLDER, (".py",))]),
         "tvm_dependencies_build": digest_of_states(_dependencies()),

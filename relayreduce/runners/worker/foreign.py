@@ -1,7 +1,7 @@
-"""Finds what in TVM's IR would run code that the IR does not hold.
+"""Finds anything in TVM's IR that would run code from outside the IR.
 
-A text can spell one call in many ways, but the IR has one form for it. It is read from TVM's own
-serialisation, which reaches every node, also those that a visitor skips.
+A text can spell one call in many ways, but the IR has one form for it. The IR is read from TVM's own serialisation,
+which reaches every node, even those that a visitor skips.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _KERNEL_OPERATORS = frozenset(
     tvm_warp_activemask tvm_warp_shuffle tvm_warp_shuffle_down tvm_warp_shuffle_up tvm_warp_shuffle_xor
     type_annotation""".split()  # noqa: SIM905
 )
-# Beside those that TVM lowers to kernels of its own.
+# These Relax operators are allowed in addition to those that TVM legalizes into its own kernels.
 _GRAPH_OPERATORS = frozenset(
     """argsort assert_op builtin.alloc_tensor builtin.stop_lift_params call_tir call_tir_inplace
     call_tir_with_grad cumprod cumsum dist.annotate_sharding dist.call_tir_local_view dist.redistribute
@@ -37,7 +37,7 @@ _GRAPH_OPERATORS = frozenset(
     shape_to_tensor sort tensor_to_shape to_vdevice topk unique vm.alloc_storage vm.alloc_tensor
     vm.call_tir_dyn vm.kill_object wrap_param""".split()  # noqa: SIM905
 )
-# The keys of `T.attr`. Left out are the coprocessor's, whose value names a C function.
+# These keys of `T.attr` are allowed. The coprocessor's keys are not, since their value names a C function.
 _SCOPES = re.compile(
     r"pragma_\w+|async_\w+|buffer_\w+|device_\w+|double_buffer_\w+|fragment_\w+|tirx\.\w+"
     r"|(compute|extern|loop|prefetch|realize|reduce|rolling_buffer|volatile)_scope"
@@ -47,7 +47,7 @@ _SCOPES = re.compile(
 _LINKS_CODE = re.compile(
     r"(pragma_)?import_(c|llvm)|external_mods|c_source|cl-opt|system_lib_prefix"
 )
-# The others write C for the host, where a name or a message could become code, or run a tool.
+# Only these targets are allowed. Other targets run a tool or emit host C, where a name or message could become code.
 _TARGETS = ("llvm", "cuda", "nvptx", "rocm", "metal", "opencl", "vulkan", "webgpu")
 _TYPE_RELATIONS = "tvm.relay.type_relation."
 _RELAY_METADATA = re.compile(r"#\[\s*metadata\s*\]")
@@ -61,7 +61,7 @@ def _is_allowed(operator: str, is_relay: bool) -> bool:
 
 
 def _nodes(item: object) -> list[tuple[str, Any, list[str]]]:
-    """The kind, content and keys of each, in both forms that TVM has saved them in."""
+    """Returns the kind, content and keys of each IR node, from either of the JSON forms that TVM has used."""
     return [
         (
             node.get("type", node.get("type_key")).rpartition(".")[2],
@@ -94,7 +94,7 @@ def in_nodes(item: object, is_relay: bool = False) -> Iterator[str]:
 
 
 def in_symbols(module: Any) -> Iterator[str]:
-    """A function is called by its name. If it is left out of the build, another of that name runs."""
+    """Yields unsafe function names. If a function is left out of the build, a call runs another of the same name."""
     kernels = {v: f for v, f in module.functions.items() if type(f).__name__ == "PrimFunc"}
     named_like_c = []
     for variable, function in module.functions.items():
@@ -110,17 +110,17 @@ def in_symbols(module: Any) -> Iterator[str]:
 
 
 def in_saved_relay(saved: str) -> list[str]:
-    """Loading it runs nothing, but type inference can."""
+    """Checks a Relay module saved as JSON. Loading the module runs no code, but type inference can."""
     return list(in_nodes(tvm.ir.load_json(saved), is_relay=True))
 
 
 def in_relay_metadata(text: str) -> list[str]:
-    """Loaded just as the parser does, which takes more than `load_json` and infers types at once."""
+    """Checks Relay metadata, loaded as by the parser, which accepts more than `load_json` and infers types at once."""
     found: list[str] = []
     for mark in _RELAY_METADATA.finditer(text):
         try:
             table = tvm.get_global_func("node.LoadJSON")(text[mark.end() :])
-        except tvm.TVMError:  # the mark is in a comment, or the parser will say what is damaged
+        except tvm.TVMError:  # The mark is in a comment, or the parser will report the damage.
             continue
         found += in_nodes(table, is_relay=True)
     return found

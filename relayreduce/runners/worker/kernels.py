@@ -1,4 +1,4 @@
-"""Compiled kernels of either IR. Each is compiled once for all workers, sides and jobs."""
+"""Compiles and stores Relay and Relax kernels. Each kernel is compiled once for all workers, sides and jobs."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from relayreduce.workers.remote.server import die_with_parent, fall_silent
 
 Source = TypeVar("Source")
 _KEPT = 20_000
-_PER_LIBRARY = 16  # a library costs as much as two small kernels, and is loaded whole
+_PER_LIBRARY = 16  # A library costs as much as two small kernels, and is loaded whole.
 _LEAST_PER_CORE = 8
 _SPAN = re.compile(r" ?(/\* )?span=[^*]*")
 _VARIABLE = re.compile(r"""(?<![\w."])(?!b?float\d|u?int\d|bool\b)[A-Za-z_]\w*\b(?![.("=])""")
@@ -32,13 +32,13 @@ _libraries = Cache[Any](_KEPT)
 
 @functools.lru_cache(None)
 def _compiler() -> str:
-    """TVM's build, and our own code that drives it."""
+    """Returns a text that identifies TVM's build, and relayreduce's own code that drives it."""
     sources = sorted(Path(__file__).parents[2].glob("*/**/worker/*.py"))
     return f"{describe()}{hashlib.sha1(b''.join(map(Path.read_bytes, sources))).hexdigest()}"
 
 
 def name_for(*parts: object) -> str:
-    """For what is made of `parts`, which must name all that it depends on."""
+    """Returns the store's name for something built from `parts`, which must cover all that it depends on."""
     return "k" + hashlib.sha1(f"{_compiler()}{parts}".encode()).hexdigest()
 
 
@@ -46,7 +46,7 @@ def content_of(text: str, structural_hash: int) -> tuple[str, int]:
     """Identifies a kernel by its printed text, whatever its variables are called.
 
     TVM's structural hash alone will not do: it is the same for the shapes (3, 150) and (5, 109).
-    It adds what the text may leave out, such as the last digits of a float.
+    The hash still adds what the text may leave out, such as the last digits of a float.
     """
     numbers: dict[str, int] = {}
 
@@ -58,10 +58,10 @@ def content_of(text: str, structural_hash: int) -> tuple[str, int]:
 
 
 def find(name: str) -> Any:
-    """The library that was kept under `name`, or None."""
+    """Returns the library that was stored under `name`, or None."""
     library, store = _libraries.get(name), shared_store()
     if library is None and store is not None and store.read(f"{name}.so") is not None:
-        with contextlib.suppress(Exception):  # it was just trimmed, or the folder runs no code
+        with contextlib.suppress(Exception):  # The file may be gone, or its folder mounted noexec.
             library = _libraries.put(
                 name, tvm.runtime.load_module(str(store.folder / f"{name}.so"))
             )
@@ -69,11 +69,11 @@ def find(name: str) -> Any:
 
 
 def keep(names: Sequence[str], library: Any) -> Any:
-    """Without a linker, or a store that takes it, `library` stays in this process alone."""
+    """Stores a library under all of `names`. Without a linker or a usable store, it stays in this process alone."""
     if (store := shared_store()) is not None:
         with contextlib.suppress(Exception), tempfile.TemporaryDirectory() as folder:
             (getattr(library, "write_to_file", None) or library.save)(f"{folder}/kernels.o")
-            # With `now`, a missing symbol fails the loading, and does not kill a later call.
+            # With `-z now`, a missing symbol makes loading fail instead of killing a later call.
             link = ["ld", "-shared", "-s", "-z", "now", "-z", "noexecstack", "kernels.o"]
             subprocess.run(link, cwd=folder, check=True, capture_output=True)
             store.write([f"{name}.so" for name in names], Path(folder, "a.out").read_bytes())
@@ -86,7 +86,7 @@ def keep(names: Sequence[str], library: Any) -> Any:
 def kernels_for(
     sources: Mapping[str, Source], build: Callable[[dict[str, Source]], Any], cores: int
 ) -> dict[str, Any]:
-    """By name. `build` makes one library in which each of some sources is a function of its name."""
+    """Returns the compiled kernels by name. `build` makes one library with a function for each source given."""
 
     def compile_missing(names: Sequence[str]) -> None:
         for start in range(0, len(names), _PER_LIBRARY):
@@ -97,14 +97,14 @@ def kernels_for(
     shares = min(cores, len(missing) // _LEAST_PER_CORE) if shared_store() else 1
     helpers = [
         _in_helper(functools.partial(compile_missing, missing[at::shares]))
-        for at in range(1, shares * hasattr(os, "fork"))
+        for at in range(1, shares if hasattr(os, "fork") else 0)
     ]
     try:
         compile_missing(missing[:: len(helpers) + 1])
     finally:
         for helper in helpers:
             os.waitpid(helper, 0)
-    compile_missing(missing)  # what a helper failed on fails here, where it is seen
+    compile_missing(missing)  # A kernel that failed in a helper fails again here, visibly.
     return {name: find(name)[name] for name in sources}
 
 

@@ -1,4 +1,4 @@
-"""The results of any executor as arrays. `repro.py` includes this."""
+"""Converts the results of any executor to arrays. `repro.py` includes these functions."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 def array_of(tensor: Any) -> Any:
     array = tensor.numpy()
-    if str(tensor.dtype) == "bfloat16":  # older TVMs return its bits, as uint16
+    if str(tensor.dtype) == "bfloat16":  # Older TVMs return bfloat16 as uint16 bits.
         import ml_dtypes
 
         return array.view(ml_dtypes.bfloat16)

@@ -1,4 +1,4 @@
-"""Which passes a build runs, asked of the TVM in use."""
+"""Watches which passes a build runs, using TVM's own pass instruments."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LOW_LEVEL = ("tir.", "tirx.", "s_tir.")
 def watcher(
     shown: list[str], whole: bool, text: Callable[[Any], str], fingerprint: Callable[[Any], int]
 ) -> Any:
-    """Notes each pass as it starts and ends, so that the list survives a crash."""
+    """Returns an instrument that reports each pass as it starts and ends, so that the list survives a crash."""
     fingerprints: list[int] = []
 
     def is_followed(name: str) -> bool:
@@ -48,7 +48,7 @@ def follow_listed(
     text: Callable[[Any], str],
     fingerprint: Callable[[Any], int],
 ) -> Any:
-    """Applies a side's own passes. They are noted by hand, as a pass may go by another name inside."""
+    """Applies a side's own passes, and reports each one directly, as a pass may have another name inside TVM."""
     for name, arguments in passes:
         note({"enter": (name, text(module) if name in shown else None)})
         before, module = fingerprint(module), apply(module, [(name, arguments)])

@@ -1,4 +1,4 @@
-"""The stages of a build. Where an error is sought, a build need not go past the stage of it."""
+"""Tracks the stages of a build, so that a check for an error can stop once it is past that error's stage."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from relayreduce.workers.remote.server import note
 
 
 class PassedError(Exception):
-    """The build has come through the stage that was asked about."""
+    """The build has passed the stage in which the error was expected."""
 
 
 class Stages:

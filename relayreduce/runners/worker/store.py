@@ -1,4 +1,4 @@
-"""Files that all workers and later jobs share. Any of them may be damaged or gone at any moment."""
+"""Stores files that all workers and later jobs share. Any of the files may be damaged or gone at any moment."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 
 _CHECKSUM_BYTES = 20
 _TRIMS_PER_FILL = 16
-_BLOCK = 4096  # what the smallest file takes
+_BLOCK = 4096  # Even the smallest file takes this many bytes on disk.
 
 
 def _checksum(data: bytes) -> bytes:
@@ -20,7 +20,7 @@ def _checksum(data: bytes) -> bytes:
 
 
 class Store:
-    """A file ends in its checksum, appears whole or not at all, and goes when it is the oldest."""
+    """Each stored file ends in its checksum and appears atomically. The least recently used files are removed first."""
 
     def __init__(self, folder: Path, capacity: int) -> None:
         self.folder, self._capacity = folder, capacity
@@ -36,19 +36,19 @@ class Store:
         return None
 
     def write(self, names: Sequence[str], data: bytes) -> None:
-        """One file under all of `names`. A folder that takes nothing only costs time."""
+        """Stores one file under all of `names`. Write errors are ignored, since a missing entry only costs time."""
         if len(data) > self._capacity // _TRIMS_PER_FILL:
             return
         checksum = _checksum(data)
         with contextlib.suppress(OSError):
-            self.folder.mkdir(0o700, parents=True, exist_ok=True)  # what it holds is run
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)  # Stored code must be private.
             with tempfile.NamedTemporaryFile(dir=self.folder) as file:
                 file.write(data + checksum)
                 file.flush()
                 for name in names:
                     os.link(file.name, f"{file.name}.{name}")
                     os.replace(f"{file.name}.{name}", self.folder / name)
-        # Writers share no count, so the checksum serves as the draw for whose turn it is.
+        # Writers share no counter, so the checksum serves as a random draw for which write trims the store.
         if (
             int.from_bytes(checksum, "big") % (self._capacity // _TRIMS_PER_FILL)
             < len(data) + _BLOCK
@@ -56,7 +56,7 @@ class Store:
             self.trim()
 
     def trim(self) -> None:
-        """Leaves room for what is written until the next time."""
+        """Removes the least recently used files, leaving room for what is written until the next trim."""
         files = []
         with contextlib.suppress(OSError):
             for entry in os.scandir(self.folder):
@@ -73,6 +73,6 @@ class Store:
 
 @functools.lru_cache(None)
 def shared_store() -> Store | None:
-    """As the host has set it up. None if the user has switched it off."""
+    """Returns the store that the host has set up, or None if the user has switched it off."""
     capacity = int(os.environ["RELAYREDUCE_STORE_BYTES"])
     return Store(Path(os.environ["RELAYREDUCE_STORE"]), capacity) if capacity else None

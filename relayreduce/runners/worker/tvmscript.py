@@ -1,4 +1,4 @@
-"""What the workers of Relax and of TIR kernels have in common."""
+"""Holds what the workers of Relax and of TIR kernels have in common."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ structural_hash = (
 
 
 def quick_target(target: Any) -> Any:
-    """LLVM's optimiser is half of a build, and without fast-math flags it changes no result."""
+    """Turns off LLVM's optimiser, which is half of a build and changes no result without fast-math flags."""
     return {"kind": "llvm", "opt-level": 0} if target == "llvm" else target
 
 

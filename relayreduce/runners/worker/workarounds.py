@@ -1,4 +1,4 @@
-"""With LLVM 21 or later, TVM 0.19 emits debug records that LLVM rejects, for sound programs."""
+"""Works around TVM 0.19 emitting debug records that LLVM 21 or later rejects, even for sound programs."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def configured(options: PassOptions, config: dict[str, bool]) -> PassOptions:
 
 def with_workarounds(build: Callable[[PassOptions], Result], options: PassOptions) -> Result:
     for config in _WORKAROUNDS:
-        if config:  # noted first, since an error that lay behind the fault needs it too
+        if config:  # The workaround is noted first, as an error that the fault hid needs it too.
             note({"workaround": config})
         try:
             return build(configured(options, config))

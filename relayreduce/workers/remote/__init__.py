@@ -1,5 +1,4 @@
-"""The server inside a worker, and what both ends of the wire share.
+"""Holds the server inside a worker, and the code that the host and its workers share.
 
-A worker's interpreter may be the user's: Python 3.9 or newer, any numpy, and no relayreduce. That
-also holds for every `worker/` folder.
+Like every `worker/` folder, this package may run under the user's Python 3.9+, with any numpy and no relayreduce.
 """

@@ -1,4 +1,4 @@
-"""Describes an exception to the host: whose it is, and where it was raised."""
+"""Describes a worker's exception to the host: whose fault it is, and where it was raised."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _CPP_SOURCE = re.compile(r"(?:.*[/\\])?((?:src|include)[/\\].*\.(?:cc|h))")
 
 
 def _place(lines: list[tuple[str, int]], message: str) -> str:
-    """Older TVMs give the line of a C++ check in the message, and newer ones as a frame."""
+    """Returns the innermost line of TVM's sources. Older TVMs give a C++ line in the message, newer ones as a frame."""
     lines += re.findall(r'File "([^"]*)", line (\d+)', message)
     for path, line in reversed(lines):
         if match := _CPP_SOURCE.fullmatch(path):

@@ -1,6 +1,6 @@
-"""Started by path. Makes the package importable without exposing the host's other packages.
+"""Starts a worker, making relayreduce importable without exposing the host's other packages.
 
-No `__init__.py` is run: they are the host's, and import what a worker's interpreter may lack.
+No `__init__.py` is run, since those files import packages that a worker's interpreter may lack.
 """
 
 import importlib.util

@@ -1,12 +1,12 @@
-"""What host and worker say to each other."""
+"""Defines the messages that the host and a worker exchange."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypedDict
 
-Arrays = Mapping[str, Any]  # by name. The host sends tensors, which arrive as arrays
-Outputs = list[Any]  # the arrays of one run
+Arrays = Mapping[str, Any]  # The host sends tensors by name, and they arrive as arrays.
+Outputs = list[Any]  # The outputs are the arrays of one run.
 Environment = dict[str, str]
 # Expressions are walked by recursion, and a sum of many terms is as deep as it is long.
 RECURSION_LIMIT = 12_000
@@ -14,7 +14,7 @@ ErrorKind = Literal["exception", "import", "refused", "build-fault", "own"]
 
 
 class RefusedError(Exception):
-    """The input cannot be used. Its message is for the user."""
+    """The input cannot be used. The exception's message is meant for the user."""
 
 
 class BuildFaultError(Exception):
@@ -31,30 +31,30 @@ class Error(TypedDict):
     kind: ErrorKind
     message: str
     log: str
-    where: str  # the innermost Python function
-    place: str  # the innermost line of TVM's sources, from their root
-    module: str  # that could not be imported
+    where: str  # `where` names the innermost Python function.
+    place: str  # `place` is the innermost line of TVM's sources, relative to their root.
+    module: str  # `module` names the module that could not be imported.
 
 
 class Note(TypedDict, total=False):
-    """How far a call has come, which the host still knows after a crash."""
+    """A note tells the host how far a call has come, so that the host still knows after a crash."""
 
     phase: Literal["compile", "run"]
     stage: str
-    entry: str  # the function that was chosen in place of main
-    workaround: dict[str, bool]  # options that the build needed
+    entry: str  # The entry is the function that was chosen in place of main.
+    workaround: dict[str, bool]  # The build needed these extra options.
     trace: list[tuple[int, float]]
-    enter: tuple[str, str | None]  # a pass, and the program before it
-    leave: tuple[bool, str | None]  # whether it changed the program, and the program after it
+    enter: tuple[str, str | None]  # A pass starts; the note has its name and the program before it.
+    leave: tuple[bool, str | None]  # A pass ends; the note has a changed flag and the program.
 
 
 class Answer(TypedDict, total=False):
-    """Any number of notes, and then one of the others."""
+    """A worker answers a call with any number of notes, and then one result, error or `broken` message."""
 
     note: Note
     result: Any
     error: Error
-    broken: str  # the worker cannot do its job
+    broken: str  # `broken` says why the worker cannot do its job.
 
 
 def perform(call: Call) -> Any:

@@ -1,4 +1,4 @@
-"""Serves requests. Importing a runtime takes seconds, so one process imports it and forks workers."""
+"""Serves requests in a worker. Importing a runtime takes seconds, so one process imports it and forks workers."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ from relayreduce.workers.remote.stand_ins import FunctionName
 
 _LOG_TAIL = 1 << 16
 _to_host: list[IO[bytes]] = []
-_watched: dict[str, object] = {}  # the state of each file that the runtime was loaded from
-_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36  # options of Linux's prctl
+_watched: dict[str, object] = {}  # The runtime's files are watched for changes.
+_SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36  # These are options of Linux's prctl.
 
 
 def _state_of(path: str) -> object:
@@ -40,7 +40,7 @@ def _state_of(path: str) -> object:
 
 
 def watch(paths: Iterable[str]) -> list[object]:
-    """Once one of these files changes, no later job uses this runtime. Returns their states."""
+    """Returns the files' states, and watches them: once one changes, no later job uses this runtime."""
     return [_watched.setdefault(path, _state_of(path)) for path in paths]
 
 
@@ -50,13 +50,13 @@ def note(facts: Note) -> None:
 
 
 def fall_silent() -> None:
-    """For a worker's own child, which must not speak for it."""
+    """Disconnects a worker's forked child from the host and the log, so that it cannot answer for the worker."""
     _to_host.clear()
     _log_to(os.devnull)
 
 
 def logged() -> str:
-    """What the runtime has printed during this request."""
+    """Returns what the runtime has printed during this request."""
     sys.stdout.flush()
     sys.stderr.flush()
     end = os.lseek(2, 0, os.SEEK_END)
@@ -89,9 +89,9 @@ def _serve(reader: IO[bytes], writer: IO[bytes], scratch: str) -> None:
                 data = wire.frame(answer, lambda array: wire.handed_over(array, scratch))
             except OSError as error:
                 data = wire.frame(Answer(broken=f"cannot write to {scratch}: {error.strerror}"))
-            except (TypeError, ValueError) as error:  # the result cannot travel
+            except (TypeError, ValueError) as error:  # The result cannot be serialised.
                 data = wire.frame(Answer(error={**described(error, ""), "kind": "own"}))
-            del request, answer  # their tensors may be large, and the next request far off
+            del request, answer  # Large tensors are freed now, as the next request may be far off.
             wire.send(writer, data)
 
 
@@ -99,7 +99,7 @@ def _limit(memory_bytes: int) -> None:
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with contextlib.suppress(ValueError, OSError):  # a lower limit is already in force
+    with contextlib.suppress(ValueError, OSError):  # A lower limit may already be in force.
         resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
     die_with_parent()
 
@@ -114,14 +114,14 @@ def die_with_parent() -> None:
 
 
 def _allow_threads() -> None:
-    """TVM reads the number of its threads when the first parallel loop runs."""
+    """Restores the user's thread settings, which TVM reads only when the first parallel loop runs."""
     for name, value in json.loads(os.environ["RELAYREDUCE_OWN_THREADS"]).items():
         os.environ.pop(name)
         os.environ.update({} if value is None else {name: value})
 
 
-def _strays(workers: set[int]) -> set[int]:
-    """Linux hands this process the orphans of its workers, also those that have detached."""
+def _orphans(workers: set[int]) -> set[int]:
+    """Returns the orphans of workers, even detached ones, which Linux hands to this process as their subreaper."""
     with contextlib.suppress(OSError):
         listed = Path(f"/proc/self/task/{os.getpid()}/children").read_text()
         return set(map(int, listed.split())) - workers
@@ -129,15 +129,15 @@ def _strays(workers: set[int]) -> set[int]:
 
 
 def _end(pid: int, others: set[int]) -> int:
-    """Ends a worker and all that it has started, as a user's script may."""
+    """Ends a worker and every process that it started, as a user's script may do, and returns its exit code."""
     os.kill(pid, signal.SIGKILL)
     with contextlib.suppress(OSError):
         os.killpg(pid, signal.SIGKILL)
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    while strays := _strays(others):
-        for stray in strays:
-            os.kill(stray, signal.SIGKILL)
-            os.waitpid(stray, 0)
+    while orphans := _orphans(others):
+        for orphan in orphans:
+            os.kill(orphan, signal.SIGKILL)
+            os.waitpid(orphan, 0)
     return code
 
 
@@ -182,20 +182,20 @@ def _fork_workers(host: socket.socket, scratch: str, memory_bytes: int) -> None:
 
 def main(mode: str, start: str, scratch: str, log: str, memory_bytes: str, host_pid: str) -> None:
     reader, writer = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    with open(os.devnull, "rb") as nothing:  # Relay's `debug` starts pdb, which would read requests
+    with open(os.devnull, "rb") as nothing:  # Relay's `debug` starts pdb, which reads stdin.
         os.dup2(nothing.fileno(), 0)
     _log_to(log)
     tempfile.tempdir = scratch
     with contextlib.suppress(ConnectionError):
         starting = Call(function=FunctionName(*start.split(":")), arguments=(), keywords={})
-        gc.disable()  # importing makes much that lives on, and a fifth of its time goes to scanning it
+        gc.disable()  # Garbage collection would take a fifth of the import time, and free little.
         wire.send(writer, wire.frame(_answer(starting)))
-        gc.freeze()  # or each worker's first collection would copy every page
+        gc.freeze()  # Unfrozen, each worker's first collection would copy every page.
         gc.enable()
         if mode == "fork":
             _fork_workers(socket.socket(fileno=os.dup(reader.fileno())), scratch, int(memory_bytes))
         else:
             _serve(reader, writer, scratch)
-    if mode == "fork" and os.getppid() != int(host_pid):  # it was killed, and cannot tidy up
+    if mode == "fork" and os.getppid() != int(host_pid):  # A killed host cannot tidy up.
         shutil.rmtree(scratch, ignore_errors=True)
-    os._exit(0)  # tearing a runtime down is slow, and can crash
+    os._exit(0)  # Tearing a runtime down is slow, and can crash.

@@ -31,13 +31,13 @@ class _Names:
         self._make = make
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):  # tools probe modules for such names
+        if name.startswith("_"):  # Tools probe modules for names with an underscore.
             raise AttributeError(name)
         return self._make(name)
 
 
 def modules_of(package: str) -> Callable[[str], Any]:
-    """The `__getattr__` of a package that only workers import."""
+    """Returns the `__getattr__` of a package that only workers import."""
     return _Names(
         lambda module: _Names(lambda name: FunctionName(f"{package}.{module}", name))
     ).__getattr__

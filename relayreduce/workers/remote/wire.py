@@ -1,4 +1,4 @@
-"""Messages between host and worker: JSON frames, with arrays as .npy. Never pickle."""
+"""Encodes messages between host and worker as JSON frames, with arrays as .npy. Pickle is never used."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ import numpy as np
 
 from relayreduce.workers.remote.stand_ins import FunctionName
 
-INLINE_BYTES = 1 << 14  # larger arrays travel as files
+INLINE_BYTES = 1 << 14  # Larger arrays than this travel as files.
 _HEADER = struct.Struct("<Q")
 
 
 def storable(array: Any) -> Any:
-    """An .npy file holds only numpy's own dtypes. Another is stored as a record that has its name."""
+    """Returns an array that .npy can hold. A dtype that numpy lacks is stored as a record field of that name."""
     if array.dtype.kind == "O":
         return array.astype(str)
     is_foreign = array.dtype.isbuiltin == 2
@@ -43,7 +43,7 @@ def inline(array: Any) -> dict[str, str]:
 
 
 def handed_over(array: Any, folder: str) -> dict[str, str]:
-    """`array` for one reader, who deletes its file."""
+    """Encodes an array for a single reader. A large array goes into a file, which that reader deletes."""
     if array.nbytes <= INLINE_BYTES:
         return inline(array)
     descriptor, path = tempfile.mkstemp(".npy", dir=folder)
@@ -77,7 +77,7 @@ def send(stream: IO[bytes], data: bytes) -> None:
 
 
 def receive(stream: IO[bytes]) -> Any:
-    """The next message. Raises EOFError once the other end is gone."""
+    """Returns the next message. Raises EOFError once the other end is gone."""
     header = stream.read(_HEADER.size)
     if len(header) < _HEADER.size:
         raise EOFError

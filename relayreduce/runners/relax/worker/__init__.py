@@ -1,4 +1,4 @@
-"""Runs in a worker: builds with Relax."""
+"""Holds the worker code that builds with Relax."""
 
 from relayreduce.workers.remote.stand_ins import modules_of
 

@@ -1,4 +1,4 @@
-"""Relax as a maintainer would build and run it. Workers call this, and `repro.py` includes it."""
+"""Builds and runs Relax as a maintainer would. Workers call these functions, and `repro.py` includes them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def apply_passes(module: Any, passes: list[tuple[str, list[Any]]], **options: An
 
 
 def argument_of(kind: Any, arrays: Iterator[Any]) -> Any:
-    """A tuple takes an array for each field. Shapes and scalars are given as arrays too."""
+    """Makes a VM argument. A tuple takes an array for each field, and shapes and scalars come as arrays too."""
     name = type(kind).__name__
     if name.startswith("Tuple"):
         return tuple(argument_of(field, arrays) for field in kind.fields)
@@ -40,7 +40,7 @@ def build_relax(
     **options: Any,
 ) -> Built:
     with tvm.transform.PassContext(**options):
-        if pipeline == "zero":  # it optimises, but does not lower
+        if pipeline == "zero":  # The zero pipeline optimises, but does not lower.
             module = relax.get_pipeline("zero")(module)
         lowering = {"default": "default_build", "zero": "default_build", "none": None}.get(
             pipeline, pipeline
@@ -57,7 +57,7 @@ def on_the_vm(module: Any, entry: str, executable: Any) -> Built:
 
     def run_once(arrays: Iterator[Any]) -> Outputs:
         if any(type(kind).__name__.startswith(("Func", "DTensor")) for kind in kinds):
-            return []  # no array stands for one, so the module is only built
+            return []  # No array can stand for such a parameter, so the module is only built.
         machine = relax.VirtualMachine(executable, tvm.cpu())
         return flatten(machine[entry](*[argument_of(kind, arrays) for kind in kinds]))
 

@@ -1,4 +1,4 @@
-"""The incremental check: a build and a run as usual, but with kernels from the store."""
+"""Runs Relax's incremental check: a build and a run as usual, but with kernels from the store."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _register = getattr(tvm, "register_global_func", None) or tvm.register_func
 
 
 def _with_stored_kernels(module: Any, target: Any, options: object, cores: int) -> Any:
-    """The VM looks a kernel that its library lacks up among TVM's global functions."""
+    """Replaces kernels by stored ones, registered as global functions, where the VM finds what its library lacks."""
     sources, calls = {}, {}
     for var, function in module.functions.items():
         if type(function).__name__ == "PrimFunc":
@@ -47,7 +47,7 @@ def _with_stored_kernels(module: Any, target: Any, options: object, cores: int) 
 def _build(
     module: Any, entry: str, pipeline: str, target: Any, cores: int, **options: Any
 ) -> Built:
-    """An error names its kernel, so one is left to a whole build, which names it as TVM would."""
+    """Builds with stored kernels. On any error a stock build takes over, so the message has TVM's kernel names."""
 
     @functools.lru_cache(None)
     def whole() -> Built:

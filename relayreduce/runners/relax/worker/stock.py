@@ -30,7 +30,7 @@ class Module:
         return R.abs(x)
 """
 _builds = Cache[Built](16)
-_modules = Cache[Any](2)  # parsing or importing costs as much as the passes, so sides share it
+_modules = Cache[Any](2)  # Sides share a module, as loading it costs as much as the passes.
 
 
 def start() -> Environment:

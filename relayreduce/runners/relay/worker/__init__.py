@@ -1,4 +1,4 @@
-"""Runs in a worker: builds with Relay."""
+"""Holds the worker code that builds with Relay."""
 
 from relayreduce.workers.remote.stand_ins import modules_of
 

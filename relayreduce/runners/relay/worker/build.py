@@ -1,4 +1,4 @@
-"""Relay as a maintainer would build and run it. Workers call this, and `repro.py` includes it."""
+"""Builds and runs Relay as a maintainer would. Workers call these functions, and `repro.py` includes them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def bind(module: Any, weights: Arrays) -> Any:
 
 
 def apply_relay_passes(module: Any, passes: list[tuple[str, list[Any]]], **options: Any) -> Any:
-    """At the highest level, as some passes are sequences whose members would be skipped below it."""
+    """Applies the passes at level 4, since a sequence of passes skips members above the current level."""
     with tvm.transform.PassContext(**{**options, "opt_level": 4}):
         for name, arguments in passes:
             module = getattr(relay.transform, name)(*arguments)(relay.transform.InferType()(module))
@@ -35,7 +35,7 @@ def graph_executor(module: Any, target: str) -> Built:
         executors = [GraphModule(library["default"](tvm.cpu())) for _ in range(times)]
         for executor in executors:
             for name, array in inputs.items():
-                if executor.get_input_index(name) >= 0:  # an unused input is compiled away
+                if executor.get_input_index(name) >= 0:  # An unused input is compiled away.
                     executor.set_input(name, array)
             executor.run()
         return [[array_of(e.get_output(i)) for i in range(e.get_num_outputs())] for e in executors]
@@ -60,7 +60,7 @@ def debug_executor(module: Any, target: str) -> Built:
     context = tvm.transform.PassContext.current()
 
     def run(inputs: Arrays, times: int) -> list[Outputs]:
-        with context:  # it compiles as it runs
+        with context:  # The debug executor compiles as it runs.
             return [flatten(main(*[inputs[name] for name in names])) for _ in range(times)]
 
     return run

@@ -1,7 +1,7 @@
-"""The incremental check: optimise as a build would, then run kernel by kernel from the store.
+"""Runs Relay's incremental check: optimises as a build would, then runs kernel by kernel from the store.
 
-Candidates share most of their kernels, and so do the two sides. This sees neither bugs of an
-executor nor control flow; it then answers None, and the host turns to stock builds.
+Candidates share most of their kernels, and so do the two sides. This check cannot see an executor's bugs. For control
+flow it returns None, and the host turns to stock builds.
 """
 
 from __future__ import annotations
@@ -33,8 +33,8 @@ from relayreduce.runners.worker.workarounds import configured, with_workarounds
 from relayreduce.workers.remote.messages import Arrays, Outputs
 from relayreduce.workers.remote.server import note
 
-_KEPT_BYTES, _LEAST_PLAN_BYTES = 1 << 28, 1 << 18  # a plan weighs what its constants do
-_POISON = 0x5B  # in fresh buffers, so that an element that no kernel writes is wrong every time
+_KEPT_BYTES, _LEAST_PLAN_BYTES = 1 << 28, 1 << 18  # A plan's size is that of its constants.
+_POISON = 0x5B  # New buffers hold this byte, so an element that no kernel writes is always wrong.
 _plans = Cache[Plan](_KEPT_BYTES, lambda plan: max(plan.bytes, _LEAST_PLAN_BYTES))
 
 
@@ -52,7 +52,7 @@ def _tensors_of(kind: Any) -> Buffers:
 
 
 def _fills(outputs: list[Any], buffers: Buffers) -> bool:
-    """Whether a kernel writes just these buffers. A size that it leaves open is the buffer's."""
+    """Returns whether a kernel's outputs match these buffers. A dynamic size matches any size."""
     return len(outputs) == len(buffers) and all(
         (len(out.shape), str(out.dtype)) == (len(shape), dtype)
         and all(getattr(size, "value", wanted) == wanted for size, wanted in zip(out.shape, shape))
@@ -68,12 +68,12 @@ def _library(functions: dict[str, Any], side: RelaySettings) -> Any:
         compiler, kernels = relay.backend.te_compiler.get(), {}
         with tvm.transform.PassContext(**configured(options, NO_ASSERTS)), target:
             for name, function in functions.items():
-                compiler.clear()  # or it takes functions whose attributes are close for one
+                compiler.clear()  # An uncleared compiler confuses functions with close attributes.
                 lowered = relay.backend._backend._TECompilerLower(
                     compiler, relay.backend.te_compiler.CCacheKey(function, target), "default"
                 )
                 buffers = _tensors_of(function.checked_type.ret_type)
-                # In place of the assertions.
+                # This check of the output buffers replaces the kernel's disabled assertions.
                 if len(lowered.funcs.functions) != 1 or not _fills(list(lowered.outputs), buffers):
                     raise OutOfReachError
                 kernels[name] = lowered.funcs[lowered.prim_fn_var].with_attr("global_symbol", name)
@@ -95,7 +95,7 @@ def _operands(expression: Any) -> list[Any]:
 
 
 def _kernel_setting(side: RelaySettings) -> str:
-    """What of a side can change a kernel."""
+    """Returns the settings of a side that can change a compiled kernel."""
     options = side["options"]
     switched = options.get("disabled_pass", []) + options.get("required_pass", [])
     config = sorted(item for item in options.get("config", {}).items() if "FuseOps" not in item[0])
@@ -178,7 +178,7 @@ def _poisoned(shape: tuple[int, ...], dtype: str) -> Any:
 
 
 def _input(array: Any, dtype: str) -> Any:
-    """An importer may declare another dtype than the model's. Executors then convert."""
+    """Converts an input to the declared dtype as executors do, since an importer may change the model's dtype."""
     is_other = array.dtype.name != dtype and array.dtype.kind in "biuf" and dtype in np.sctypeDict
     return tvm.nd.array(array.astype(dtype) if is_other else array)
 

@@ -1,4 +1,4 @@
-"""The passes that a Relay build runs."""
+"""Lists the passes that a Relay build runs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from relayreduce.workers.remote.stand_ins import name_of
 
 
 def follow(payload: Payload, side: RelaySettings, shown: list[str], whole: bool) -> None:
-    """With `whole`, follows the build to its end; otherwise only Relay's own passes."""
+    """Reports the passes of a build: all of them with `whole`, and otherwise only Relay's own."""
 
     def build(options: PassOptions) -> None:
         text, fingerprint = stock.readable, tvm.ir.structural_hash
@@ -37,7 +37,7 @@ def follow(payload: Payload, side: RelaySettings, shown: list[str], whole: bool)
 
 
 def names() -> list[str]:
-    """All that a PassContext can switch, as they name themselves."""
+    """Returns the names of all passes that a PassContext can switch, as the passes report them."""
     seen = set()
 
     @tvm.instrument.pass_instrument
@@ -52,5 +52,5 @@ def names() -> list[str]:
 
 
 def constructors() -> list[str]:
-    """All that can be run before a build."""
+    """Returns the names of all passes that can be run before a build."""
     return [name for name in dir(relay.transform) if name[0].isupper()]

@@ -1,4 +1,4 @@
-"""A plan is an optimised program as steps that call kernels. The store keeps those of small programs."""
+"""A plan is an optimised program as a list of steps that call kernels. The store keeps small programs' plans."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from relayreduce.runners.messages import Payload, RelaySettings
 from relayreduce.runners.worker import kernels
 from relayreduce.runners.worker.store import shared_store
 
-Buffers = list[tuple[tuple[int, ...], str]]  # shapes and dtypes
-Step = tuple[str, Any, list[int]]  # what to do, with what, on which earlier steps
+Buffers = list[tuple[tuple[int, ...], str]]  # Each buffer has a shape and a dtype.
+Step = tuple[str, Any, list[int]]  # A step is an action, its detail, and its operands' steps.
 _MOST_STORED_BYTES = 1 << 23
 
 
@@ -36,7 +36,7 @@ def _by_content(item: Any) -> object:
 
 
 def name_of_plan(payload: Payload, side: RelaySettings) -> str | None:
-    """None where it is not to be stored. What an importer makes may depend on other files."""
+    """Returns a plan's name in the store, or None for a large plan or an imported one, which depends on other files."""
     weight = sum(array.nbytes for array in payload["params"].values())
     if shared_store() is None or side["importer"] is not None or weight > _MOST_STORED_BYTES:
         return None

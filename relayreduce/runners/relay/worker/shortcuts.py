@@ -1,4 +1,4 @@
-"""Speeds Relay's passes up without changing what they do. `--stock` and confirmations take none."""
+"""Speeds up Relay's passes without changing what they do. `--stock` and confirmations take no shortcuts."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import tvm
 
 from relayreduce.runners.worker import kernels
 
-# Checks of arguments are half of a small kernel's code.
+# Assertions on arguments are half of a small kernel's code.
 NO_ASSERTS = {"tir.disable_assert": True}
 # LLVM's optimiser is half of a compile, and without fast-math flags it changes no result.
 QUICK_LLVM = "llvm -opt-level=0"
@@ -23,7 +23,7 @@ _features: dict[tuple[str, str], bool] = {}
 
 
 def _printer_table() -> Any:
-    """The two ends of a std::vector inside TVM. Only the wheel that we install is known to have it."""
+    """Returns the two ends of the std::vector of TVM's script printer, but only in the wheel that we install."""
     try:
         wheel = metadata.distribution("xtc-tvm-python-bindings")
     except metadata.PackageNotFoundError:
@@ -66,7 +66,7 @@ def _cached_folding() -> Iterator[None]:
     stock_build = tvm.get_global_func(_BUILD_FOLDED)
 
     def cached_build(module: Any, target: Any, *rest: Any) -> Any:
-        if dict(target.attrs).keys() - {"mtriple"}:  # folding always takes plain LLVM
+        if dict(target.attrs).keys() - {"mtriple"}:  # Constant folding always uses plain LLVM.
             return stock_build(module, target, *rest)
         name = kernels.name_for(tvm.ir.save_json(module), str(target))
         if (library := kernels.find(name)) is not None:
@@ -83,7 +83,7 @@ def _cached_folding() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _remembered_features() -> Iterator[None]:
-    """For each question about the CPU, TVM sets up LLVM's description of it anew."""
+    """Caches TVM's queries of CPU features, since TVM sets up LLVM's description of the CPU anew for each one."""
     api = tvm.target._ffi_api
     if (ask := getattr(api, "target_has_feature", None)) is None:
         yield
@@ -104,10 +104,7 @@ def _remembered_features() -> Iterator[None]:
 
 @tvm.instrument.pass_instrument
 class InferOnce:
-    """Skips type inference on the very function that it last gave.
-
-    TVM infers the types before each of some eighty rewrites, though nearly all change nothing.
-    """
+    """Skips re-inferring an unchanged function's types, as TVM would before each of some 80 mostly idle rewrites."""
 
     def __init__(self) -> None:
         self._typed, self._inferring = None, ""
@@ -116,7 +113,7 @@ class InferOnce:
         self._inferring = ""
         if info.name != "InferType":
             return True
-        # A rewrite has its function beside main, under this name.
+        # A pattern rewrite puts its function beside main, under the name `_tmp`.
         name = "_tmp" if tvm.ir._ffi_api.Module_ContainGlobalVar(module, "_tmp") else "main"
         if name == "main" and [v.name_hint for v in module.get_global_vars()] != [name]:
             return True

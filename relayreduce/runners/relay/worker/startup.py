@@ -19,10 +19,10 @@ def start() -> Environment:
     from relayreduce.runners.worker.environment import describe
 
     compiler = tvm.relay.backend.te_compiler
-    if hasattr(compiler, "libinfo"):  # asked anew, and slowly, for every dimension
+    if hasattr(compiler, "libinfo"):  # TVM calls the slow `libinfo` for every dimension.
         compiler.libinfo = functools.lru_cache(None)(compiler.libinfo)
     environment = describe()
     with contextlib.suppress(Exception):
         tvm.relay.build(stock.trivial_module(), "llvm")
-        tvm.te.placeholder((1,))  # throws within, and the first backtrace reads all debug symbols
+        tvm.te.placeholder((1,))  # TVM throws in here; its first backtrace loads all symbols.
     return environment

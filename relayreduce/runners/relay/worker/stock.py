@@ -25,7 +25,8 @@ from relayreduce.workers.remote.messages import Arrays, Outputs, perform
 from relayreduce.workers.remote.stand_ins import name_of
 
 _builds = Cache[Built](4)
-_DEVICE = r"virtual_device=VirtualDevice\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"  # three deep
+# The virtual device pattern allows parentheses up to three deep.
+_DEVICE = r"virtual_device=VirtualDevice\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 
 
 def readable(module: Any) -> str:
@@ -59,7 +60,7 @@ def run(payload: Payload, side: RelaySettings, repeats: int) -> list[Outputs]:
         return build_and_run(lambda: attempt(options), _builds, f"{key}{options}", payload, repeats)
 
     key = f"{payload['key']}{side}"
-    if name_of(side["executor"]) == name_of(debug_executor):  # it compiles as it runs
+    if name_of(side["executor"]) == name_of(debug_executor):  # `debug` compiles as it runs.
         return with_workarounds(attempt_and_run, side["options"])
     return build_and_run(
         lambda: with_workarounds(attempt, side["options"]), _builds, key, payload, repeats
@@ -75,7 +76,7 @@ def run_trivially(target: str) -> None:
 
 
 def traits(payload: Payload, side: RelaySettings) -> list[str]:
-    """What about the program some sides cannot take."""
+    """Returns the traits of the program that some sides cannot take: "quantized" and "dynamic"."""
     module, found = relay.transform.InferType()(module_of(payload, side)), set()
 
     def visit(expression: Any) -> None:
@@ -95,7 +96,7 @@ def traits(payload: Payload, side: RelaySettings) -> list[str]:
 
 
 def is_cpu_side(side: RelaySettings) -> bool:
-    """Raises for a wrong target, option or argument of a pass."""
+    """Returns whether the side's target is a CPU. Raises for a wrong target, option or argument of a pass."""
     for name, arguments in side["passes"]:
         getattr(relay.transform, name)(*arguments)
     tvm.transform.PassContext(**side["options"])
