@@ -58,7 +58,6 @@ class Triage:
         self._issues: dict[str, str] = {}
         self._earlier: set[str] = set()  # A previous run found a bug in these cases.
         self._known: list[BugKey] = []
-        self._refusals: dict[str, str] = {}  # Option errors are kept by the program's suffix.
 
     def run(self, scheduler: str | None) -> dict[str, Any]:
         jobs = self._checked.job_count
@@ -93,7 +92,13 @@ class Triage:
         self._earlier = {name for name in self._journal if self._stored(name).bugs}
 
     def _stored(self, name: str) -> CaseResult:
-        return msgspec.convert(migrate.triage_entry(self._journal[name]), CaseResult)
+        try:
+            return msgspec.convert(migrate.triage_entry(self._journal[name]), CaseResult)
+        except (KeyError, msgspec.ValidationError):
+            raise InputError(
+                f"{self._output}: its record of {name} is damaged, or of a later release. "
+                "Choose another folder with -o"
+            ) from None
 
     def _ask_for_tvms(self, place: Place) -> None:
         if not place.capacity():
@@ -165,7 +170,7 @@ class Triage:
     def _work(self, waiting: deque[CaseFiles], place: Place, is_local: bool) -> None:
         """Runs the cases, loading only as many as can run, so memory stays flat and each gets the latest known bugs."""
         running: dict[Future[Done], tuple[CaseFiles, str]] = {}
-        written_at, suffixes = time.monotonic(), {case.program.suffix for case in self._cases}
+        written_at = time.monotonic()
         work = shrink_case if is_local else shrink_case_elsewhere
         while waiting or running:
             while waiting and len(running) < max(place.capacity(), 1):
@@ -185,23 +190,21 @@ class Triage:
                     done = CaseResult(Outcome.ERROR, repr(lost)), {}
                 self._record(*running.pop(future), *done)
             place.capacity()
-            if self._refusals.keys() == suffixes:
-                self._require_usable_options()
             if time.monotonic() - written_at > _SECONDS_BETWEEN_SUMMARIES:
                 self._write_summary()
                 written_at = time.monotonic()
 
     def _require_usable_options(self) -> None:
         """Raises if the options suit no case at all. A side that suits only some formats is no error."""
-        if self._refusals and not any(r.outcome in _ANSWERS for r in self._results.values()):
-            raise OptionError(next(iter(self._refusals.values())))
+        results = self._results.values()
+        refusals = [result.message for result in results if result.outcome is Outcome.WRONG_OPTION]
+        if refusals and not any(result.outcome in _ANSWERS for result in results):
+            raise OptionError(refusals[0])
 
     def _record(
         self, case: CaseFiles, stamp: str, result: CaseResult, files: Mapping[str, bytes]
     ) -> None:
         self._listener.detail(f"{case.name}: {result.message or result.bugs[0].status.value}")
-        if result.outcome is Outcome.WRONG_OPTION:
-            self._refusals[case.program.suffix] = result.message
         if earlier := self._results.get(case.name):  # Only a case that ran out of time runs twice.
             is_worse = result.ran_out_of_time and rank(earlier.bugs) < rank(result.bugs)
             if result.outcome in (Outcome.ERROR, Outcome.WRONG_OPTION) or is_worse:

@@ -36,7 +36,8 @@ def first_failure(
             if not answers:
                 raise
             left_out = f"The function {question.entry} was left out, as {error}"
-            answers[0] = replace(answers[0], remarks=[*answers[0].remarks, left_out])
+            remarks = [*answers[0].remarks, left_out]
+            answers[0] = replace(answers[0], remarks=remarks, left_out_a_function=True)
             continue
         notes.say(*outcome.notes)
         if isinstance(outcome, Found):
@@ -67,5 +68,6 @@ def _merged(answers: Sequence[NotFound]) -> NotFound:
         weakest,
         remarks=list(dict.fromkeys(remark for answer in answers for remark in answer.remarks)),
         entries=[entry for answer in answers for entry in answer.entries],
+        left_out_a_function=answers[0].left_out_a_function,
         bounds=max(answer.bounds for answer in answers),
     )

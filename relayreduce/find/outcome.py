@@ -50,6 +50,7 @@ class NotFound:
     met_build_fault: bool = False
     operators: int = 0
     entries: Sequence[str] = ()  # The entries name the functions tried, if a module has several.
+    left_out_a_function: bool = False
 
     @property
     def explanation(self) -> str:

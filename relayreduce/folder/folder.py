@@ -52,11 +52,12 @@ def exclusive(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"{folder}: cannot write there ({error.strerror})") from None
     try:
-        with lock:
-            yield
+        yield
     finally:
-        with contextlib.suppress(OSError):
+        # The file goes while it is still locked, or it might by then be the lock of the next run.
+        with lock, contextlib.suppress(OSError):
             (folder / _LOCK).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
             for path in made:
                 path.rmdir()
 

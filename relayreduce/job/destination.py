@@ -56,6 +56,8 @@ class Destination:
             is_midway = self._options.all and report.status is Status.REDUCED
             if report.status is not Status.PARTIAL and not is_midway:
                 notes.say(f"{self.path} holds a better result of this job, which stays")
+            if (self.path / self._journal_name).is_file():
+                self._journal.append_to(self.path / self._journal_name)
             return
         if self._holds_earlier_format:
             kept, self._holds_earlier_format = self._folder.keep_earlier(), False

@@ -11,7 +11,7 @@ import msgspec
 from relayreduce.errors import InputError, NoFailureError, SetupError
 from relayreduce.find.context import Context, Question, Subject
 from relayreduce.find.first import Failing, first_failure
-from relayreduce.find.outcome import NothingFoundError
+from relayreduce.find.outcome import NothingFoundError, Reason
 from relayreduce.find.session import Notes
 from relayreduce.graph import Edit, Graph
 from relayreduce.job.destination import Destination
@@ -93,8 +93,10 @@ def _further(failing: Failing, last: Published, known: Sequence[BugKey]) -> Iter
         rest: Subject = context, _cleared(context, last.reduction, repeats > _MOST_REPEATS, notes)
         try:
             failing = first_failure(itertools.chain([rest], later), notes)
-        except NothingFoundError:
-            return
+        except NothingFoundError as error:
+            if error.outcome.reason is Reason.AGREE and not error.outcome.left_out_a_function:
+                return
+            raise
         last = shrink(failing, None, [*keys, *known])
         repeats = repeats + 1 if any(map(last.report.kinship.is_like, keys)) else 0
         if not repeats:

@@ -49,9 +49,9 @@ def _run_stages(
     small = stages.settle_sides(context, progress, small)
     small = prove_witness(context, progress, small)
     diagnosis = stages.diagnose(context, small)
-    attached = _shrunk_in_imported_form(context, small)
-    published = publisher.publish(progress, small, Status.REDUCED, diagnosis, attached)
-    return published or _fall_back(context, progress, publisher, Status.REDUCED)
+    status, attached = _shrunk_in_imported_form(context, small)
+    published = publisher.publish(progress, small, status, diagnosis, attached)
+    return published or _fall_back(context, progress, publisher, status)
 
 
 def shrink(
@@ -85,15 +85,17 @@ def chosen_passes(skipped: Sequence[str], passes: Sequence[Pass] = PASSES) -> li
     return [chosen for chosen in passes if chosen.name not in skipped]
 
 
-def _shrunk_in_imported_form(context: Context, result: Reduction) -> dict[str, bytes]:
-    """Returns the files of `ir/`, for a model whose bug lies in a pass."""
+def _shrunk_in_imported_form(context: Context, result: Reduction) -> tuple[Status, dict[str, bytes]]:
+    """Returns the job's status and the files of `ir/`, which a model has if its bug lies in a pass."""
     notes = Notes(context.session.listener)
     with contextlib.suppress(NoFailureError, SetupError):
         if result.bug.cures and (
             lowered := imported_failure(context, result.bug, result.best.graph, notes)
         ):
-            return {f"ir/{name}": data for name, data in shrink(lowered).result.files.items()}
-    return {}
+            published = shrink(lowered)
+            files = {f"ir/{name}": data for name, data in published.result.files.items()}
+            return published.report.status, files
+    return Status.REDUCED, {}
 
 
 def _stop(context: Context, progress: Progress, publisher: Publisher, status: Status) -> Published:

@@ -85,7 +85,8 @@ class Workers:
         """
         frame = wire.frame(request.call, self._encode)
         for is_retry in (False, True):
-            worker = self._take(runtime, None if is_retry else lane, hints)
+            lane = None if is_retry else lane
+            worker = self._take(runtime, lane, hints)
             try:
                 with self.cancellable(worker.kill):
                     reply = worker.call(frame, seconds, most)
