@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from relayreduce.find.case import Case
 from relayreduce.find.session import open_session
 from relayreduce.find.tensors import Tensors
 from relayreduce.formats.source import Source
+from relayreduce.job import recheck
 from relayreduce.job.check import check as run_check
 from relayreduce.job.check import no_failure
 from relayreduce.job.destination import claimed
@@ -24,6 +26,7 @@ from relayreduce.job.every_bug import shrink_bugs
 from relayreduce.job.shrink import chosen_passes
 from relayreduce.options import Listener, Options
 from relayreduce.report.result import Result
+from relayreduce.workers.environments import exact_release
 
 __all__ = ["Listener", "Result", "check", "shrink", "triage"]
 PathLike = str | os.PathLike[str]
@@ -39,6 +42,7 @@ class OptionArguments(TypedDict, total=False):
     target: str
     python: str | None
     tvm: str | None
+    releases: Sequence[str]
     jobs: int | None
     seed: int
     timeout: float | None
@@ -81,6 +85,8 @@ def shrink(
         open_session(chosen, listener or Listener()) as session,
         claimed(folder, case, chosen, session.journal) as destination,
     ):
+        for release in chosen.releases:  # A wrong name is refused before any work starts.
+            exact_release(release, session.workers)
         return shrink_bugs(failure_in(case, chosen, session, folder), destination)[1]
 
 
@@ -93,14 +99,22 @@ def check(
     listener: Listener | None = None,
     **options: Unpack[OptionArguments],
 ) -> Result:
-    """Says whether `program` fails (`Result.fails`) and how; with `explain`, also why."""
+    """Says whether `program` fails (`Result.fails`) and how; with `explain`, also why.
+
+    `program` may also be an output folder of `shrink` or `triage`, whose bugs are then tried again.
+    """
     chosen = Options(**options)
-    case = _case(program, inputs, params, chosen)
-    try:
-        with open_session(chosen, listener or Listener()) as session:
-            return run_check(failure_in(case, chosen, session), explain)
-    except NoFailureError as error:
-        return no_failure(error)
+    with open_session(chosen, listener or Listener()) as session:
+        if isinstance(program, (str, os.PathLike)) and recheck.is_output_folder(program):
+            return Result(recheck.check_folder(Path(program), chosen, session))
+        case = _case(program, inputs, params, chosen)
+        try:
+            result = run_check(failure_in(case, chosen, session), explain)
+        except NoFailureError as error:
+            result = no_failure(error)
+        find = functools.partial(failure_in, case, session=session)
+        result.content.releases = recheck.on_releases(find, chosen, result.content.symptom, session)
+        return result
 
 
 def triage(

@@ -21,6 +21,7 @@ class Options:
     target: str = "llvm"
     python: str | None = None
     tvm: str | None = None
+    releases: Sequence[str] = ()
     jobs: int | None = None
     seed: int = 0
     timeout: float | None = None

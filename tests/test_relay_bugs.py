@@ -26,7 +26,7 @@ from support import (
 )
 
 import relayreduce
-from relayreduce.formats.python_text import string_literal
+from relayreduce.runners.python_text import string_literal
 from relayreduce.oracle.runs import Mode
 from relayreduce.report import markdown, picture
 

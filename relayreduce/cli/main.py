@@ -53,7 +53,8 @@ def _api_options(given: dict[str, Any]) -> dict[str, Any]:
     sizes = [dim.partition("=") for dim in options.get("dims", ())]
     if not all(size.isdecimal() for _, _, size in sizes):
         raise InputError("--dim takes NAME=SIZE, such as batch=1")
-    options["skip"] = [name for names in options.get("skip", ()) for name in names.split(",")]
+    for key in ("skip", "releases"):
+        options[key] = [word.strip() for words in options.get(key, ()) for word in words.split(",")]
     return options | {"dims": {name: int(size) for name, _, size in sizes}}
 
 
@@ -144,7 +145,7 @@ def check(
     ] = False,
     **given: Any,
 ) -> None:
-    """Say whether a program fails, and how. Exits 0 if it does and 1 if not."""
+    """Say whether a program fails, or the bugs of an output folder still show. Exits 0 if so and 1 if not."""
     with _running(given) as listener:
         result = relayreduce.check(
             program, inputs, params, explain=explain, listener=listener, **_api_options(given)
@@ -154,7 +155,7 @@ def check(
 
 
 @app.command()
-@o.with_options(without=("pick", "dims", "outputs", "custom_layers"))
+@o.with_options(without=("releases", "pick", "dims", "outputs", "custom_layers"))
 def triage(
     folder: Annotated[Path, typer.Argument(help="A fuzzer's findings.", readable=False)],
     scheduler: Annotated[

@@ -15,7 +15,7 @@ Program = Annotated[
     Path,
     Argument(
         help="Relay, TVMScript, an ONNX, PyTorch, Keras or TensorFlow model, or with --trust a "
-        "script; - reads stdin.",
+        "script; - reads stdin. `check` also takes an output folder.",
         readable=False,
     ),
 ]
@@ -88,8 +88,16 @@ _SHARED: dict[str, Any] = {
     "tvm": Annotated[
         str | None,
         Option(
-            help="A TVM release to install and use, e.g. 0.27.",
+            help="A TVM release to install and use, e.g. 0.27 or latest.",
             metavar="RELEASE",
+            rich_help_panel=_SIDES,
+        ),
+    ],
+    "releases": Annotated[
+        list[str] | None,
+        Option(
+            help="Also try these releases, e.g. 0.25,latest.",
+            metavar="LIST",
             rich_help_panel=_SIDES,
         ),
     ],

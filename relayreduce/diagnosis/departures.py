@@ -42,7 +42,9 @@ class Departure:
         if not math.isfinite(self.ulps):
             return f"{self.op} differs in NaN, infinity or shape"
         size = f"{self.op} is off by {_roughly(self.ulps)} ulps of {self.dtype}"
-        return f"{size}, {_roughly(self.excess)} times what rounding there explains"
+        if self.excess <= SAME_ORDER:
+            return f"{size}, which rounding explains"
+        return f"{size}, which is {_roughly(self.excess)} times the rounding error"
 
 
 def _roughly(count: float) -> str:

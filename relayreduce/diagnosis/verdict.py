@@ -13,15 +13,6 @@ from relayreduce.oracle.symptom import COMPILE_ERROR, MISMATCH, NONDETERMINISTIC
 
 ROUNDING, MISCOMPILE, IMPORTER, UNDECIDED = "rounding", "miscompile", "importer", "undecided"
 UNDEFINED, UNSUPPORTED = "undefined", "unsupported"
-MEANINGS = {
-    MISCOMPILE: "a miscompile, not rounding",
-    IMPORTER: "the importer or an operator",
-    NONDETERMINISTIC: "non-deterministic",
-    ROUNDING: "rounding: the program magnifies errors of the size that float arithmetic allows",
-    UNDEFINED: "undefined: on these tensors the program has no defined result",
-    UNSUPPORTED: "unsupported: TVM says itself that it lacks this feature",
-    UNDECIDED: "undecided: the evidence does not show that TVM is at fault",
-}
 NO_BUGS = (ROUNDING, UNDEFINED, UNSUPPORTED)  # Triage lists these verdicts apart from real bugs.
 
 
@@ -29,21 +20,24 @@ NO_BUGS = (ROUNDING, UNDEFINED, UNSUPPORTED)  # Triage lists these verdicts apar
 class Verdict:
     name: str | None = None
     evidence: tuple[str, ...] = ()
+    remark: str = (
+        ""  # The remark is what a maintainer would want to know of the evidence for a bug.
+    )
 
 
-def _fault(facts: Measurements, *evidence: str) -> Verdict:
+def _fault(facts: Measurements, *evidence: str, remark: str = "") -> Verdict:
+    good = facts.bug.good.runner if facts.bug.compares_import else "the other build"
     if facts.bug.symptom.kind == MISMATCH and facts.third_opinion is not None:
         name, with_good, with_bad = facts.third_opinion
         if with_bad and not with_good:
-            doubt = f"{name} sides with TVM, so {facts.bug.good} may be the one at fault."
+            doubt = f"{name} agrees with TVM, so {good} may be the one at fault."
             return Verdict(UNDECIDED, (doubt, *evidence))
-        evidence += (f"{name} agrees with {facts.bug.good if with_good else 'neither side'}.",)
+        opinion = f"{name} gives {'the expected values too' if with_good else 'a third result'}."
+        evidence, remark = (*evidence, opinion), f"{remark} {opinion}".strip()
     if not facts.blames_importer:
-        return Verdict(MISCOMPILE, evidence)
-    plain = (
-        f"It shows with the least optimisation that builds, and {facts.bug.good} runs the model."
-    )
-    return Verdict(IMPORTER, (plain, *evidence))
+        return Verdict(MISCOMPILE, evidence, remark)
+    plain = f"It needs no optimisation, and {good} runs the model."
+    return Verdict(IMPORTER, (plain, *evidence), remark)
 
 
 def _undefined(facts: Measurements) -> Verdict | None:
@@ -78,7 +72,7 @@ def _flawed(facts: Measurements) -> Verdict | None:
 
 def _unsteady(facts: Measurements) -> Verdict | None:
     if facts.bug.is_garbage:
-        return Verdict(NONDETERMINISTIC, ("The bad side does not even agree with itself.",))
+        return Verdict(NONDETERMINISTIC, ("The same build gives other results from run to run.",))
     return None
 
 
@@ -102,7 +96,9 @@ def _exact_bad_side(facts: Measurements) -> Verdict | None:
     """Detects that the bad side is the more accurate, as when a pass removes a sum that rounds or overflows."""
     wide = facts.wide
     if wide is not None and not wide.sides_differ and wide.errors[1] <= 1 < wide.errors[0]:
-        agreement = f"In {wide.dtype} the sides agree, and '{facts.bug.bad}' has that result too."
+        agreement = (
+            f"In {wide.dtype} the results agree, and match the actual one rather than the expected."
+        )
         evidence, departure = (
             (*_where(facts.departure, "It starts where"), agreement),
             facts.departure,
@@ -126,17 +122,20 @@ def _by_noise(facts: Measurements) -> Verdict:
     departure, wide = facts.departure, facts.wide
     evidence = _where(departure, "It starts where")
     if wide is None:
-        evidence.append("The program has no wider form that both sides run.")
+        evidence.append("The program cannot be run in a wider float.")
     else:
         evidence.append(
-            f"In {wide.dtype} the sides {'still differ' if wide.sides_differ else 'agree'}."
+            f"In {wide.dtype} the results {'still differ' if wide.sides_differ else 'agree'}."
         )
+    remark = (
+        f"It is not rounding: it shows in {wide.dtype} too." if wide and wide.sides_differ else ""
+    )
     if _is_clear(departure):
-        return _fault(facts, *evidence)
+        return _fault(facts, *evidence, remark=remark)
     # An approximation may be as coarse in float64 as it is in float32, where it is mere rounding.
     wider = facts.wide_departure
     if wider is not None and _is_clear(wider) and wider.float32_ulps > SAME_ORDER:
-        return _fault(facts, *evidence, *_where(wider, "There,"))
+        return _fault(facts, *evidence, *_where(wider, "There,"), remark=remark)
     # A runtime without float16 kernels computes in float32, and does not round between operators.
     if departure is None and facts.bug.compares_import and wide and not wide.sides_differ:
         finer = f"Each operator alone agrees, so {facts.bug.good} keeps more digits between them."

@@ -24,7 +24,7 @@ from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.fuzzer_log import FuzzerLog
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Pair, Side
-from relayreduce.runners.messages import LEFT_ASIDE, tvm_named
+from relayreduce.runners.messages import GOOD_SIDES, LEFT_ASIDE, tvm_named
 from relayreduce.runners.selection import Runners
 from relayreduce.workers.host import Host
 from relayreduce.workers.remote.messages import Environment
@@ -68,7 +68,7 @@ class Context:
         """Returns the versions that the sides run on. A different TVM on the good side gets keys of its own."""
         good, bad = (self.runners.environment(side) for side in pair)
         differing = {k: v for k, v in good.items() if k.startswith("tvm") and bad.get(k, v) != v}
-        return good | bad | {f"good side's {key}": value for key, value in differing.items()}
+        return good | bad | {GOOD_SIDES + key: value for key, value in differing.items()}
 
 
 @dataclass(frozen=True)

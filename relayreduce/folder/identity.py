@@ -17,7 +17,7 @@ from relayreduce.options import Options
 from relayreduce.oracle.sides import Side
 
 # These options change how long a job takes or where it writes, but not what it finds.
-_INCIDENTAL = ("jobs", "force", "max_time")
+_INCIDENTAL = ("releases", "jobs", "force", "max_time")
 
 
 @functools.cache

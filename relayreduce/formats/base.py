@@ -11,12 +11,12 @@ from typing import ClassVar
 
 from relayreduce.formats.source import Source
 from relayreduce.formats.tensor_files import npz_bytes
-from relayreduce.graph import Edit, Graph, Kind, Rules, Types
+from relayreduce.graph import Edit, Graph, Kind, Rules, Type, Types
 from relayreduce.graph.model import digest_of
 from relayreduce.graph.scopes import main_level
 from relayreduce.graph.tensor import Array
 from relayreduce.graph.type_cache import TypeCache
-from relayreduce.runners.base import Snippet
+from relayreduce.runners.draft import Draft
 from relayreduce.runners.frontend import Frontend
 from relayreduce.runners.messages import Payload
 from relayreduce.search.passes import PASSES, Pass
@@ -109,8 +109,23 @@ class Format(ABC):
         return iter(())
 
     @abstractmethod
-    def script(self, graph: Graph, file_name: str) -> Snippet:
-        """Returns the code that loads the program in `repro.py`. The program's file lies beside it as `file_name`."""
+    def script(self, draft: Draft) -> list[str]:
+        """Returns the lines of `repro.py` that make `mod`, the program as a module of TVM."""
+
+    def own_result(self, draft: Draft) -> str:
+        """Returns the expression for the expected output, if a script can simply ask the model's own runtime."""
+        return ""
+
+    def result_type(self, graph: Graph) -> Type | None:
+        """Returns the type of what the program returns once TVM has built it."""
+        return self.types(graph).get(graph.main.result)
+
+    def dialect(self, graph: Graph) -> str:
+        """Names the version of the format that the program is written in, if its operators depend on one."""
+        return ""
+
+    def in_other_dialects(self, graph: Graph) -> Iterator[Graph]:
+        return iter(())
 
     @property
     def passes(self) -> Sequence[Pass]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import shlex
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,6 +50,8 @@ def report_data(
         diagnosis,
         reduction.question.entry,
         why_no_witness(context, bug),
+        conditions=reduction.conditions,
+        releases=reduction.releases,
     )
 
 
@@ -67,24 +70,21 @@ def _run(
 ) -> Symptom | None:
     bug = data.bug
     seconds = _START_SECONDS + (1 + 2 * bug.trials) * context.checker.timeout_for(data.graph)
-    variables = {"GOOD_PYTHON": script.good_python} if script.good_python else {}
     with tempfile.TemporaryDirectory(prefix="relayreduce-script-") as folder:
         for name, content in case_files(data, script, stem).items():
             if name in ("repro.py", *script.attachments):
                 Path(folder, name).parent.mkdir(exist_ok=True)
                 Path(folder, name).write_bytes(content)
         command = [str(Path(folder, "repro.py")), *arguments]
-        return context.runners.of(bug.bad).run_script(bug.bad, command, variables, seconds)
+        return context.runners.of(bug.bad).run_script(bug.bad, command, seconds)
 
 
-def script_command(context: Context, bug: Bug, script: Script, folder: Path) -> str:
+def script_command(context: Context, bug: Bug, folder: Path) -> str:
     """Returns the command that runs `repro.py`, or an empty string if relayreduce's own Python will do."""
     if bug.symptom.kind == TEST:
         return ""
     python = context.runners.of(bug.bad).runtime(bug.bad).python
     command = shlex.join([python, str(folder / "repro.py")])
-    if script.good_python:
-        return f"GOOD_PYTHON={shlex.quote(script.good_python)} {command}"
     return "" if python == sys.executable else command
 
 
@@ -96,28 +96,40 @@ def confirm(
         return None
     data = report_data(context, reduction, finding, diagnosis)
     data = replace(data, outcomes=failing_outcomes(context.checker, bug, graph))
-    seconds, working = context.checker.timeout_for(graph), []
-    for cure in bug.cures:  # A pass is named only if the script passes without it.
-        script = repro_script(data, context.runners, stem, cure, seconds)
-        if (seen := _run(context, data, script, stem, "--workaround")) is None:
+    seconds = context.checker.timeout_for(graph)
+    for is_general in (False, True):
+        write = functools.partial(
+            repro_script, data, context.runners, stem, seconds=seconds, is_general=is_general
+        )
+        script = write(next(iter(bug.cures), None))
+        for _ in range(_TRIES_IF_FLAKY if bug.may_be_flaky or bug.is_garbage else 1):
+            if same_bug.script_shows(data.symptom, seen := _run(context, data, script, stem)):
+                return _with_working_cures(context, progress, data, write, stem)
+        progress.detail(f"repro.py gave {seen or 'no failure'}, so that is not published")
+    return None
+
+
+def _with_working_cures(
+    context: Context,
+    progress: Progress,
+    data: ReportData,
+    write: Callable[[Cure | None], Script],
+    stem: str,
+) -> tuple[ReportData, Script]:
+    """Names a pass only if the script passes without it."""
+    working = []
+    for cure, side in data.cured_sides.items():
+        if (seen := _run(context, data, write(cure), stem, "--workaround")) is None:
             working.append(cure)
         else:
-            side = data.cured_sides[cure]
             progress.notes.say(f"'{side}' is no cure after all: with it, repro.py gave {seen}")
-    if len(working) < len(bug.cures):
-        data = _with_cures(data, working)
-    script = repro_script(data, context.runners, stem, next(iter(working), None), seconds)
-    for version in filter(None, (script, script.fallback)):
-        for _ in range(_TRIES_IF_FLAKY if bug.may_be_flaky or bug.is_garbage else 1):
-            if same_bug.script_shows(data.symptom, seen := _run(context, data, version, stem)):
-                if version is not script:
-                    progress.notes.say(
-                        "the test fails as a copy, perhaps for want of a file that its command does "
-                        "not name. repro.py runs it where it is now; attach it to the issue yourself"
-                    )
-                return data, version
-    progress.detail(f"repro.py gave {seen or 'no failure'}, so that is not published")
-    return None
+    script = write(next(iter(working), None))
+    if script.is_general and data.symptom.kind == TEST:
+        progress.notes.say(
+            "the test fails as a copy, perhaps for want of a file that its command does "
+            "not name. repro.py runs it where it is now; attach it to the issue yourself"
+        )
+    return data if len(working) == len(data.cured_sides) else _with_cures(data, working), script
 
 
 def _with_cures(data: ReportData, cures: Sequence[Cure]) -> ReportData:

@@ -14,7 +14,6 @@ from relayreduce.graph import Graph, Types, Values
 from relayreduce.job.progress import Progress, Reduction
 from relayreduce.oracle import same_bug
 from relayreduce.oracle.bug import Bug
-from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.same_bug import Guards
 from relayreduce.oracle.symptom import COMPILE_ERROR, MISMATCH, TEST, TIMEOUT
 from relayreduce.oracle.timing import OutOfTime
@@ -42,10 +41,10 @@ class BugProblem:
     def test(self, graph: Graph, current: State, is_faithful: bool) -> Trial:
         bug, checker = self._bug, self._context.checker
         if not same_bug.keeps_kind(current.graph, graph, self._context.form.types, self.rules):
-            return Trial(graph, is_hopeless=True, evidence=Finding())
+            return Trial(graph, is_hopeless=True)
         doubts = self._probe.flaws(current.graph)
         if not same_bug.stays_valid(doubts, self._probe.flaws(graph)):
-            return Trial(graph, is_hopeless=True, evidence=Finding())
+            return Trial(graph, is_hopeless=True)
         flaws = [*doubts, *filter(None, [bug.undefined])]
         finding = same_bug.look(checker, bug, graph)
         if same_bug.keeps(bug, current.evidence, finding, is_faithful):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from relayreduce.find.context import Question
@@ -13,6 +13,7 @@ from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.same_bug import is_another
 from relayreduce.oracle.symptom import Symptom
+from relayreduce.report.report import Condition, Release
 from relayreduce.search.problem import State
 
 
@@ -25,10 +26,16 @@ class Reduction:
     best: State
     given: Graph  # The given graph still has any undefined operators that `original` lacks.
     question: Question
+    conditions: Sequence[Condition] = ()
+    releases: Sequence[Release] = ()
 
     @staticmethod
     def of(found: Found) -> Reduction:
         return Reduction(found.bug, found.original, found.original, found.given, found.question)
+
+
+def _key(bug: Bug, graph: Graph) -> tuple[object, ...]:
+    return bug.good, bug.bad, graph.content_digest, repr(graph.extras)
 
 
 class Progress:
@@ -42,6 +49,7 @@ class Progress:
         self.latest = start
         self.checked: set[str] = set()
         self.others: dict[Symptom, Graph] = {}  # Each other symptom keeps its smallest program.
+        self._findings: dict[tuple[object, ...], Finding] = {}
         self.steps: list[dict[str, float]] = []
 
     def enter(self, phase: str, reduction: Reduction) -> None:
@@ -60,13 +68,20 @@ class Progress:
         self._session.listener.gained()
         self._on_step(self)
 
-    def count(self, graph: Graph, finding: Finding) -> None:
+    def count(self, graph: Graph, finding: Finding | None) -> None:
+        """Counts a candidate. One that was rejected without a run has no finding."""
         self.checked.add(graph.digest)
-        if finding.symptom is not None and is_another(self.latest.bug, finding.symptom):
+        if finding is not None:
+            self._findings[_key(self.latest.bug, graph)] = finding
+        if finding and finding.symptom is not None and is_another(self.latest.bug, finding.symptom):
             known = self.others.get(finding.symptom)
             if known is None or len(graph.nodes) < len(known.nodes):
                 self.others[finding.symptom] = graph
         self._show()
+
+    def finding_for(self, bug: Bug, graph: Graph) -> Finding | None:
+        """Returns what the search saw in this program, under whichever names."""
+        return self._findings.get(_key(bug, graph))
 
     def _show(self) -> None:
         operators = len(self.latest.best.graph.operators)

@@ -101,7 +101,7 @@ class Publisher:
             is_final = status is Status.REDUCED and diagnosis is not None
             destination.write(files, report, is_final, progress.notes)
             path = destination.path / self._prefix
-            command = script_command(context, claimed.bug, script, path)
+            command = script_command(context, claimed.bug, path)
         text = context.form.text(reduction.best.graph)
         return Published(reduction, report, Result(report, text, path, files, command))
 

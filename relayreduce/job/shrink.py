@@ -14,10 +14,12 @@ from relayreduce.find.first import Failing
 from relayreduce.find.session import Notes
 from relayreduce.formats.registry import every_pass
 from relayreduce.job import cause, stages
+from relayreduce.job.conditions import find_conditions
 from relayreduce.job.destination import Destination
 from relayreduce.job.lowering import imported_failure
 from relayreduce.job.progress import Progress, Reduction
 from relayreduce.job.publisher import Published, Publisher
+from relayreduce.job.recheck import result_on_releases
 from relayreduce.job.witness import prove_witness
 from relayreduce.oracle import same_bug
 from relayreduce.oracle.same_bug import BugKey
@@ -49,6 +51,8 @@ def _run_stages(
     small = stages.settle_sides(context, progress, small)
     small = prove_witness(context, progress, small)
     diagnosis = stages.diagnose(context, small)
+    small = replace(small, conditions=find_conditions(context, progress, small, diagnosis))
+    small = replace(small, releases=result_on_releases(context, small))
     status, attached = _shrunk_in_imported_form(context, small)
     published = publisher.publish(progress, small, status, diagnosis, attached)
     return published or _fall_back(context, progress, publisher, status)
@@ -85,7 +89,9 @@ def chosen_passes(skipped: Sequence[str], passes: Sequence[Pass] = PASSES) -> li
     return [chosen for chosen in passes if chosen.name not in skipped]
 
 
-def _shrunk_in_imported_form(context: Context, result: Reduction) -> tuple[Status, dict[str, bytes]]:
+def _shrunk_in_imported_form(
+    context: Context, result: Reduction
+) -> tuple[Status, dict[str, bytes]]:
     """Returns the job's status and the files of `ir/`, which a model has if its bug lies in a pass."""
     notes = Notes(context.session.listener)
     with contextlib.suppress(NoFailureError, SetupError):

@@ -1,11 +1,11 @@
-"""Compares the outputs of two sides. `repro.py` includes `assert_same`, and so compares them in the same way."""
+"""Compares the outputs of two sides, by the rule of numpy's `assert_allclose`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -88,18 +88,6 @@ def margins(good: Array, bad: Array, rtol: float, atol: float, exact_integers: b
         ratio = np.abs(left - right) / (atol + rtol * np.abs(left))
         is_same = (good == bad) | (np.isnan(left) & np.isnan(right))
         return np.where(is_same, 0.0, np.where(np.isnan(ratio), np.inf, ratio))
-
-
-def assert_same(
-    actual: Outputs, expected: Outputs, rtol: Any, atol: Any, exact_integers: bool
-) -> None:
-    assert len(actual) == len(expected), f"{len(actual)} outputs, not {len(expected)}"
-    rtols, atols = np.resize(rtol, len(actual)), np.resize(atol, len(actual))
-    for a, e, r, t in zip(actual, expected, rtols, atols):  # noqa: B905
-        is_alike = (a.shape, a.dtype) == (e.shape, e.dtype)
-        assert is_alike and (margins(e, a, r, t, exact_integers) <= 1).all(), (
-            f"{a!r} instead of {e!r}"
-        )
 
 
 def _worst_element(good: Array, bad: Array, bounds: Bounds) -> tuple[float, int, int]:

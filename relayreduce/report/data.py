@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from relayreduce.diagnosis.explain import Diagnosis
 from relayreduce.formats.base import Format
 from relayreduce.graph import Graph
+from relayreduce.graph.tensor import Array
 from relayreduce.oracle.bug import Bug, Cure, culprits_of
-from relayreduce.oracle.compare import Bounds
+from relayreduce.oracle.compare import Bounds, Outputs, compare
 from relayreduce.oracle.runs import Outcome
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import Symptom
+from relayreduce.report.report import Condition, Release
+from relayreduce.runners.messages import GOOD_SIDES, SOURCES
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,41 @@ class ReportData:
     entry: str = ""  # The entry names the failing function, if a module has several.
     why_no_witness: str = ""
     outcomes: tuple[Outcome, Outcome] = (Outcome(), Outcome())
+    conditions: Sequence[Condition] = ()
+    releases: Sequence[Release] = ()
+
+    @property
+    def is_regression(self) -> bool:
+        """Returns whether the sides run on two TVMs."""
+        return any(GOOD_SIDES + key in self.environment for key in ("tvm", "tvm_build", SOURCES))
+
+    @cached_property
+    def _runs(self) -> tuple[Outputs, Outputs] | None:
+        """Returns the good side's outputs, and those of the bad side's most wrong run."""
+        good, bad = (outcome.runs for outcome in self.outcomes)
+        if not (self.symptom.is_wrong_result and good and bad):
+            return None
+        return good[0], max(bad, key=lambda run: compare(good[0], run, self.bug.tolerance).margin)
+
+    @cached_property
+    def wrong_output(self) -> int | None:
+        """Returns the position of the most wrong output, or None if the number of outputs differs."""
+        if self._runs is None or len(self._runs[0]) != len(self._runs[1]):
+            return None
+        return compare(*self._runs, self.bug.tolerance).output
+
+    @property
+    def compared(self) -> tuple[Array, Array]:
+        """Returns the expected and the actual value of the most wrong output, or else the numbers of outputs."""
+        good, bad = self._runs or ((), ())
+        if (at := self.wrong_output) is None:
+            return np.array(len(good)), np.array(len(bad))
+        return good[at], bad[at]
+
+    @property
+    def differs_in_form(self) -> bool:
+        expected, actual = self.compared
+        return (expected.shape, expected.dtype) != (actual.shape, actual.dtype)
 
     @property
     def remarks(self) -> list[str]:

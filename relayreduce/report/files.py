@@ -8,6 +8,8 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 
+from msgspec.structs import replace as replace_struct
+
 from relayreduce import __version__
 from relayreduce.diagnosis.origin import Divergence
 from relayreduce.graph import Graph, size_of
@@ -27,6 +29,7 @@ from relayreduce.report.report import (
 )
 from relayreduce.report.script import Script
 from relayreduce.report.witness import operator_entry, witness_entry
+from relayreduce.report.wording import headline_of
 
 _NOT_LOOKED_FOR = (
     "none was looked for: that takes a shrink or --explain, and tensors small enough to record"
@@ -50,6 +53,7 @@ def report_of(
     here, heals_original = _origin(graph, diagnosis.divergence), bug.cures_of_original is None
     return Report(
         status=status,
+        headline=headline_of(data),
         format=data.form.name,
         entry=data.entry or data.form.host.options.entry or data.form.entry(original),
         symptom=replace(data.symptom, detail=anonymous(data.symptom.detail)),
@@ -85,6 +89,8 @@ def report_of(
         operators=[operator_entry(graph, node.id) for node in graph.operators],
         witness=witness_entry(data),
         why_no_witness="" if bug.witness else data.why_no_witness or _NOT_LOOKED_FOR,
+        conditions=[replace_struct(c, change=c.change.replace("`", "")) for c in data.conditions],
+        releases=list(data.releases),
         environment={
             "relayreduce": __version__,
             **{name: without_home(fact) for name, fact in data.environment.items()},
@@ -121,7 +127,8 @@ def files_of(data: ReportData, script: Script, report: Report) -> dict[str, byte
                 content = _without_home(files[name]) if is_text else files[name]
                 archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 1)
         files["attachments.zip"] = buffer.getvalue()
-    files["issue.md"] = without_home(issue_text(data, script)).encode(errors="replace")
+    issue = issue_text(data, script, len(files.get("attachments.zip", b"")))
+    files["issue.md"] = without_home(issue).encode(errors="replace")
     files["graph.svg"] = picture(data)
     files["report.json"] = json_text(report).encode()
     return files

@@ -2,158 +2,124 @@
 
 from __future__ import annotations
 
-import re
-from dataclasses import replace
-
 import numpy as np
 
 from relayreduce import __version__
-from relayreduce.diagnosis.explain import UNDIAGNOSED
-from relayreduce.diagnosis.origin import Divergence
-from relayreduce.diagnosis.verdict import IMPORTER, MEANINGS, NO_BUGS, UNDECIDED
 from relayreduce.graph import Graph, Kind
-from relayreduce.oracle.bug import culprits_of
-from relayreduce.oracle.compare import FORM, Outputs, compare, margins
-from relayreduce.oracle.sides import Side
-from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, TEST
+from relayreduce.graph.tensor import Array
+from relayreduce.oracle.symptom import TEST
 from relayreduce.privacy import anonymous
+from relayreduce.report import wording
 from relayreduce.report.data import ReportData
 from relayreduce.report.markdown import code, mermaid_label
 from relayreduce.report.picture import label_of, visible_operands
+from relayreduce.report.report import ReleaseOutcome
 from relayreduce.report.script import Script
 from relayreduce.report.templates import render
 from relayreduce.report.witness import witness_entry, witness_text
-from relayreduce.runners.messages import LEFT_ASIDE, TVM_FOLDER
 
 BODY_LIMIT = 65_536  # GitHub allows this many characters in the body of an issue.
-_MOST_DRAWN_NODES = 60
-_HEADLINES = {
-    "mismatch": "Different results",
-    "nondeterministic": "Results change from run to run",
-    "compile-error": "Compile error",
-    "runtime-error": "Run-time error",
-    "crash": "Crash",
-    "timeout": "Hang",
-    "test": "Failure",
-}
+ATTACHMENT_LIMIT = 25_000_000  # GitHub allows this many bytes in an attached zip file.
+_DRAWN_OPERATORS = range(6, 25)  # Fewer operators need no picture, and more make a useless one.
+_MOST_SHOWN_ELEMENTS = 16
+_MOST_UNFOLDED_LINES = 70
+_VERSIONS = {"llvm": "LLVM", "python": "Python", "numpy": "numpy", "onnx": "onnx", "torch": "torch"}
 
 
-def _side(side: Side) -> str:
-    return anonymous(str(replace(side, python=side.python and "another")))
+def _values(data: ReportData) -> list[str]:
+    """Returns the expected and the actual values as text, or nothing if they are too many to read."""
 
+    def text(array: Array) -> str:
+        form = f"{array.dtype}{list(array.shape)}"
+        if array.size > _MOST_SHOWN_ELEMENTS:
+            return form
+        shown = np.array2string(array if data.differs_in_form else array.squeeze(), separator=", ")
+        return f"{form} {shown}" if data.differs_in_form else shown
 
-def title_of(data: ReportData) -> str:
-    ops = list(dict.fromkeys(node.op for node in data.graph.operators if node.op))
-    subject = ", ".join([*ops[:4], "..."] if len(ops) > 4 else ops) or "a program without operators"
-    cures, cause = data.bug.cures, ""
-    if data.diagnosis.verdict.name == IMPORTER:
-        cause = " after import"
-    elif cures:
-        cause = f" {'without' if cures[0].enables else 'with'} {' + '.join(culprits_of(cures))}"
-    headline = "NaN differs" if _only_nan_differs(data) else _HEADLINES[data.symptom.kind]
-    words = re.sub(r"[^\w .,+-]", "_", f"{headline} for {subject}{cause}")
-    return f"{'' if _doubt(data) else '[Bug] '}[{data.form.name}] {words}"
-
-
-def _doubt(data: ReportData) -> str | None:
-    """Returns a sentence on why the failure may not be a TVM bug, or None if there is no such doubt."""
-    if data.diagnosis is UNDIAGNOSED:
-        return "The job ended before its diagnosis, so it is not known whether TVM is at fault"
-    verdict = data.diagnosis.verdict.name or ""
-    return (
-        f"This may be no bug of TVM's. The verdict is {MEANINGS[verdict]}"
-        if verdict in (*NO_BUGS, UNDECIDED)
-        else None
-    )
-
-
-def _only_nan_differs(data: ReportData) -> bool:
-    good, bad = (outcome.runs for outcome in data.outcomes)
-    if data.symptom.kind != MISMATCH or not (good and bad):
-        return False
-    if FORM in compare(good[0], bad[0], data.bug.tolerance).traits:
-        return False
-    return all(
-        ((margins(x, y, *data.bug.tolerance.bounds(x)) <= 1) | (x != x) | (y != y)).all()
-        for x, y in zip(good[0], bad[0], strict=True)
-    )
-
-
-def _outputs(outputs: Outputs) -> str:
-    return "\n".join(
-        f"{a.dtype}{list(a.shape)}: {np.array2string(a, threshold=64, edgeitems=2, separator=', ')}"
-        for a in outputs[:8]
-    )
-
-
-def _named(graph: Graph, found: Divergence) -> dict[str, object]:
-    ids = {"origin": found.origin, "amplifier": found.amplifier}
-    labels = {role: None if i is None else label_of(graph[i]) for role, i in ids.items()}
-    return {**labels, "gain": found.gain}
-
-
-def _witness(data: ReportData) -> str:
-    if (witness := witness_entry(data)) is not None:
-        return witness_text(witness, data.symptom, code)
-    return f"No operator is named, since {data.why_no_witness}." if data.bug.is_garbage else ""
+    is_shown = data.differs_in_form or data.compared[0].size <= _MOST_SHOWN_ELEMENTS
+    return list(map(text, data.compared)) if is_shown and data.wrong_output is not None else []
 
 
 def _diagram(data: ReportData) -> str:
+    """Draws the program only if its text is hard to follow, as when values are used more than once."""
     graph, types = data.graph, data.form.types(data.graph)
-    nodes = [node for node in graph if node.kind not in (Kind.TUPLE, Kind.ITEM)]
-    if len(nodes) > _MOST_DRAWN_NODES:
+    is_branched = any(len(graph.users[node.id]) > 1 for node in graph.operators)
+    if len(graph.operators) not in _DRAWN_OPERATORS or not is_branched:
         return ""
+    nodes = [node for node in graph if node.kind not in (Kind.TUPLE, Kind.ITEM)]
     names, lines = {node.id: f"n{at}" for at, node in enumerate(nodes)}, ["graph TD"]
     for node in nodes:
         parts = [label_of(node), str(types.get(node.id, "")), data.role_of(node.id)]
         label = "<br>".join(mermaid_label(part) for part in parts if part)
-        lines.append(
-            f'  {names[node.id]}(["{label}"])' if node.is_leaf else f'  {names[node.id]}["{label}"]'
-        )
-        lines += [
-            f"  {names[operand]} --> {names[node.id]}" for operand in visible_operands(graph, node)
-        ]
+        lines.append(f'  {names[node.id]}["{label}"]')
+        lines += [f"  {names[i]} --> {names[node.id]}" for i in visible_operands(graph, node)]
     return "\n".join(lines)
 
 
-def issue_text(data: ReportData, script: Script) -> str:
+def _environment(data: ReportData) -> str:
+    facts, good = data.environment, wording.tvm_names(data)[0]
+    commit = facts.get("tvm_commit", "")[:10]
+    parts = [f"TVM {facts.get('tvm')}" + f" (commit {commit})" * bool(commit)]
+    parts += [f"{name} {facts[key]}" for key, name in _VERSIONS.items() if facts.get(key)]
+    text = ", ".join([*parts, facts.get("platform", "")]).rstrip(", ")
+    return anonymous(f"{text}." + f" The program is right on {good}." * data.is_regression)
+
+
+def _amplifier(data: ReportData) -> str:
+    pairs = (
+        (data.original, data.diagnosis.divergence_in_original),
+        (data.graph, data.diagnosis.divergence),
+    )
+    for graph, found in pairs:
+        if found.origin is not None and found.amplifier is not None:
+            origin, amplifier = (code(label_of(graph[i])) for i in (found.origin, found.amplifier))
+            return f"The difference starts in {origin}, and {amplifier} magnifies it {found.gain:.3g} times."
+    return ""
+
+
+def _size(graph: Graph) -> str:
+    return (
+        f"{graph.statements} statements"
+        if graph.statements
+        else f"{len(graph.operators)} operators"
+    )
+
+
+def issue_text(data: ReportData, script: Script, zip_bytes: int) -> str:
     """Renders the issue, leaving out the details and then the script if GitHub's size limit requires it."""
-    bug, diagnosis, symptom, (good, bad) = data.bug, data.diagnosis, data.symptom, data.outcomes
-    is_shown = symptom.is_wrong_result and good.runs and bad.runs
-    runs = bad.runs[: 3 if symptom.kind == NONDETERMINISTIC else 1]
+    (good, bad), witness, doubt = (
+        wording.side_names(data, code),
+        witness_entry(data),
+        wording.doubt_of(data),
+    )
+    tried = [release for release in data.releases if release.outcome.is_an_answer]
+    is_smaller = _size(data.graph) != _size(data.original)
+    is_attached = any(name.endswith(data.form.suffix) for name in script.attachments)
     values = {
-        "title": title_of(data),
-        "doubt": _doubt(data),
-        "imported": diagnosis.imported,
-        "bug": bug,
-        "symptom": symptom,
-        "good": _side(bug.good),
-        "bad": _side(bug.bad),
-        "expected": [_outputs(good.runs[0])] if is_shown else [],
-        "actual": list(map(_outputs, runs)) if is_shown else [],
-        "cures": [(cure, _side(side)) for cure, side in data.cured_sides.items()],
-        "found": _named(data.graph, diagnosis.divergence),
-        "found_in_original": _named(data.original, diagnosis.divergence_in_original),
-        "witness": _witness(data),
-        "meaning": MEANINGS.get(diagnosis.verdict.name or ""),
-        "evidence": list(diagnosis.verdict.evidence),
-        "remarks": data.remarks,
-        "diffs": diagnosis.diffs,
+        "data": data,
+        "symptom": data.symptom,
+        "title": wording.title_of(data),
+        "doubt": doubt,
+        "fixed_in": tried[-1].tvm if tried and tried[-1].outcome is ReleaseOutcome.PASSES else "",
+        "is_relay": data.bug.bad.level is not None and data.bug.bad.executor is not None,
+        "subject": wording.subject_of(data, code),
+        "good": good,
+        "bad": bad,
+        "values": _values(data),
+        "conditions": wording.conditions_text(data.conditions, code),
+        "witness": witness_text(witness, data.symptom, code)
+        if witness and is_smaller and not doubt
+        else "",
+        "amplifier": _amplifier(data),
         "diagram": _diagram(data),
-        "program": "" if "PROGRAM = '''" in script.text else data.form.text(data.graph),
-        "language": data.form.language,
-        "environment": {
-            name: fact
-            for name, fact in data.environment.items()
-            if fact and not name.endswith(("_build", TVM_FOLDER, LEFT_ASIDE))
-        },
-        "version": __version__,
-        "sizes": (len(data.original.operators), len(data.graph.operators)),
-        "statements": (data.original.statements, data.graph.statements),
-        "has_attachments": bool(script.attachments),
-        "own_files": script.own_files,
-        "lacks_test": symptom.kind == TEST and script.fallback is None,
-        "script": anonymous(script.text) if symptom.kind == TEST else script.text,
+        "program": data.form.text(data.graph) if is_attached else "",
+        "environment": _environment(data),
+        "credit": f"relayreduce {__version__} reduced this from {_size(data.original)}."
+        * is_smaller,
+        "script": script,
+        "script_text": anonymous(script.text) if data.symptom.kind == TEST else script.text,
+        "is_script_long": script.text.count("\n") > _MOST_UNFOLDED_LINES,
+        "zip_megabytes": round(zip_bytes / 1e6) if zip_bytes > ATTACHMENT_LIMIT else 0,
     }
     for with_details, with_script in ((True, True), (False, True), (False, False)):
         text = render("issue.md", **values, with_details=with_details, with_script=with_script)

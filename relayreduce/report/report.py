@@ -56,6 +56,34 @@ class WitnessEntry(Struct):
     alike: int
 
 
+class Condition(Struct, omit_defaults=True):
+    """Says whether the bug shows after one change to the result."""
+
+    change: str
+    shows: bool
+    dtype: str = ""  # A change of dtype names the new one here too.
+
+
+class ReleaseOutcome(str, Enum):
+    FAILS = "fails"
+    FAILS_OTHERWISE = "fails in another way"
+    PASSES = "passes"
+    UNREADABLE = "cannot be read"
+    UNCHECKED = "could not be checked"
+
+    @property
+    def is_an_answer(self) -> bool:
+        return self not in (ReleaseOutcome.UNREADABLE, ReleaseOutcome.UNCHECKED)
+
+
+class Release(Struct):
+    """Says what one TVM makes of a result."""
+
+    tvm: str
+    outcome: ReleaseOutcome
+    message: str = ""
+
+
 class Other(Struct):
     folder: str
     symptom: str
@@ -84,6 +112,7 @@ class Report(Struct, kw_only=True):
     schema: int = SCHEMA
     format_version: int = FORMAT_VERSION
     status: Status
+    headline: str
     format: str
     entry: str
     symptom: Symptom
@@ -113,6 +142,8 @@ class Report(Struct, kw_only=True):
     operators: list[Operator]
     witness: WitnessEntry | None
     why_no_witness: str
+    conditions: list[Condition]
+    releases: list[Release]
     environment: dict[str, str]
     notes: list[str]
     kinship: BugKey
@@ -133,10 +164,16 @@ class Report(Struct, kw_only=True):
         return [self.summary(), *(self.bugs or [])[1:]]
 
 
+class StoredBug(Struct):
+    folder: str
+    on: Release
+    releases: list[Release]
+
+
 class NoFailure(Struct, kw_only=True):
     schema: int = SCHEMA
     status: Status = Status.NO_FAILURE
-    symptom: None = None
+    symptom: Symptom | None = None
     message: str
     ops_before: int = 0
     ops_after: int = 0
@@ -144,6 +181,13 @@ class NoFailure(Struct, kw_only=True):
     rtol: float | None = None
     atol: float | None = None
     environment: dict[str, str] = {}
+    releases: list[Release] = []
+
+
+class FolderReport(NoFailure, kw_only=True):
+    """Says whether the bugs of an output folder still show. `symptom` is that of the first one that does."""
+
+    bugs: list[StoredBug]
 
 
 def json_text(content: Any) -> str:

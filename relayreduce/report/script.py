@@ -1,179 +1,281 @@
-"""Generates `repro.py`, a standalone script that fails for as long as the bug is there."""
+"""Writes `repro.py`: one test, in TVM's usual calls, that fails for as long as the bug is there."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Iterable, Mapping
+import ast
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from relayreduce.formats.python_text import array_literal
+import numpy as np
+
 from relayreduce.formats.tensor_files import npz_bytes
-from relayreduce.graph import Kind, Tensor
-from relayreduce.oracle.bug import Cure
+from relayreduce.graph.tensor import Array
+from relayreduce.oracle.bug import Cure, culprits_of
 from relayreduce.oracle.checker import STEADINESS_RUNS
-from relayreduce.oracle.compare import assert_same
-from relayreduce.oracle.runs import Outcome
 from relayreduce.oracle.sides import Side, SideKind
-from relayreduce.oracle.symptom import NONDETERMINISTIC, TEST, TIMEOUT
+from relayreduce.oracle.symptom import COMPILE_ERROR, NONDETERMINISTIC, TEST, TIMEOUT
 from relayreduce.report.data import ReportData
-from relayreduce.report.embed import embed
-from relayreduce.report.templates import render
-from relayreduce.runners.base import Snippet
+from relayreduce.report.imports import imports_for
+from relayreduce.report.wording import side_names
+from relayreduce.runners.draft import TENSOR_FILE, Draft, SideCode
+from relayreduce.runners.frontend import RELAY
+from relayreduce.runners.python_text import collection, indented, literal
 from relayreduce.runners.selection import Runners
 
-_MOST_INLINE_ELEMENTS = 1000
-_EXPECTED = "expected.npz"
+_WORKAROUND = '"--workaround" in sys.argv'
+_DEFAULT_OPTIONS = {"opt_level": 2, "required_pass": [], "disabled_pass": [], "config": {}}
+_ASKING_AGAIN = [
+    'if python := os.environ.get("GOOD_PYTHON"):  # The TVM of that Python gives the values instead.',
+    """    code = f"import json, runpy; print(json.dumps(runpy.run_path({__file__!r})['run']().tolist()))\"""",
+    '    expected = json.loads(subprocess.check_output([python, "-c", code]).splitlines()[-1])',
+]
 
 
 @dataclass(frozen=True)
 class Script:
     text: str
     attachments: tuple[str, ...]  # The script needs these files beside it.
-    good_python: str | None  # The good side may need a Python interpreter of its own.
     files: Mapping[str, bytes]  # These are the attachments other than the program and its tensors.
-    fallback: Script | None  # A fallback works only on this machine, and is tried second.
+    is_general: bool = False
 
     @property
     def own_files(self) -> list[str]:
         """Returns the attachments that are copies of the user's files."""
-        return [name for name in self.files if name != _EXPECTED]
-
-
-def _tensors(name: str, tensors: Mapping[str, Tensor], is_inline: bool) -> str:
-    if tensors and not is_inline:
-        return f'{name} = dict(np.load(HERE / "{name.lower()}.npz"))'
-    lines = "".join(
-        f"    {key!a}: {array_literal(t.array, '    ')},\n" for key, t in tensors.items()
-    )
-    return f"{name} = {{\n{lines}}}" if lines else f"{name} = {{}}"
-
-
-def _imports_of(*snippets: Snippet) -> set[str]:
-    return {line for s in snippets for line in (*s.imports, *embed(s.functions).imports)}
-
-
-def _in_order(imports: Iterable[str]) -> list[str]:
-    return sorted(imports, key=lambda line: (line.startswith("from"), line))
-
-
-def _sides(data: ReportData, cure: Cure | None) -> dict[str, Side]:
-    """Returns the script's sides, each with the options that its TVM needed to build the program at all."""
-    bug = data.bug
-    sides = {"good": bug.good} if data.symptom.is_wrong_result and bug.good != bug.bad else {}
-    sides |= {"bad": bug.bad} | ({} if cure is None else {"cured": data.cured_sides[cure]})
-    for built, outcome in zip((bug.good, bug.bad), data.outcomes, strict=True):
-        for name, side in sides.items():
-            if side.kind is SideKind.TVM and (side.python, side.tvm) == (built.python, built.tvm):
-                options = {**dict(side.options), **outcome.workaround}
-                sides[name] = replace(side, options=tuple(options.items()))
-    return sides
-
-
-def _recorded(outcome: Outcome) -> Snippet:
-    """Returns code that gives the interpreter's recorded outputs, since the script cannot import relayreduce."""
-    outputs, lead = (
-        outcome.runs[0] if outcome.runs else [],
-        "# What the program means, by an interpreter.",
-    )
-    if sum(array.size for array in outputs) <= _MOST_INLINE_ELEMENTS:
-        lines = "".join(f"    {array_literal(array, '    ')},\n" for array in outputs)
-        return Snippet(f"{lead}\nreturn [[\n{lines}]]")
-    files = {_EXPECTED: npz_bytes({f"arr_{at}": array for at, array in enumerate(outputs)})}
-    code = f'{lead}\nreturn [list(np.load(HERE / "{_EXPECTED}").values())]'
-    return Snippet(code, attachments=list(files), files=files)
-
-
-def _tolerance(data: ReportData) -> str:
-    """Returns the tolerance arguments of `assert_same`, as a list with one number per output if those differ."""
-    runs = data.outcomes[0].runs or data.outcomes[1].runs
-    each = [data.bug.tolerance.bounds(output) for run in runs[:1] for output in run] or [
-        data.bounds
-    ]
-    columns = dict(zip(each[0]._fields, map(list, zip(*each, strict=True)), strict=True))
-    return ", ".join(f"{k}={v[0] if len(set(v)) == 1 else v}" for k, v in columns.items())
+        return [name for name in self.files if name != TENSOR_FILE]
 
 
 def repro_script(
-    data: ReportData, runners: Runners, stem: str, cure: Cure | None, seconds: float
-) -> Script:
-    """Generates `repro.py`. Its `--workaround` option applies `cure`, and it ends a hang after `seconds`."""
-    form, graph = data.form, data.graph
-    if data.symptom.kind == TEST:
-        files = list(form.case_files(graph, stem))
-        program = Snippet(f"FILES = {files!a}", "FILES", attachments=files)
-    else:
-        program = form.script(graph, f"{stem}{form.suffix}")
-    sides = {
-        name: _recorded(data.outcomes[0])
-        if s.kind is SideKind.INTERPRETER
-        else runners.of(s).script(graph, s, program.value)
-        for name, s in _sides(data, cure).items()
-    }
-    good_python = runners.other_python(data.bug.good, data.bug.bad) if "good" in sides else None
-    return _assembled(data, program, sides, good_python, seconds)
-
-
-def _assembled(
     data: ReportData,
-    program: Snippet,
-    sides: dict[str, Snippet],
-    good_python: str | None,
+    runners: Runners,
+    stem: str,
+    cure: Cure | None,
     seconds: float,
+    is_general: bool,
 ) -> Script:
-    graph, kind, snippets = data.graph, data.symptom.kind, [program, *sides.values()]
-    tensors = {
-        name: graph.tensors(role)
-        for name, role in (("INPUTS", Kind.INPUT), ("PARAMS", Kind.CONSTANT))
-        if kind != TEST and any(name in side.code for side in sides.values())
-    }
-    elements = sum(tensor.array.size for group in tensors.values() for tensor in group.values())
-    # np.load does not bring back the dtypes that numpy lacks.
-    is_foreign = any(
-        t.array.dtype.isbuiltin == 2 for group in tensors.values() for t in group.values()
-    )
-    is_inline = elements <= _MOST_INLINE_ELEMENTS or is_foreign
-    npz_files = [
-        f"{name.lower()}.npz" for name, group in tensors.items() if group and not is_inline
-    ]
-    attachments = (*(name for snippet in snippets for name in snippet.attachments), *npz_files)
-    functions = [function for side in sides.values() for function in side.functions]
-    functions += [assert_same] if data.symptom.is_wrong_result else []
-    first = embed(program.functions).definitions
+    """Writes `repro.py`. Its `--workaround` option applies `cure`, and it ends a hang after `seconds`."""
+    writer = _Writer(data, runners, stem, cure, is_general)
+    draft, body = writer.draft, writer.body()
+    if data.bug.rate < 1:
+        loop = f"for _ in range({2 * data.bug.trials}):  # It fails in {data.bug.rate:.0%} of runs."
+        body = [loop, *indented(*body)]
+    if data.symptom.kind == TIMEOUT:
+        body = [f"faulthandler.dump_traceback_later({seconds:g}, exit=True)", *body]
+        body.append("faulthandler.cancel_dump_traceback_later()")
+    name = _test_name(data)
+    test = "\n".join([f"def {name}():", *indented(*body)])
+    main = f'if __name__ == "__main__":\n    {name}()\n    print("The bug does not show.")\n'
+    code = "\n\n\n".join([*draft.definitions, test, main])
+    settings = ["HERE = Path(__file__).parent"] if "HERE" in _names_in(code) else []
+    if draft.ir == RELAY:
+        settings.append('os.environ.setdefault("TOPHUB_LOCATION", "NONE")  # Do not download logs.')
+    if settings:
+        code = "\n".join([*settings, "\n" if re.match("def |class ", code) else "", code])
+    gap = "\n\n\n" if re.match("def |class ", code) else "\n\n"
+    files = {name: content for name, content in draft.attachments.items() if content is not None}
+    files |= {TENSOR_FILE: npz_bytes(draft.large)} if draft.large else {}
+    attachments = tuple(dict.fromkeys([*draft.attachments, *files]))
+    return Script(imports_for(_names_in(code), draft) + gap + code, attachments, files, is_general)
 
-    imports = {"import os", "import sys", "import numpy as np", *_imports_of(program)}
-    imports |= {"from pathlib import Path"} if attachments else set()
-    imports |= {"import ml_dtypes"} if is_foreign else set()
-    imports |= {"import faulthandler"} if kind == TIMEOUT else set()
-    imports |= {"import subprocess", "import tempfile"} if good_python else set()
-    good = _imports_of(*(side for name, side in sides.items() if name == "good"))
-    bad = _imports_of(*(side for name, side in sides.items() if name != "good"))
-    standard = {x for x in imports | good | bad if x.split()[1] in sys.stdlib_module_names}
-    imports |= standard | (good & bad if good_python else bad)
-    # The good side's libraries are imported last, since the bad side was confirmed without them. Load order decides
-    # which routines compiled code calls: after onnxruntime, TVM's faulty cast to float16 is not used.
-    last = set() if good_python else good - imports
-    text = render(
-        "repro.py",
-        standard_imports=_in_order(standard),
-        imports=[*_in_order(imports - standard), *_in_order(last)],
-        uses_onnxruntime=any("onnxruntime" in line for line in imports | good | bad),
-        is_split=good_python is not None,
-        good_imports=_in_order(good - imports),
-        bad_imports=_in_order(bad - imports),
-        has_attachments=bool(attachments),
-        tensors=[_tensors(name, group, is_inline) for name, group in tensors.items()],
-        program_definitions=list(first.values()),
-        program=program.code,
-        definitions=[
-            text for name, text in embed(functions).definitions.items() if name not in first
-        ],
-        sides={name: side.code for name, side in sides.items()},
-        seconds=seconds if kind == TIMEOUT else None,
-        runs=STEADINESS_RUNS if kind == NONDETERMINISTIC else 1,
-        tolerance=_tolerance(data),
-        bug=data.bug,
-    )
-    files = {name: content for snippet in snippets for name, content in snippet.files.items()}
-    local = sides["bad"].fallback
-    fallback = _assembled(data, program, {"bad": local}, good_python, seconds) if local else None
-    return Script(text, attachments, good_python, files, fallback)
+
+def _names_in(code: str) -> set[str]:
+    return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
+
+
+def _test_name(data: ReportData) -> str:
+    named = culprits_of(data.bug.cures)[:1] or [node.op for node in data.graph.operators][:3]
+    short = "_".join(dict.fromkeys(name.removesuffix(".default").split(".")[-1] for name in named))
+    words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z0-9])(?=[A-Z][a-z])", "_", short).lower())
+    return f"test_{'_'.join(words)[:50] or 'program'}"
+
+
+def _in_context(options: str, lines: Sequence[str]) -> list[str]:
+    if not options or not lines:
+        return list(lines)
+    return [f"with tvm.transform.PassContext({options}):", *indented(*lines)]
+
+
+def _in_common(first: Sequence[str], second: Sequence[str]) -> int:
+    return [*map(str.__eq__, first, second), False].index(False)
+
+
+def _switched(bad: Sequence[str], cured: Sequence[str]) -> list[str]:
+    """Returns the lines of `bad`, with those of `cured` in their place under `--workaround`."""
+    start = _in_common(bad, cured)
+    end = _in_common(bad[start:][::-1], cured[start:][::-1])
+    old, new = (lines[start : len(lines) - end] for lines in (bad, cured))
+    if not old and not new:
+        return list(bad)
+    margin = re.split(r"\S", [*old, *new][0])[0]
+    middle = [f'{margin}if "--workaround" not in sys.argv:', *indented(*old)]
+    if new:
+        middle = [f"{margin}if {_WORKAROUND}:", *indented(*new)]
+        middle += [f"{margin}else:", *indented(*old)] if old else []
+    return [*bad[:start], *middle, *bad[len(bad) - end :]]
+
+
+class _Writer:
+    def __init__(
+        self, data: ReportData, runners: Runners, stem: str, cure: Cure | None, is_general: bool
+    ) -> None:
+        self._data, self._runners, self._stem, self._is_general = data, runners, stem, is_general
+        self.draft = self._draft_for(data.bug.bad)
+        self._bad = self._code(data.bug.bad, self.draft)
+        self._cured = self._code(data.cured_sides[cure], self.draft) if cure else self._bad
+        ours, theirs = dict(self._bad.options), dict(self._cured.options)
+        self._options, self._switches = {key: literal(x) for key, x in ours.items()}, list[str]()
+        for key, usual in _DEFAULT_OPTIONS.items():
+            if (old := ours.get(key, usual)) != (new := theirs.get(key, usual)):
+                self._options[key] = name = key.removesuffix("_pass")
+                self._switches.append(
+                    f"{name} = {literal(new)} if {_WORKAROUND} else {literal(old)}"
+                )
+
+    def _draft_for(self, side: Side) -> Draft:
+        data, runner = self._data, self._runners.of(side)
+        return Draft(
+            data.graph,
+            data.form.result_type(data.graph),
+            runner.inputs(data.graph, side),
+            f"{self._stem}{data.form.suffix}",
+            runner.ir,
+            side.layout,
+            self._runners.environment(side),
+            self._is_general,
+            runs=data.symptom.kind != COMPILE_ERROR and data.symptom.signature != "compile",
+            compares=data.symptom.is_wrong_result,
+            output=data.wrong_output,
+        )
+
+    def _code(self, side: Side, draft: Draft) -> SideCode:
+        """Returns a side's code, with the options that its TVM needed to build the program at all."""
+        bug = self._data.bug
+        for built, outcome in zip((bug.good, bug.bad), self._data.outcomes, strict=True):
+            if side.kind is SideKind.TVM and (side.python, side.tvm) == (built.python, built.tvm):
+                options = {**dict(side.options), **outcome.workaround}
+                side = replace(side, options=tuple(options.items()))
+        return self._runners.of(side).script(draft, side)
+
+    def _spelled_options(self, level: int | None = None) -> str:
+        options = self._options | ({} if level is None else {"opt_level": str(level)})
+        return ", ".join(f"{key}={value}" for key, value in options.items())
+
+    def _transforming(self) -> list[str]:
+        def lines(code: SideCode) -> list[str]:
+            options = self._spelled_options(code.level_of_passes)
+            return [*code.scheduling, *_in_context(options, code.passes)]
+
+        return [*self._switches, *_switched(lines(self._bad), lines(self._cured))]
+
+    def _running(self, options: str, lead: str) -> list[str]:
+        """Returns the lines that build and run `mod`. `lead` takes the result, as `return ` does."""
+        code, result = self._bad, self._result()
+        making = [" = ".join(code.executor)] if code.executor else []
+        last = [lead + result] if result else []
+        return _in_context(options, [*code.building, *making, *code.running, *last])
+
+    def _result(self) -> str:
+        actual = self._data.compared[1]
+        if actual.dtype.isbuiltin == 2 and not self._data.differs_in_form:
+            return f'{self._bad.result}.view(ml_dtypes.{actual.dtype}).astype("float32")'
+        return self._bad.result
+
+    def body(self) -> list[str]:
+        data, draft = self._data, self.draft
+        if data.symptom.kind == TEST:
+            return list(self._bad.running)
+        program, checking = data.form.script(draft), self._checking()
+        if "inputs" not in _names_in("\n".join([*program, *checking])):
+            return [*program, *checking]
+        items = [f"{literal(name)}: {draft.tensor(name, x)}" for name, x in draft.inputs.items()]
+        inputs = collection("inputs = {", items, "}")
+        is_needed_first = "inputs" in _names_in("\n".join(program))
+        start = [inputs, *program] if is_needed_first else [*program, inputs]
+        if not self._runs_on_both_tvms(program):
+            return [*start, *checking]
+        lines = [*start, *self._transforming(), *self._running(self._spelled_options(), "return ")]
+        draft.define("\n".join(["def run():", *indented(*lines)]))
+        return ["actual = run()", self._expected(), *_ASKING_AGAIN, *self._assertion()]
+
+    def _runs_on_both_tvms(self, program: list[str]) -> bool:
+        data, (good, bad) = self._data, (self._data.bug.good, self._data.bug.bad)
+        if (
+            not data.is_regression
+            or not self.draft.compares
+            or data.symptom.kind == NONDETERMINISTIC
+        ):
+            return False
+        draft = self._draft_for(good)
+        return (
+            data.form.script(draft) == program
+            and self._code(good, draft) == self._code(bad, draft) == self._bad
+        )
+
+    def _checking(self) -> list[str]:
+        data, code, options = self._data, self._bad, self._spelled_options()
+        if not self.draft.compares:
+            return [*self._transforming(), *self._running(options, "")]
+        if data.symptom.kind == NONDETERMINISTIC:
+            assert code.executor is not None
+            name, making = code.executor
+            loop = [f"for {name} in [{making} for _ in range({STEADINESS_RUNS})]:"]
+            loop += indented(*code.running, f"results.append({self._result()})")
+            first = "expected = results[0]" if data.bug.good == data.bug.bad else self._expected()
+            running = ["results = []", *_in_context(options, [*code.building, *loop])]
+            checks = ["for actual in results:", *indented(*self._assertion())]
+            return [*self._transforming(), *running, first, *checks]
+        if (good := self._good_code_if_alike()) is None:
+            running = self._running(options, "actual = ")
+            return [*self._transforming(), *running, self._expected(), *self._assertion()]
+        passed = ["mod"] if code.scheduling or code.passes else []
+        rest = ["**options"] if options or good.options else []
+        good_options = [f"{key}={literal(value)}" for key, value in good.options.items()]
+        return [
+            "",
+            f"def run({', '.join([*passed, *rest])}):",
+            *indented(*self._running("".join(rest), "return ")),
+            "",
+            f"expected = run({', '.join([*passed, *good_options])})",
+            *self._transforming(),
+            f"actual = run({', '.join(filter(None, [*passed, options]))})",
+            *self._assertion(),
+        ]
+
+    def _good_code_if_alike(self) -> SideCode | None:
+        """Returns the good side's code, if one function can run both sides."""
+        good, bad = self._data.bug.good, self._data.bug.bad
+        if good.kind is not SideKind.TVM or self._data.is_regression or self._is_general:
+            return None
+        if self._runners.of(good) is not self._runners.of(bad) or good.layout != bad.layout:
+            return None
+        code = self._code(good, self.draft)
+        plain = replace(self._bad, scheduling=[], passes=[], options=code.options)
+        return code if code == plain else None
+
+    def _expected(self) -> str:
+        data, bad = self._data, self._data.bug.bad
+        if data.bug.good.kind is SideKind.FRAMEWORK and not data.bug.good.python:
+            if own := data.form.own_result(self.draft):
+                return f"expected = {own}"
+        array: Array = self._runners.of(bad).as_tvm_gives(data.compared[0], bad)
+        if array.dtype.isbuiltin == 2 and not data.differs_in_form:
+            array = array.astype("float32")
+        source = " ".join(side_names(data, str)[0].split())
+        comment = source.encode("ascii", "backslashreplace").decode()
+        return f"expected = {self.draft.tensor('expected', array)}  # From {comment}."
+
+    def _assertion(self) -> list[str]:
+        expected, bounds = self._data.compared[0], self._data.bug.tolerance.bounds
+        rtol, atol, exact_integers = bounds(expected)
+        lines = []
+        if self._data.differs_in_form:
+            pairs = "(actual.shape, actual.dtype), (expected.shape, expected.dtype)"
+            lines.append(f"np.testing.assert_equal({pairs})")
+        if expected.dtype.kind in "bU" or (
+            exact_integers and np.issubdtype(expected.dtype, np.integer)
+        ):
+            return [*lines, "np.testing.assert_array_equal(actual, expected)"]
+        return [
+            *lines,
+            f"np.testing.assert_allclose(actual, expected, rtol={rtol:g}, atol={atol:g})",
+        ]

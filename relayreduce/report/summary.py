@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from relayreduce.diagnosis.verdict import NO_BUGS
+from relayreduce.diagnosis.verdict import NO_BUGS, ROUNDING
 from relayreduce.oracle.symptom import NONDETERMINISTIC
 from relayreduce.report.markdown import counted, printable
-from relayreduce.report.report import Report, Status
+from relayreduce.report.report import FolderReport, Release, Report, Status
 from relayreduce.report.result import Result
 from relayreduce.report.witness import named, witness_text
+from relayreduce.report.wording import conditions_text
 from relayreduce.runners.messages import tvms_named
 
 _MOST_PROGRAM_LINES = 14
@@ -53,9 +54,15 @@ def _size(report: Report) -> str:
     return f"{size}; {report.checks} checks, {report.seconds:g} s{_STOPPED.get(report.status, '')}"
 
 
+def _releases(releases: Sequence[Release]) -> list[str]:
+    return [f"On TVM {release.tvm} it {release.outcome.value}." for release in releases]
+
+
 def summary(result: Result) -> str:
     if not isinstance(report := result.content, Report):
-        return printable(report.message)
+        releases = [] if isinstance(report, FolderReport) else _releases(report.releases)
+        return printable("\n".join([report.message, *releases]))
+    is_rounding = report.verdict == ROUNDING
     lines = [x for x in result.program.splitlines() if x.strip() and not x.startswith("#")]
     if len(lines) > _MOST_PROGRAM_LINES:
         lines[_MOST_PROGRAM_LINES - 1 :] = ["..."]
@@ -65,12 +72,13 @@ def summary(result: Result) -> str:
         "sides": f"good '{report.good}', bad '{report.bad}'" if report.good else "",
         "tvm": tvms_named(report.environment).removeprefix("TVM "),
         "rate": f"{report.rate:.0%} of runs" if report.rate < 1 else "",
-        "culprit": ", ".join(report.culprit_passes),
-        "cure": _cures(report),
+        "culprit": "" if is_rounding else ", ".join(report.culprit_passes),
+        "cure": "" if is_rounding else _cures(report),
         "verdict": report.verdict or "",
         "evidence": " ".join(report.evidence[:1])[:200],
         "origin": _origin(report),
         "witness": _witness(report) if result.program or report.witness else "",
+        "when": conditions_text(report.conditions, str),
         "size": _size(report) if result.program else "",
         "files": f"{result.folder}: issue.md, repro.py{others}" if result.folder else "",
         "run": result.command,
@@ -83,7 +91,8 @@ def summary(result: Result) -> str:
     table = [f"{name:8} {text}" for name, text in rows.items() if text]
     if report.has_no_other_bug:
         table.append("It holds no other bug that shows on these sides and tensors.")
-    return printable("\n".join([*(line[:200] for line in lines), *table]))
+    program = ["", *(line[:200] for line in lines), ""] if lines else []
+    return printable("\n".join([report.headline, *program, *table, *_releases(report.releases)]))
 
 
 def triage_summary(found: Mapping[str, Any], folder: Path) -> str:

@@ -44,14 +44,11 @@ def witness_text(
     if not operators:
         return "The original program fails without any of its operators."
     if len(operators) == 1:
-        role = (
-            "is the first wrong operator"
-            if wrong and symptom.is_wrong_result
-            else "is where it fails"
-        )
         sentences = [
-            f"In the original program, {listed} {role}: it fails alone, on the values that it gets there."
+            f"In the original program it is {listed}, which fails alone on the values that it gets there."
         ]
+        if wrong and symptom.is_wrong_result:
+            sentences = [f"The first wrong operator of the original program is {listed}."]
         subject = (
             f"all {witness.alike} {quoted(operators[0].op)} operators are"
             if witness.alike > 1

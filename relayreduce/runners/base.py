@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from relayreduce.errors import InputError
-from relayreduce.graph import Graph
-from relayreduce.oracle.compare import assert_same
+from relayreduce.graph import Graph, Kind
+from relayreduce.graph.tensor import Array
 from relayreduce.oracle.runs import Effort, Outcome
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import (
@@ -25,28 +25,24 @@ from relayreduce.oracle.symptom import (
     error_symptom,
     last_words,
 )
+from relayreduce.runners.draft import Draft, SideCode
 from relayreduce.runners.frontend import Runnable
 from relayreduce.workers import Reply, Runtime, request
 from relayreduce.workers.host import Host
 from relayreduce.workers.remote import scripts
 from relayreduce.workers.remote.messages import Environment
 
-
-@dataclass(frozen=True)
-class Snippet:
-    """A snippet is a piece of `repro.py`. The script supplies `np`, `HERE`, `INPUTS` and `PARAMS`."""
-
-    code: str
-    value: str = ""  # A program's value is the expression that gives it, as `Payload["load"]` does.
-    functions: Sequence[Callable[..., Any]] = ()  # The snippet needs these functions' source.
-    imports: Sequence[str] = ()
-    attachments: Sequence[str] = ()  # The snippet reads these files.
-    # The snippet itself supplies the content of these attachments, such as copies of the user's files.
-    files: Mapping[str, bytes] = field(default_factory=dict)
-    fallback: Snippet | None = None  # A fallback works only on this machine, and is tried second.
+_NUMPY_ASSERTIONS = (
+    "assert_array_compare",
+    "assert_equal",
+    "func_assert_same_pos",
+    "assert_same_inf_values",
+)
 
 
 class Runner(ABC):
+    ir = ""  # A compiler names the IR that it builds.
+
     def __init__(self, host: Host, program: Runnable) -> None:
         self.host, self.program = host, program
 
@@ -63,22 +59,22 @@ class Runner(ABC):
     @abstractmethod
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome: ...
 
-    @abstractmethod
-    def script(self, graph: Graph, side: Side, program: str) -> Snippet:
-        """Returns the body of a script function that builds `program` and returns the outputs of `times` runs."""
+    def script(self, draft: Draft, side: Side) -> SideCode:
+        """Returns the lines of `repro.py` that take the module `mod` to this side's result."""
+        raise InputError(f"'{side}' can only be the good side")
 
-    def run_script(
-        self,
-        side: Side,
-        command: Sequence[str],
-        variables: Mapping[str, str],
-        seconds: float,
-    ) -> Symptom | None:
+    def inputs(self, graph: Graph, side: Side) -> dict[str, Array]:
+        return {name: tensor.array for name, tensor in graph.tensors(Kind.INPUT).items()}
+
+    def as_tvm_gives(self, output: Array, side: Side) -> Array:
+        return output
+
+    def run_script(self, side: Side, command: Sequence[str], seconds: float) -> Symptom | None:
         """Runs a `repro.py` in a new process of its bad side's runtime, and returns how it fails."""
         path, *arguments = command
-        script = request(scripts.run, path, arguments, dict(variables))
+        script = request(scripts.run, path, arguments)
         reply = self.host.workers.call(self.runtime(side), script, seconds, lane=None)
-        return Symptom(MISMATCH) if reply.where == assert_same.__name__ else failure_of(reply)
+        return Symptom(MISMATCH) if reply.where in _NUMPY_ASSERTIONS else failure_of(reply)
 
 
 def failure_of(reply: Reply[Any]) -> Symptom | None:

@@ -124,12 +124,6 @@ def pass_options(side: Side, required: Sequence[str] = ()) -> PassOptions:
     return options
 
 
-def keyword_arguments(options: PassOptions, **others: object) -> str:
-    """Formats keyword arguments as Python source to follow a first argument, leaving out false `others`."""
-    given = {**{name: value for name, value in others.items() if value}, **options}
-    return "".join(f", {name}={value!a}" for name, value in given.items())
-
-
 def passes_of(reply: Reply[Any]) -> list[PassRun]:
     """Returns the innermost passes in a worker's notes. A pass that never ended counts as changing the program."""
     runs: list[PassRun] = []

@@ -7,12 +7,11 @@ import sys
 from relayreduce.graph import Graph
 from relayreduce.oracle.runs import Effort, Mode, Outcome
 from relayreduce.oracle.sides import Side
-from relayreduce.runners.base import Runner, Snippet, outcome_of
+from relayreduce.runners.base import Runner, outcome_of
 from relayreduce.runners.frontend import Framework, Runnable
 from relayreduce.runners.worker import checks
 from relayreduce.workers import Runtime, request
 from relayreduce.workers.host import Host
-from relayreduce.workers.remote.stand_ins import name_of
 
 
 class FrameworkRunner(Runner):
@@ -31,7 +30,3 @@ class FrameworkRunner(Runner):
         lane = None if effort.mode is Mode.FRESH else ""
         call = self.host.workers.call
         return outcome_of(call(self.runtime(side), run, effort.seconds, lane, most=effort.most))
-
-    def script(self, graph: Graph, side: Side, program: str) -> Snippet:
-        build = self.framework.build
-        return Snippet(f"return {name_of(build).name}({program})(INPUTS, times)", functions=[build])

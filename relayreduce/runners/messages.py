@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
 from relayreduce.workers.remote.messages import Arrays, Call, Environment, Outputs
@@ -12,6 +12,9 @@ Built = Callable[[Arrays, int], list[Outputs]]
 UNCHECKED, TOO_LARGE = "unchecked", "too large"  # These are kinds of doubt in a `Meaning`.
 SOURCES = "tvm_python_build"  # This `Environment` key holds the digest of TVM's Python files.
 TVM_FOLDER = "tvm_folder"
+GOOD_SIDES = (
+    "good side's "  # A fact of the good side's TVM has this prefix, if that TVM is another one.
+)
 LEFT_ASIDE = "tvm_left_aside"  # This `Environment` key holds the folder of an ignored TVM.
 
 
@@ -27,10 +30,16 @@ def tvm_named(environment: Environment) -> str:
 
 def tvms_named(environment: Environment) -> str:
     """Names the job's TVM, and also the good side's TVM if that is a different one."""
-    prefix = "good side's "
-    good = {k.removeprefix(prefix): v for k, v in environment.items() if k.startswith(prefix)}
-    other = f" (the good side on {tvm_named({**environment, **good})})" if good else ""
+    good = of_good_side(environment)
+    other = f" (the good side on {tvm_named(good)})" if good != environment else ""
     return tvm_named(environment) + other
+
+
+def of_good_side(environment: Mapping[str, str]) -> Environment:
+    own = {
+        k.removeprefix(GOOD_SIDES): v for k, v in environment.items() if k.startswith(GOOD_SIDES)
+    }
+    return {**environment, **own}
 
 
 class Payload(TypedDict):

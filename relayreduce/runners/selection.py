@@ -22,9 +22,7 @@ from relayreduce.runners.relax.runner import RelaxRunner
 from relayreduce.runners.relay.runner import RelayRunner
 from relayreduce.runners.tir.runner import InterpreterRunner, KernelRunner
 from relayreduce.runners.tir.trace import trace_of
-from relayreduce.workers import request
 from relayreduce.workers.host import READING_SECONDS, Host
-from relayreduce.workers.remote import scripts
 from relayreduce.workers.remote.messages import Environment
 
 _COMPILERS: dict[str, type[Compiler]] = {RELAY: RelayRunner, RELAX: RelaxRunner, TIR: KernelRunner}
@@ -167,14 +165,3 @@ class Runners:
             return None
         outcome = self.run(graph, side, Effort(Mode.STOCK, READING_SECONDS))
         return None if outcome.failure else (side.runner, outcome.runs[0])
-
-    def other_python(self, good: Side, bad: Side) -> str | None:
-        """Returns the good side's Python interpreter, if the bad side's interpreter cannot run both sides."""
-        main, other = self.of(bad).runtime(bad), self.of(good).runtime(good)
-        if main.python == other.python or good.kind is SideKind.INTERPRETER:
-            return None
-        is_anywhere = (
-            good.kind is SideKind.FRAMEWORK and not good.python and main.start != other.start
-        )
-        probe = request(scripts.can_import, good.runner)
-        return None if is_anywhere and self._host.ask(main, probe).result else other.python

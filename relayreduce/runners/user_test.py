@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,8 +24,10 @@ from relayreduce.oracle.runs import Effort, Outcome
 from relayreduce.oracle.sides import WITHOUT_TEST, Pair, Side, split_words
 from relayreduce.oracle.symptom import TEST, Symptom
 from relayreduce.privacy import split_at_home
-from relayreduce.runners.base import Runner, Snippet
+from relayreduce.runners.base import Runner
+from relayreduce.runners.draft import Draft, SideCode
 from relayreduce.runners.frontend import Runnable
+from relayreduce.runners.python_text import literal
 from relayreduce.workers.commands import Ending, run_command
 from relayreduce.workers.host import Host
 
@@ -125,38 +127,32 @@ class UserTest(Runner):
             f"no failure found: the test {ended} on the program, and 0 means that the bug shows{said}"
         )
 
-    def script(self, graph: Graph, side: Side, program: str) -> Snippet:
-        """Returns code that calls the test. `program` is an expression that lists the files of the case."""
+    def script(self, draft: Draft, side: Side) -> SideCode:
+        """Returns code that calls a copy of the test. A general script calls the test where it is now."""
+        case = self.program.case_files(draft.graph, Path(draft.file_name).stem)
+        paths = [draft.attach(name) for name in case]
         if callable(self._test):
-            return Snippet(
-                f'sys.exit("The test was a Python function. Call it on " + {program}[0])'
+            return SideCode(
+                running=[
+                    f'sys.exit("The test was a Python function. Call it on " + str({paths[0]}))'
+                ]
             )
-        here = self._calling(self._test, {}, program)
-        return replace(self._calling(*_portable(self._test), program), fallback=here)
-
-    @staticmethod
-    def _calling(words: Sequence[str], files: Mapping[str, bytes], program: str) -> Snippet:
-        spelled = [f"str(HERE / {word!a})" if word in files else _spelled(word) for word in words]
+        words, files = (self._test, {}) if draft.is_general else _portable(self._test)
+        spelled = [draft.attach(w, files[w]) if w in files else _spelled(w) for w in words]
         lines = [f"os.chmod({spelled[0]}, 0o755)"] if words[0] in files else []
         # The script checks that the test's files exist, since a missing test exits like one that sees no bug.
         lines += [
-            f"os.stat({spelling})  # the test needs this file"
+            f"os.stat({spelling})  # The test needs this file."
             for word, spelling in zip(words[1:], spelled[1:], strict=True)
             if word in files or (os.path.isabs(word) and os.path.isfile(word))
         ]
         lines += [
-            f"command = [{', '.join(spelled)}] + [str(HERE / name) for name in {program}]",
-            f"assert subprocess.run(command, cwd=HERE).returncode != 0, {_SEEN.message!a}",
+            f"command = [{', '.join([*spelled, *paths])}]",
+            f"assert subprocess.run(command, cwd=HERE, check=False).returncode, {literal(_SEEN.message)}",
         ]
-        return Snippet("\n".join(lines), "", (), ["import subprocess"], list(files), files)
+        return SideCode(running=lines)
 
-    def run_script(
-        self,
-        side: Side,
-        command: Sequence[str],
-        variables: Mapping[str, str],
-        seconds: float,
-    ) -> Symptom | None:
+    def run_script(self, side: Side, command: Sequence[str], seconds: float) -> Symptom | None:
         if callable(self._test):  # No script can call a test function, which just saw the bug.
             return _SEEN
         script, folder = [sys.executable, *command], Path(command[0]).parent

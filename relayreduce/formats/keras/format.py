@@ -13,20 +13,23 @@ from relayreduce.formats.base import Program
 from relayreduce.formats.keras import layout
 from relayreduce.formats.keras.rules import WEIGHTS, KerasRules, inputs_and_weights
 from relayreduce.formats.keras.worker import reader, sides, startup, writer
-from relayreduce.formats.python_text import array_literal
 from relayreduce.formats.source import Source, read_file
 from relayreduce.formats.tensorflow.family import RecipeFormat, declared_inputs
 from relayreduce.formats.tensorflow.messages import Recipe, Step
 from relayreduce.graph import Graph, Kind, Node, Tensor, TensorType, Types
 from relayreduce.graph.codec import Verbatim
-from relayreduce.runners.base import Snippet
+from relayreduce.runners.draft import Draft
 from relayreduce.runners.frontend import RELAY, Framework, Frontend, Layouts
 from relayreduce.runners.messages import Payload
+from relayreduce.runners.python_text import collection, literal
+from relayreduce.runners.relay.script import binding
 from relayreduce.workers import request
 from relayreduce.workers.host import Host
 
-_MOST_INLINE_WEIGHTS = 1000
 _CUSTOM_FILE = "custom_layers.py"
+_ALIASES = """\
+os.environ["TF_USE_LEGACY_KERAS"] = "1"  # TVM expects Keras 2, under these names.
+sys.modules["keras"], sys.modules["keras.engine"], keras.engine = keras, engine, engine"""
 
 
 def _config(node: Node) -> dict[str, Any]:
@@ -133,7 +136,8 @@ class KerasFormat(RecipeFormat):
     def written_payload(self, graph: Graph) -> Payload:
         return self._payload(graph, writer.model)
 
-    def _code(self, graph: Graph, with_weights: bool) -> str:
+    def _code(self, graph: Graph, draft: Draft | None = None) -> str:
+        """Returns the code that builds the model. Only that of a script, which has a `draft`, sets the weights."""
         names = {
             node.id: f"t{at}"
             for at, node in enumerate(n for n in graph if n.kind is not Kind.LITERAL)
@@ -155,41 +159,36 @@ class KerasFormat(RecipeFormat):
             layer = f"keras.layers.{node.op}({', '.join(f'{key}={value!a}' for key, value in config.items())})"
             if not is_plain or self._custom:
                 saved = {"class_name": node.op, "config": config}
-                layer = f"keras.layers.deserialize({saved!a}, CUSTOM, use_legacy_format=True)"
-            values = [
-                value.array for weight in weights if with_weights and (value := graph[weight].value)
-            ]
+                layer = f"keras.layers.deserialize({saved!a}, custom, use_legacy_format=True)"
+            arrays = [value.array for weight in weights if (value := graph[weight].value)]
+            values = [draft.tensor("weight", array) for array in arrays] if draft else []
             lines += (
                 [f"layer = {layer}", f"{names[node.id]} = layer({operands})"]
                 if values
                 else [f"{names[node.id]} = {layer}({operands})"]
             )
             if values:
-                arrays = (f"    {array_literal(array, '    ')}," for array in values)
-                lines += ["layer.set_weights([", *arrays, "])"]
+                lines.append(collection("layer.set_weights([", values, "])"))
         ends = [
             ", ".join(names[i] for i in ids)
             for ids in ([node.id for node in graph.parameters], graph.outputs)
         ]
-        return "\n".join([*lines, f"MODEL = keras.Model([{ends[0]}], [{ends[1]}])"])
+        return "\n".join([*lines, f"model = keras.Model([{ends[0]}], [{ends[1]}])"])
 
     def text(self, graph: Graph) -> str:
-        return self._code(graph, with_weights=False)
+        return self._code(graph)
 
-    def script(self, graph: Graph, file_name: str) -> Snippet:
-        weights = sum(n.value.array.size for n in graph.leaves if n.value and not n.is_parameter)
-        is_small = weights <= _MOST_INLINE_WEIGHTS
-        loading = (
-            f"MODEL = keras.models.load_model(str(HERE / {file_name!a}), CUSTOM, compile=False)"
-        )
-        custom = f"runpy.run_path(str(HERE / {_CUSTOM_FILE!a}))" if self._custom else "{}"
-        files = {_CUSTOM_FILE: read_file(Path(self._custom))} if self._custom else {}
-        model = self._code(graph, with_weights=True) if is_small else loading
-        definitions = [f"CUSTOM = {custom}"] if "CUSTOM" in model else []
-        lines = ["keras = import_keras()", *definitions, model]
-        imports = ["import runpy"] if self._custom else []
-        attachments = list(files) if is_small else [file_name, *files]
-        return Snippet("\n".join(lines), "MODEL", [sides.import_keras], imports, attachments, files)
+    def script(self, draft: Draft) -> list[str]:
+        draft.define(_ALIASES)
+        model, custom = self._code(draft.graph, draft), "{}"
+        if self._custom:
+            custom = (
+                f"runpy.run_path(str({draft.attach(_CUSTOM_FILE, read_file(Path(self._custom)))}))"
+            )
+        shapes = literal({name: array.shape for name, array in draft.inputs.items()})
+        importing = f"relay.frontend.from_keras(model, {shapes}, layout={literal(draft.layout)})"
+        lines = [model, f"mod, params = {importing}", binding("params")]
+        return [f"custom = {custom}", *lines] if ", custom, " in model else lines
 
 
 FORMAT = KerasFormat

@@ -1,4 +1,4 @@
-"""Converts tensors between Keras's channels-last layout and the import's layout, for checks and `repro.py`."""
+"""Converts tensors between Keras's channels-last layout and the import's layout."""
 
 from __future__ import annotations
 

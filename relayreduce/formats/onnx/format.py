@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import sys
-import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -20,15 +18,15 @@ from relayreduce.formats.onnx.inference import REJECTIONS, infer
 from relayreduce.formats.onnx.parameters import with_given_sizes, with_tensor_inputs
 from relayreduce.formats.onnx.reader import read_model
 from relayreduce.formats.onnx.rules import OnnxRules
+from relayreduce.formats.onnx.script import model_lines
 from relayreduce.formats.onnx.worker import own_runtime, relax_importer, relay_importer, startup
 from relayreduce.formats.onnx.writer import Writer
-from relayreduce.formats.python_text import string_literal
 from relayreduce.formats.source import Source
 from relayreduce.graph import Edit, Graph, Kind, Tensor, Types
 from relayreduce.graph.tensor import Array
 from relayreduce.graph.types import tensors_in
 from relayreduce.limits import require_within
-from relayreduce.runners.base import Snippet
+from relayreduce.runners.draft import Draft
 from relayreduce.runners.frontend import RELAX, RELAY, Framework, Frontend
 from relayreduce.runners.messages import Payload
 from relayreduce.runners.worker import checks
@@ -36,7 +34,7 @@ from relayreduce.workers import Runtime, request
 from relayreduce.workers.host import Host
 from relayreduce.workers.remote.messages import Call
 
-_LARGEST_INLINE_MODEL = 12_000
+_OLDEST_OPSET = 7  # onnxruntime runs no older one.
 
 
 def _without_inferable_types(graph: Graph, declared: Types) -> Graph:
@@ -155,14 +153,26 @@ class OnnxFormat(Format):
         load = request(checks.bytes_of, model).call
         return Payload(load=load, inputs=inputs, params={}, key=key)
 
-    def script(self, graph: Graph, file_name: str) -> Snippet:
-        """Embeds the model in `repro.py` as bytes, since ONNX's text form rounds floats."""
-        if len(data := self.file(graph)) > _LARGEST_INLINE_MODEL:
-            reading = f"MODEL = (HERE / {file_name!a}).read_bytes()"
-            return Snippet(reading, "MODEL", attachments=[file_name])
-        encoded = "\n".join(textwrap.wrap(base64.b64encode(data).decode(), 96)) + "\n"
-        decoding = f"MODEL = base64.b64decode({string_literal(encoded)})"
-        return Snippet(decoding, "MODEL", imports=["import base64"])
+    def script(self, draft: Draft) -> list[str]:
+        return model_lines(draft, onnx.load_from_string(self.file(draft.graph)))
+
+    def dialect(self, graph: Graph) -> str:
+        return next(
+            (f"opset {version}" for domain, version in graph.extras["opsets"] if not domain), ""
+        )
+
+    def in_other_dialects(self, graph: Graph) -> Iterator[Graph]:
+        """Yields the model in the nearest opsets, below and above its own, that define an operator otherwise."""
+        opsets, ops = dict(graph.extras["opsets"]), {node.op for node in graph.operators}
+        schemas = onnx.defs.get_all_schemas_with_history()
+        starts = sorted({s.since_version for s in schemas if s.name in ops and not s.domain})
+        earlier = [start - 1 for start in starts[1:] if _OLDEST_OPSET < start <= opsets.get("", 0)]
+        for version in [
+            *[start for start in starts if start > opsets.get("", 0)][:1],
+            *earlier[-1:],
+        ]:
+            changed = type(graph.extras["opsets"])((opsets | {"": version}).items())
+            yield replace(graph, extras={**graph.extras, "opsets": changed})
 
 
 FORMAT = OnnxFormat

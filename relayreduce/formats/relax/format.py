@@ -10,7 +10,6 @@ from typing import Any
 
 from relayreduce.errors import InputError
 from relayreduce.formats.base import Format, Given, Program
-from relayreduce.formats.python_text import string_literal
 from relayreduce.formats.relax.reader import read_module
 from relayreduce.formats.relax.rules import RelaxRules
 from relayreduce.formats.relax.syntax import is_open, shape_value
@@ -23,13 +22,14 @@ from relayreduce.formats.tvmscript.script import (
     find_script,
     parsing,
     require_unrefused,
+    source_lines,
 )
 from relayreduce.formats.tvmscript.worker import text as tvmscript
 from relayreduce.graph import Edit, Graph, Kind, OpaqueType, Tensor, TupleType, Type, Types
 from relayreduce.graph.codec import decode_type
 from relayreduce.graph.model import digest_of
 from relayreduce.graph.tensor import Array
-from relayreduce.runners.base import Snippet
+from relayreduce.runners.draft import Draft
 from relayreduce.runners.frontend import RELAX, Frontend
 from relayreduce.runners.messages import Payload
 from relayreduce.runners.relax.worker import stock
@@ -125,9 +125,8 @@ class RelaxFormat(Format):
         load = parsing(self.host, text)
         return Payload(load=load, inputs=graph.tensors(Kind.INPUT), params={}, key=digest_of(text))
 
-    def script(self, graph: Graph, file_name: str) -> Snippet:
-        program = f"PROGRAM = {string_literal(self.text(graph))}"
-        return Snippet(program, "tvm.script.from_source(PROGRAM)", imports=["import tvm.script"])
+    def script(self, draft: Draft) -> list[str]:
+        return source_lines(draft, self.text(draft.graph))
 
 
 FORMAT = RelaxFormat

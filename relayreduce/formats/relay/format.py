@@ -11,11 +11,11 @@ from typing import Any
 from relayreduce.errors import InputError, SetupError
 from relayreduce.formats import pasted
 from relayreduce.formats.base import Format, Given, Program
-from relayreduce.formats.python_text import string_literal
 from relayreduce.formats.rejection import is_internal_error
 from relayreduce.formats.relay import extract, repair
 from relayreduce.formats.relay.printer import HEADER, print_module
 from relayreduce.formats.relay.rules import RelayRules
+from relayreduce.formats.relay.script import program_lines
 from relayreduce.formats.relay.worker import export, text
 from relayreduce.formats.source import Source
 from relayreduce.graph import Edit, Graph, Kind, Node, TensorType, TupleType, Type, Types
@@ -25,7 +25,7 @@ from relayreduce.graph.plain import PlainGraph, PlainNode
 from relayreduce.graph.types import tensors_in
 from relayreduce.limits import require_few_operators
 from relayreduce.oracle.symptom import diagnostics
-from relayreduce.runners.base import Snippet
+from relayreduce.runners.draft import Draft
 from relayreduce.runners.frontend import RELAY, Frontend
 from relayreduce.runners.messages import Payload
 from relayreduce.runners.relay.worker import startup
@@ -37,7 +37,6 @@ from relayreduce.workers.remote.messages import Call
 _SPAN_SLACK = 5  # A variable's name may reach this many columns past the start of its span.
 _PRELUDE_TYPE = "tensor_uint16_t"
 _LONGEST_EXPLANATION = 4000
-_LONGEST_INLINE_TEXT = 20_000
 
 
 class RelayFormat(Format):
@@ -206,11 +205,8 @@ class RelayFormat(Format):
             key=digest_of(printed.text, printed.metadata, params),
         )
 
-    def script(self, graph: Graph, file_name: str) -> Snippet:
-        written = self.file(graph).decode()
-        attachments = (file_name,) if len(written) > _LONGEST_INLINE_TEXT else ()
-        program = f"(HERE / {file_name!a}).read_text()" if attachments else string_literal(written)
-        return Snippet(f"PROGRAM = {program}", "relay.parse(PROGRAM)", attachments=attachments)
+    def script(self, draft: Draft) -> list[str]:
+        return program_lines(draft)
 
 
 FORMAT = RelayFormat

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import cast
 
 from relayreduce.formats.base import Program
-from relayreduce.formats.python_text import string_literal
 from relayreduce.formats.source import Source
 from relayreduce.formats.tensorflow import is_text
 from relayreduce.formats.tensorflow.family import RecipeFormat, declared_inputs
@@ -16,14 +16,15 @@ from relayreduce.formats.tensorflow.worker import reader, sides, startup, writer
 from relayreduce.graph import Graph, Kind, Node, Tensor, TupleType, Types
 from relayreduce.graph.codec import Verbatim
 from relayreduce.graph.scopes import MAIN, RegionKey, members_by_region
-from relayreduce.runners.base import Snippet
+from relayreduce.runners.draft import Draft
 from relayreduce.runners.frontend import RELAY, Framework, Frontend, Layouts
 from relayreduce.runners.messages import Payload
+from relayreduce.runners.python_text import literal, string_literal
+from relayreduce.runners.relay.script import binding
 from relayreduce.workers import request
 from relayreduce.workers.host import Host
 
 _LONGEST_INLINE_TEXT = 12_000
-_IMPORTS = ("import tensorflow.compat.v1 as tf", "from google.protobuf import text_format")
 
 
 def _steps(members: Mapping[RegionKey, list[Node]], key: RegionKey) -> list[Step]:
@@ -109,19 +110,32 @@ class TensorFlowFormat(RecipeFormat):
     def written_payload(self, graph: Graph) -> Payload:
         return self._payload(graph, writer.model)
 
-    def script(self, graph: Graph, file_name: str) -> Snippet:
-        text = self._saved(graph, writer.save, ".pbtxt").decode()
-        attachments = () if len(text) <= _LONGEST_INLINE_TEXT else (file_name,)
-        data = f"(HERE / {file_name!a}).read_bytes()" if attachments else string_literal(text)
-        is_binary = attachments and self.suffix == ".pb"
-        model = (
-            f"tf.GraphDef.FromString({data})"
-            if is_binary
-            else f"text_format.Parse({data}, tf.GraphDef())"
-        )
-        outputs = [f"output_{at}" for at in range(len(graph.outputs))]
-        code = f"GRAPH = {model}\nOUTPUTS = {outputs}"
-        return Snippet(code, "(GRAPH, OUTPUTS)", imports=_IMPORTS, attachments=attachments)
+    def script(self, draft: Draft) -> list[str]:
+        text = self._saved(draft.graph, writer.save, ".pbtxt").decode()
+        # Protobuf prints every brace on a line of its own, and one line for each node reads better.
+        text = re.sub(r"\n +|\n(?=\})", " ", text)
+        model = f"text_format.Parse({string_literal(text)}, tf.GraphDef())"
+        if len(text) > _LONGEST_INLINE_TEXT:
+            data = f"({draft.attach(draft.file_name)}).read_bytes()"
+            is_binary = self.suffix == ".pb"
+            model = (
+                f"tf.GraphDef.FromString({data})"
+                if is_binary
+                else f"text_format.Parse({data}, tf.GraphDef())"
+            )
+        shapes = literal({name: array.shape for name, array in draft.inputs.items()})
+        outputs = literal([f"output_{at}" for at in range(len(draft.graph.outputs))])
+        arguments = f"graph, {literal(draft.layout or 'NHWC')}, {shapes}, {outputs}"
+        return [
+            f"graph = {model}",
+            f"mod, params = relay.frontend.from_tensorflow({arguments})",
+            "mod = relay.transform.RemoveUnusedFunctions()(mod)",
+            *(
+                [binding("params")]
+                if any(node.kind is not Kind.INPUT for node in draft.graph.leaves)
+                else []
+            ),
+        ]
 
 
 FORMAT = TensorFlowFormat

@@ -14,19 +14,24 @@ import numpy as np
 from relayreduce.errors import InputError
 from relayreduce.formats import pasted
 from relayreduce.formats.base import Format, Program
-from relayreduce.formats.python_text import string_literal
 from relayreduce.formats.source import Source, read_file
 from relayreduce.formats.tir import passes, syntax, trace_text
 from relayreduce.formats.tir.bare import BareRules, graph_of, kernel_of
 from relayreduce.formats.tir.kernel import Kernel
 from relayreduce.formats.tir.passes import sizes as extents
 from relayreduce.formats.tir.passes.change import Site, revised
-from relayreduce.formats.tvmscript.script import ModuleSource, accept, entries_of, find_script
+from relayreduce.formats.tvmscript.script import (
+    ModuleSource,
+    accept,
+    entries_of,
+    find_script,
+    source_lines,
+)
 from relayreduce.graph import Edit, Graph, Kind, Tensor, TensorType, TupleType, Type, Types
 from relayreduce.graph.draws import UNKNOWN_SIZE
 from relayreduce.graph.model import digest_of
 from relayreduce.graph.tensor import Array
-from relayreduce.runners.base import Snippet
+from relayreduce.runners.draft import Draft
 from relayreduce.runners.frontend import TIR, Frontend
 from relayreduce.runners.messages import TOO_LARGE, Meaning, Payload
 from relayreduce.runners.tir.interpretation import KernelInterpreter
@@ -184,9 +189,11 @@ class TirFormat(Format):
         kernel, inputs = kernel_of(graph), graph.tensors(Kind.INPUT)
         return Payload(load=kernel.load(self.host), inputs=inputs, params={}, key=digest_of(kernel))
 
-    def script(self, graph: Graph, file_name: str) -> Snippet:
-        program = f"PROGRAM = {string_literal(self.text(graph))}"
-        return Snippet(program, "tvm.script.from_source(PROGRAM)", imports=["import tvm.script"])
+    def script(self, draft: Draft) -> list[str]:
+        return source_lines(draft, self.text(draft.graph))
+
+    def which_are_buffers(self, graph: Graph) -> list[bool]:
+        return [parameter.declaration is not None for parameter in kernel_of(graph).parameters]
 
     def case_files(self, graph: Graph, stem: str) -> dict[str, bytes]:
         files = super().case_files(graph, stem)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import re
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -24,15 +23,16 @@ from relayreduce.formats.torch.reader import operators_in, read_graph
 from relayreduce.formats.torch.rules import TorchRules
 from relayreduce.formats.torch.worker import models, operators, sides, startup
 from relayreduce.formats.torch.writer import Writer, stored_tensor, tensor_literal
-from relayreduce.graph import Edit, Graph, Kind, Node, Tensor, TensorType, Types
+from relayreduce.graph import Edit, Graph, Kind, Node, Tensor, TensorType, TupleType, Type, Types
 from relayreduce.graph.codec import decode_type
 from relayreduce.graph.draws import drawn_size
 from relayreduce.graph.model import digest_of
 from relayreduce.graph.tensor import Array
 from relayreduce.limits import require_few_operators
-from relayreduce.runners.base import Snippet
+from relayreduce.runners.draft import MOST_INLINE_ELEMENTS, Draft
 from relayreduce.runners.frontend import RELAX, Framework, Frontend
 from relayreduce.runners.messages import Payload
+from relayreduce.runners.python_text import literal
 from relayreduce.search.passes import PASSES, Pass
 from relayreduce.workers import request
 from relayreduce.workers.host import Host
@@ -52,7 +52,6 @@ _DAMAGE = (
         StopIteration,
     ),
 )
-_IMPORTS = {r"\bF\.": "import torch.nn.functional as F", r"\bmath\.": "import math"}
 
 
 def _declared(node: Node, name: str) -> Declared:
@@ -68,6 +67,12 @@ def _declared(node: Node, name: str) -> Declared:
 def _literal(node: Node) -> str:
     assert node.value is not None
     return tensor_literal(node.value.array)
+
+
+def _from_numpy(source: str, array: Array) -> str:
+    if array.dtype.isbuiltin != 2:
+        return f"torch.tensor({source})"
+    return f'torch.tensor({source}.astype("float32")).to(torch.{array.dtype.name})'
 
 
 def _has_few_weights(graph: Graph) -> bool:
@@ -238,18 +243,30 @@ class TorchFormat(Format):
 
         return self._files.fetch(graph.digest, saved)
 
-    def script(self, graph: Graph, file_name: str) -> Snippet:
-        is_inline = _has_few_weights(graph)
-        module = self._writer(graph).module(_literal if is_inline else stored_tensor)
-        reading = "" if is_inline else 'PARAMS = dict(np.load(HERE / "params.npz"))\n'
-        imports = [line for use, line in _IMPORTS.items() if re.search(use, module)]
-        return Snippet(
-            f"{reading}\n\n{module}",
-            "Model",
-            [sides.tensor_of],
-            ["import torch", *imports],
-            [] if is_inline else ["params.npz"],
-        )
+    def script(self, draft: Draft) -> list[str]:
+        def weight(node: Node) -> str:
+            assert node.value is not None
+            if (array := node.value.array).size <= MOST_INLINE_ELEMENTS:
+                return tensor_literal(array)
+            return _from_numpy(draft.tensor(node.name, array), array)
+
+        writer = self._writer(draft.graph)
+        draft.define(writer.module(weight, with_export=False))
+        args = [_from_numpy(f"inputs[{literal(name)}]", x) for name, x in draft.inputs.items()]
+        lines, call = writer.exporting("Model()")
+        return [f"args = [{', '.join(args)}]", *lines, f"mod = from_exported_program({call})"]
+
+    def own_result(self, draft: Draft) -> str:
+        """Calls the model on `args`, unless its export needs other ones or numpy lacks the result's dtype."""
+        kind = self.types(draft.graph).get(draft.graph.main.result)
+        is_plain = isinstance(kind, TensorType) and np.dtype(kind.dtype).isbuiltin == 1
+        if draft.is_general or not is_plain or self._writer(draft.graph).exporting("")[0]:
+            return ""
+        return "Model()(*args).numpy(force=True)"
+
+    def result_type(self, graph: Graph) -> Type | None:
+        kind = super().result_type(graph)
+        return TupleType((kind,)) if isinstance(kind, TensorType) else kind
 
 
 FORMAT = TorchFormat

@@ -180,15 +180,18 @@ class Writer:
                 lines.append(f"self.{name} = torch.nn.Parameter({tensor(node)}{frozen})")
         return ["def __init__(self):", *_indented(lines), ""] if self.constants else []
 
-    def _export(self) -> list[str]:
-        """Writes the `export` method. Dynamic sizes are named `Dim`s if all have known ranges, and else `Dim.AUTO`."""
+    def exporting(self, model: str) -> tuple[list[str], str]:
+        """Returns the lines that prepare the list `args`, and the call that exports `model` on them.
+
+        Dynamic sizes are named `Dim`s if all have known ranges, and else `Dim.AUTO`.
+        """
         kinds = {n: n.type for n in self.inputs if isinstance(n.type, TensorType)}
         dynamic = {node: kind for node, kind in kinds.items() if not kind.is_static}
         ranges = {s: (low, high) for n in dynamic for s, low, high in n.carried.get("ranges", ())}
         sizes = {size for kind in dynamic.values() for size in kind.shape if isinstance(size, str)}
         symbols = {[*re.findall("s[0-9]+", size), "?"][0] for size in sizes}
         is_named = all("ranges" in node.carried for node in dynamic) and symbols <= ranges.keys()
-        lines = ["inputs = [tensor_of(array) for array in INPUTS.values()]"]
+        lines = []
         for symbol in sorted(symbols) if is_named else ():
             bounds = zip(("min", "max"), ranges[symbol], strict=True)
             options = "".join(f", {name}={bound}" for name, bound in bounds if bound)
@@ -204,17 +207,19 @@ class Writer:
                     node.carried["example"][k] if k in opened else n for k, n in enumerate(given)
                 ]
                 if shape != given:
-                    lines.append(f"inputs[{at}] = inputs[{at}].new_zeros({shape})")
+                    lines.append(f"args[{at}] = args[{at}].new_zeros({shape})")
         plain = [literal(node.attrs["value"]) for node in self._plain_arguments]
-        arguments = f"(*inputs, {', '.join(plain)})" if plain else "tuple(inputs)"
+        arguments = f"(*args, {', '.join(plain)})" if plain else "tuple(args)"
         if dynamic:
             lines.append(f"shapes = [{', '.join(shapes + ['None'] * len(plain))}]")
             arguments += ", dynamic_shapes=shapes"
-        lines.append(f"return torch.export.export(self, {arguments})")
-        return ["", "def export(self):", *_indented(lines)]
+        return lines, f"torch.export.export({model}, {arguments})"
 
     def module(self, tensor: Callable[[Node], str], with_export: bool = True) -> str:
         """Returns the source of the `Model` class. `tensor` gives the source for the value of a constant."""
         methods = [*self._constructor(tensor), *self.forward()]
-        methods += self._export() if with_export else []
+        if with_export:
+            lines, call = self.exporting("self")
+            args = "args = [tensor_of(array) for array in INPUTS.values()]"
+            methods += ["", "def export(self):", *_indented([args, *lines, f"return {call}"])]
         return "\n".join(["class Model(torch.nn.Module):", *_indented(methods)])

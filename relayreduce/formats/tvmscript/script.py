@@ -23,7 +23,9 @@ from relayreduce.limits import (
     require_few_operators,
     require_within,
 )
+from relayreduce.runners.draft import Draft
 from relayreduce.runners.frontend import Frontend
+from relayreduce.runners.python_text import string_literal
 from relayreduce.workers import Reply, request
 from relayreduce.workers.host import Host
 from relayreduce.workers.remote.messages import Call
@@ -201,3 +203,9 @@ def accept(
     if is_internal_error(replies[0]):
         hint = " That may be a bug of its parser: to shrink it, give --trust if you trust the file"
     raise InputError(f"{name}: TVM {version} rejects it: {cause}.{hint}")
+
+
+def source_lines(draft: Draft, text: str) -> list[str]:
+    """Returns the line of `repro.py` that parses `text`, which stands at the top, as TVM wants it unindented."""
+    draft.define(f"SOURCE = {string_literal(re.sub(r'(?m)^# from tvm.*', '', text).strip())}")
+    return ["mod = from_source(SOURCE)"]

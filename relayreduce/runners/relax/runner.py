@@ -10,17 +10,18 @@ from relayreduce.graph import Graph
 from relayreduce.oracle.runs import Effort, Outcome, PassRun
 from relayreduce.oracle.sides import Pair, Side
 from relayreduce.oracle.symptom import Symptom
-from relayreduce.runners.base import Snippet, refuse_words
+from relayreduce.runners.base import refuse_words
 from relayreduce.runners.compiler import (
     Limit,
     require_known,
 )
+from relayreduce.runners.draft import Draft, SideCode
 from relayreduce.runners.frontend import RELAX, RELAY
 from relayreduce.runners.messages import Imported, RelaxSettings
-from relayreduce.runners.relax.worker import build, incremental, stock
+from relayreduce.runners.relax.script import side_code
+from relayreduce.runners.relax.worker import incremental, stock
 from relayreduce.runners.tvmscript import TVMScriptCompiler
 from relayreduce.workers import request
-from relayreduce.workers.remote.stand_ins import name_of
 
 _USUAL_OPTIMISATION = ("LegalizeOps", "AnnotateTIROpPattern", "FoldConstant", "FuseOps", "FuseTIR")
 _MEMORY_PLANNING = "StaticPlanBlockMemory"
@@ -30,7 +31,7 @@ _ESSENTIAL_PASSES = """LegalizeOps ToNonDataflow RemovePurityChecking CallTIRRew
 
 
 class RelaxRunner(TVMScriptCompiler):
-    essential_passes = frozenset(_ESSENTIAL_PASSES.split())
+    ir, essential_passes = RELAX, frozenset(_ESSENTIAL_PASSES.split())
 
     def _importer(self, side: Side) -> Callable[[Any], Any] | None:
         frontend = self.program.frontend
@@ -99,9 +100,5 @@ class RelaxRunner(TVMScriptCompiler):
         payload, settings = self.program.payload(graph), self._settings(graph, side)
         return self._ask(side, request(stock.imported, payload, settings)).result
 
-    def script(self, graph: Graph, side: Side, program: str) -> Snippet:
-        settings = self._settings(graph, side)
-        loading = Snippet(f"module = {program}")
-        if (importer := settings["importer"]) is not None:
-            loading = Snippet(f"module = {name_of(importer).name}({program})", functions=[importer])
-        return self._building(loading, settings, build.apply_passes, build.build_relax)
+    def script(self, draft: Draft, side: Side) -> SideCode:
+        return side_code(draft, self._settings(draft.graph, side))

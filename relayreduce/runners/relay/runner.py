@@ -10,23 +10,24 @@ from typing import Any
 
 from relayreduce.errors import InputError
 from relayreduce.graph import Graph, Tensor
+from relayreduce.graph.tensor import Array
 from relayreduce.oracle.runs import Effort, Outcome, PassRun
 from relayreduce.oracle.sides import DEFAULT_TARGET, Pair, Side
 from relayreduce.oracle.symptom import Symptom
-from relayreduce.runners.base import Snippet, refuse_words
+from relayreduce.runners.base import refuse_words
 from relayreduce.runners.compiler import (
     Compiler,
     Limit,
-    keyword_arguments,
     pass_options,
     require_known,
 )
+from relayreduce.runners.draft import Draft, SideCode
 from relayreduce.runners.frontend import RELAY, Runnable
 from relayreduce.runners.messages import Imported, Payload, RelaySettings
+from relayreduce.runners.relay.script import side_code
 from relayreduce.runners.relay.worker import build, incremental, passes, stock
 from relayreduce.workers import Runtime, request
 from relayreduce.workers.host import Host
-from relayreduce.workers.remote.stand_ins import name_of
 
 FUSION, FUSION_DEPTH = "FuseOps", "relay.FuseOps.max_depth"
 REWRITES_AT_LEVEL_0 = ("SimplifyExpr", "SimplifyExprPostAlterOp")
@@ -41,7 +42,7 @@ _EXECUTORS = {"graph": build.graph_executor, "vm": build.vm_executor, "debug": b
 
 
 class RelayRunner(Compiler):
-    essential_passes, traces_kernels = _ESSENTIAL_PASSES, True
+    ir, essential_passes, traces_kernels = RELAY, _ESSENTIAL_PASSES, True
 
     def __init__(self, host: Host, program: Runnable) -> None:
         super().__init__(host, program)
@@ -212,34 +213,12 @@ class RelayRunner(Compiler):
         payload, settings = self._payload(graph, side), self._settings(side)
         return self._ask(side, request(stock.imported, payload, settings)).result
 
-    def script(self, graph: Graph, side: Side, program: str) -> Snippet:
-        settings, layouts = self._settings(side), self.program.frontend.layouts
-        executor, importer = settings["executor"], settings["importer"]
-        moves = [move for move in (layouts.to_tvm, layouts.from_tvm) if move is not None]
-        lines, inputs, runs = [], "INPUTS", "run(INPUTS, times)"
-        if moves:
-            there, back = (f"{name_of(move).name}(x, {side.layout!a})" for move in moves)
-            lines.append(f"inputs = {{name: {there} for name, x in INPUTS.items()}}")
-            inputs, runs = "inputs", f"[[{back} for x in xs] for xs in run(inputs, times)]"
-        if importer is None:
-            lines.append(f"module = bind({program}, PARAMS)")
-        else:
-            layout = f", {side.layout!a}" if side.layout else ""
-            lines.append(f"module = bind(*{name_of(importer).name}({program}, {inputs}{layout}))")
-        if listed := settings["passes"]:
-            context = keyword_arguments(pass_options(replace(side, level=None)))
-            lines.append(f"module = apply_relay_passes(module, {listed!a}{context})")
-        target = side.target != DEFAULT_TARGET and side.target
-        options = keyword_arguments(
-            settings["options"], target=target, optimize_first=side.optimize_first
-        )
-        lines += [f"run = build_relay(module, {name_of(executor).name}{options})", f"return {runs}"]
-        functions: list[Any] = [
-            *moves,
-            *filter(None, [importer]),
-            build.bind,
-            *([build.apply_relay_passes] if listed else []),
-            executor,
-            build.build_relay,
-        ]
-        return Snippet("\n".join(lines), functions=functions)
+    def script(self, draft: Draft, side: Side) -> SideCode:
+        return side_code(draft, side, self._settings(side))
+
+    def inputs(self, graph: Graph, side: Side) -> dict[str, Array]:
+        return {name: self.as_tvm_gives(x, side) for name, x in super().inputs(graph, side).items()}
+
+    def as_tvm_gives(self, output: Array, side: Side) -> Array:
+        move = self.program.frontend.layouts.to_tvm
+        return output if move is None else move(output, str(side.layout))

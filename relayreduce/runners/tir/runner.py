@@ -13,13 +13,15 @@ from relayreduce.oracle.compare import Outputs, Tolerance, compare
 from relayreduce.oracle.runs import Effort, Outcome, PassRun
 from relayreduce.oracle.sides import INTERPRETER, Pair, Side
 from relayreduce.oracle.symptom import OUT_OF_REACH, RUNTIME_ERROR, Symptom
-from relayreduce.runners.base import Runner, Snippet, refuse_words
+from relayreduce.runners.base import Runner, refuse_words
 from relayreduce.runners.compiler import require_known
-from relayreduce.runners.frontend import Runnable
+from relayreduce.runners.draft import Draft, SideCode
+from relayreduce.runners.frontend import TIR, Runnable
 from relayreduce.runners.messages import Imported, KernelSettings, Meaning
 from relayreduce.runners.tir.interpretation import KernelInterpreter, flaws_of
+from relayreduce.runners.tir.script import side_code
 from relayreduce.runners.tir.trace import Trace, trace_of
-from relayreduce.runners.tir.worker import build, schedule, stock
+from relayreduce.runners.tir.worker import stock
 from relayreduce.runners.tvmscript import TVMScriptCompiler
 from relayreduce.workers import request
 
@@ -38,6 +40,8 @@ class KernelProgram(Runnable, Protocol):
 
     def meaning(self, graph: Graph, is_applied: bool = False) -> Meaning: ...
 
+    def which_are_buffers(self, graph: Graph) -> list[bool]: ...
+
 
 class InterpreterRunner(Runner):
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
@@ -46,11 +50,9 @@ class InterpreterRunner(Runner):
             return Outcome(Symptom(RUNTIME_ERROR, OUT_OF_REACH, message=flaws_of(meaning)[0].text))
         return Outcome(None, [meaning["outputs"]])
 
-    def script(self, graph: Graph, side: Side, program: str) -> Snippet:
-        raise InputError("the interpreter can only be the good side")
-
 
 class KernelRunner(TVMScriptCompiler):
+    ir = TIR
     essential_passes = frozenset[str]()  # `passes_run` already omits the essential passes.
 
     @property
@@ -153,11 +155,6 @@ class KernelRunner(TVMScriptCompiler):
     def imported(self, graph: Graph, side: Side) -> Imported | None:
         return None
 
-    def script(self, graph: Graph, side: Side, program: str) -> Snippet:
-        settings = self._settings(graph, side)
-        loading = Snippet(f"module = {program}")
-        if steps := [step["code"] for step in settings["steps"]]:
-            start = f"sch, T = start_schedule({program}, {settings['entry']!a})"
-            lines = [start, *steps, "module = sch.mod"]
-            loading = Snippet("\n".join(lines), functions=[schedule.start_schedule])
-        return self._building(loading, settings, build.apply_kernel_passes, build.build_kernel)
+    def script(self, draft: Draft, side: Side) -> SideCode:
+        buffers = self._kernels.which_are_buffers(draft.graph)
+        return side_code(draft, self._settings(draft.graph, side), buffers)

@@ -1,4 +1,4 @@
-"""Converts the results of any executor to arrays. `repro.py` includes these functions."""
+"""Converts the results of any executor to arrays."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs a model in Keras and imports it into Relay. Workers call these functions, and `repro.py` includes them."""
+"""Runs a model in Keras and imports it into Relay."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Restores `onnx.mapping` for older TVM releases. Workers call this function, and `repro.py` includes it."""
+"""Restores `onnx.mapping` for older TVM releases."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs a model in onnxruntime, as `repro.py` also does, or in ONNX's reference evaluator as a third opinion."""
+"""Runs a model in onnxruntime, or in ONNX's reference evaluator as a third opinion."""
 
 from __future__ import annotations
 

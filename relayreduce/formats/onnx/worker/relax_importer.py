@@ -1,4 +1,4 @@
-"""Imports an ONNX model into Relax. Workers call these functions, and `repro.py` includes them."""
+"""Imports an ONNX model into Relax."""
 
 from __future__ import annotations
 

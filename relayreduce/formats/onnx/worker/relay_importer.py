@@ -1,4 +1,4 @@
-"""Imports an ONNX model into Relay. Workers call this function, and `repro.py` includes it."""
+"""Imports an ONNX model into Relay."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs a graph in TensorFlow and imports it into Relay. Workers call these functions; `repro.py` includes them."""
+"""Runs a graph in TensorFlow and imports it into Relay."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs a model in eager torch, or imports it into Relax. Workers call this code, and `repro.py` includes it."""
+"""Runs a model in eager torch, or imports it into Relax."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Builds and runs Relax as a maintainer would. Workers call these functions, and `repro.py` includes them."""
+"""Builds and runs Relax as a maintainer would."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Builds and runs Relay as a maintainer would. Workers call these functions, and `repro.py` includes them."""
+"""Builds and runs Relay as a maintainer would."""
 
 from __future__ import annotations
 

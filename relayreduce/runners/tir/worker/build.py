@@ -1,4 +1,4 @@
-"""Builds and runs a kernel through TVM's public API. Workers call this code, and `repro.py` includes it."""
+"""Builds and runs a kernel through TVM's public API."""
 
 from __future__ import annotations
 

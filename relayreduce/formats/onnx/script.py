@@ -1,0 +1,56 @@
+"""Writes the lines of `repro.py` that parse an ONNX model from its text, and import it."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+
+import onnx
+
+from relayreduce.formats.onnx.inference import REJECTIONS
+from relayreduce.formats.onnx.reader import read_model
+from relayreduce.graph import Kind
+from relayreduce.graph.types import tensors_in
+from relayreduce.runners.draft import Draft
+from relayreduce.runners.frontend import RELAY
+from relayreduce.runners.python_text import indented, literal, string_literal
+
+_LONGEST_INLINE_TEXT = 12_000
+_MAPPING = """\
+# This TVM needs onnx.mapping, which newer releases of onnx lack.
+DTYPES = {i: onnx.helper.tensor_dtype_to_np_dtype(i) for i in onnx.helper.get_all_tensor_dtypes()}
+onnx.mapping = sys.modules["onnx.mapping"] = types.SimpleNamespace(TENSOR_TYPE_TO_NP_TYPE=DTYPES)"""
+
+
+def _text_of(model: onnx.ModelProto) -> str:
+    """Returns the model in ONNX's text form, or an empty string if that is long or parses to another model."""
+    if model.ByteSize() > _LONGEST_INLINE_TEXT:
+        return ""
+    with contextlib.suppress(onnx.parser.ParseError, KeyError, *REJECTIONS):
+        header, _, rest = onnx.printer.to_text(model).partition("\n>\n")
+        lines = [line.rstrip() for line in re.sub(r"\) *\n *<", ")\n<", rest).splitlines()]
+        text = "\n".join([f"<{' '.join(header[1:].split())}>", *filter(None, lines)])
+        parsed = onnx.parser.parse_model("\n".join(indented(text)))
+        if (
+            len(text) <= _LONGEST_INLINE_TEXT
+            and read_model(parsed)[0].digest == read_model(model)[0].digest
+        ):
+            return text
+    return ""
+
+
+def model_lines(draft: Draft, model: onnx.ModelProto) -> list[str]:
+    if text := _text_of(model):
+        lines = [
+            f"model = onnx.parser.parse_model({string_literal(text)})".replace('}\n"""', '}"""')
+        ]
+    else:
+        lines = [f"model = onnx.load({draft.attach(draft.file_name)})"]
+    if draft.has_relay:
+        draft.define(_MAPPING)
+    if draft.ir != RELAY:
+        return [*lines, "mod = from_onnx(model)"]
+    kinds = (t for n in draft.graph.parameters if n.kind is Kind.INPUT for t in tensors_in(n.type))
+    shapes = {name: array.shape for name, array in draft.inputs.items()}
+    given = "" if all(kind.is_static for kind in kinds) else f", {literal(shapes)}"
+    return [*lines, f"mod, _ = relay.frontend.from_onnx(model{given}, freeze_params=True)"]

@@ -1,0 +1,144 @@
+"""Changes one thing at a time in a result, and notes whether the bug still shows."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from relayreduce.diagnosis.explain import Diagnosis
+from relayreduce.diagnosis.undefined import all_flaws
+from relayreduce.diagnosis.verdict import NO_BUGS
+from relayreduce.find.context import Context
+from relayreduce.graph import Edit, Graph, Kind, Node, Tensor
+from relayreduce.graph.convert import with_dtypes
+from relayreduce.job.problem import BugProblem
+from relayreduce.job.progress import Progress, Reduction
+from relayreduce.oracle import same_bug
+from relayreduce.oracle.symptom import TEST, TIMEOUT
+from relayreduce.report.report import Condition
+from relayreduce.search.passes import attributes, bindings, ranks, shapes
+from relayreduce.search.problem import Facts
+from relayreduce.search.retype import retype
+
+_FLOATS, _INTEGERS = ("float32", "float64", "float16"), ("int32", "int64")
+_MOST_OPERATORS, _MOST_OF_A_KIND = 12, 4
+# What the search has not tried costs a check. A job gets a few of those, and more if it was long.
+_FREE_CHECKS, _CHECKS_PER_FURTHER_ONE = 3, 25
+
+
+class _Change(NamedTuple):
+    text: str
+    graph: Graph
+    dtype: str = ""
+
+
+def _name(graph: Graph, node: Node) -> str:
+    if node.is_parameter:
+        return f"`{node.name.replace('`', ' ')}`"
+    return (
+        f"the constant of `{graph.users[node.id][0].op}`"
+        if graph.users[node.id]
+        else "the constant"
+    )
+
+
+def _difference(before: Graph, after: Graph) -> str:
+    """Says how the nodes of `after` differ, naming only the first one that does."""
+    for old in (node for node in before if node.id in after.nodes):
+        new = after[old.id]
+        if old.is_leaf and old.kind is not new.kind:
+            return (
+                f"{_name(before, old)} is {'an input' if new.kind is Kind.INPUT else 'a constant'}"
+            )
+        if old.value and new.value and old.value.type != new.value.type:
+            return f"{_name(before, old)} has the shape {list(new.value.array.shape)}"
+        for key, value in old.attrs.items():
+            if key not in new.attrs and key[0] != "#":
+                return f"`{old.op}` has its default `{key}`"
+            if key in new.attrs and new.attrs[key] != value and key[0] != "#":
+                spelled = list(new.attrs[key]) if isinstance(value, tuple) else new.attrs[key]
+                return f"`{old.op}` has `{key}={spelled}`"
+    return ""
+
+
+def _dtype_changes(facts: Facts, needs_values: bool) -> Iterator[_Change]:
+    """Yields the result itself first. A wrong float result is not tried on integers, which would lose its values."""
+    graph = facts.graph
+    first = next((n for n in (*graph.parameters, *graph.leaves) if n.value is not None), None)
+    if first is None or first.value is None or (dtype := first.value.type.dtype) == "bool":
+        return
+    yield _Change(f"{_name(graph, first)} is {dtype}", graph, dtype)
+    others = [*_INTEGERS, *_FLOATS]
+    if "float" in dtype:
+        others = [*_FLOATS] if needs_values else [_FLOATS[0], _INTEGERS[0], *_FLOATS[1:]]
+    for other in (other for other in others if other != dtype):
+        changed = Edit(put=with_dtypes(graph, {dtype: other}, facts.rules)).apply(graph)
+        yield _Change(f"{_name(graph, first)} is {other}", changed, other)
+
+
+def _larger(facts: Facts) -> Iterator[Edit]:
+    """Doubles the last axis of each input."""
+    inputs = [(n, n.value.array) for n in facts.graph.leaves if n.kind is Kind.INPUT and n.value]
+    doubled = [node.holding(Tensor(np.tile(array, 2))) for node, array in inputs]
+    if doubled and (outcome := retype(facts, doubled)).stuck_at is None:
+        yield Edit(put=outcome.nodes)
+
+
+def _one_node_changes(facts: Facts) -> Iterator[_Change]:
+    graph = facts.graph
+    for propose in (
+        attributes.reset,
+        bindings.propose,
+        attributes.propose,
+        shapes.propose,
+        ranks.propose,
+        _larger,
+    ):
+        changes, is_of_shapes = {}, propose in (shapes.propose, ranks.propose, _larger)
+        for edit in propose(facts):
+            after = edit.apply(graph)
+            altered = [n for n in after if n.id in graph.nodes and n.label != graph[n.id].label]
+            lost = sum(len(graph[n.id].attrs) - len(n.attrs) for n in altered)
+            if (is_of_shapes or (len(altered) == 1 and lost <= 1)) and (
+                text := _difference(graph, after)
+            ):
+                # Of the values of one attribute and the shapes of one tensor, the nearest to the result comes last.
+                changes[text.partition("=")[0].partition(" has the shape")[0]] = _Change(
+                    text, after
+                )
+        yield from itertools.islice(changes.values(), 1 if is_of_shapes else _MOST_OF_A_KIND)
+
+
+def find_conditions(
+    context: Context, progress: Progress, result: Reduction, diagnosis: Diagnosis
+) -> list[Condition]:
+    bug, graph, form = result.bug, result.best.graph, context.form
+    is_steady = bug.rate == 1 and not bug.is_garbage and bug.symptom.kind not in (TEST, TIMEOUT)
+    if not is_steady or diagnosis.verdict.name in NO_BUGS or len(graph.operators) > _MOST_OPERATORS:
+        return []
+    progress.enter("finding when it shows", result)
+    problem, probe = BugProblem(context, bug, progress, {}), context.probe(bug)
+    facts = Facts(problem, result.best)
+    changes: list[_Change] = []
+    try:
+        changes += _dtype_changes(facts, bug.symptom.is_wrong_result)
+        changes[3:3] = [
+            _Change(f"the model has {form.dialect(g)}", g) for g in form.in_other_dialects(graph)
+        ]
+        changes += _one_node_changes(facts) if graph.is_dataflow and not graph.code else ()
+    except Exception as error:
+        problem.on_fault("conditions", error)
+    conditions, spare = [], _FREE_CHECKS + len(progress.checked) // _CHECKS_PER_FURTHER_ONE
+    for text, changed, dtype in changes:
+        finding = result.best.evidence if changed is graph else progress.finding_for(bug, changed)
+        if finding is None and spare and form.types(changed):
+            spare, finding = spare - 1, same_bug.look(context.checker, bug, changed)
+        if finding is not None and (finding.is_healthy or finding.symptom == bug.symptom):
+            if changed is graph or finding.is_healthy or not all_flaws(probe, changed):
+                conditions.append(
+                    Condition(text, changed is graph or not finding.is_healthy, dtype)
+                )
+    return conditions

@@ -1,0 +1,229 @@
+"""Tries a result again: on other releases of TVM, or from an output folder."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+from packaging.version import Version
+
+from relayreduce.errors import InputError, NoFailureError, OptionError, RelayReduceError
+from relayreduce.find.case import Case
+from relayreduce.find.context import Context, Subject, subjects_of
+from relayreduce.find.first import Failing, first_failure
+from relayreduce.find.outcome import NothingFoundError, Reason, UncheckedError
+from relayreduce.find.session import Notes, Session
+from relayreduce.formats.source import Source, read_file
+from relayreduce.job.progress import Reduction
+from relayreduce.options import Options
+from relayreduce.oracle.compare import Tolerance
+from relayreduce.oracle.sides import Side, SideKind
+from relayreduce.oracle.symptom import NONDETERMINISTIC, TEST, Symptom
+from relayreduce.privacy import anonymous
+from relayreduce.report.report import FolderReport, Release, ReleaseOutcome, Status, StoredBug
+from relayreduce.runners.messages import tvm_named
+from relayreduce.runners.relax.worker import stock
+from relayreduce.workers.environments import exact_release, python_with_tvm
+from relayreduce.workers.host import Host
+
+Find = Callable[[Options], Failing]
+_MOST_TRIALS = 40
+
+
+class _Stored(msgspec.Struct):
+    """Holds what it takes to try a result again. Every format version has these keys in `report.json`."""
+
+    symptom: Symptom
+    good: str
+    bad: str
+    rtol: float | None
+    atol: float | None
+    exact_integers: bool = False
+    rate: float = 1
+    culprit_passes: list[str] = []
+
+
+def outcome_of(find: Find, options: Options, wanted: Symptom | None, name: str) -> Release:
+    """Says what one TVM makes of a program. Only a comparison that ran to its end counts as passing."""
+    try:
+        seen = find(options).found.bug.symptom
+    except NothingFoundError as error:
+        agrees = error.outcome.reason is Reason.AGREE
+        return (
+            Release(name, ReleaseOutcome.PASSES)
+            if agrees
+            else Release(name, ReleaseOutcome.UNCHECKED, anonymous(str(error)))
+        )
+    except NoFailureError:
+        return Release(name, ReleaseOutcome.PASSES)
+    except RelayReduceError as error:
+        outcome = (
+            ReleaseOutcome.UNCHECKED
+            if isinstance(error, UncheckedError)
+            else ReleaseOutcome.UNREADABLE
+        )
+        return Release(name, outcome, anonymous(str(error)))
+    is_same = wanted is None or (seen.is_wrong_result and wanted.is_wrong_result)
+    if is_same or (wanted and (seen.kind, seen.signature) == (wanted.kind, wanted.signature)):
+        return Release(name, ReleaseOutcome.FAILS, anonymous(str(seen)))
+    outcome = ReleaseOutcome.UNREADABLE if seen.says_unsupported else ReleaseOutcome.FAILS_OTHERWISE
+    return Release(name, outcome, anonymous(str(seen)))
+
+
+def on_releases(
+    find: Find, options: Options, wanted: Symptom | None, session: Session
+) -> list[Release]:
+    """Tries a program on each of `--releases`, the oldest first."""
+    say, outcomes = session.listener.note, []
+    for release in sorted(
+        {exact_release(r, session.workers) for r in options.releases}, key=Version
+    ):
+        session.listener.progress(f"trying TVM {release}", 0, 0)
+        try:
+            python_with_tvm(release, session.workers, say)
+        except RelayReduceError as error:
+            outcomes.append(Release(release, ReleaseOutcome.UNCHECKED, anonymous(str(error))))
+        else:
+            outcomes.append(
+                outcome_of(find, replace(options, tvm=release, python=None), wanted, release)
+            )
+    return outcomes
+
+
+def _finder(folder: Path, stored: _Stored, session: Session) -> Find:
+    """Returns a function that looks for the stored failure in the files of `folder`, on the TVM of its options."""
+    programs = sorted(folder.glob("reduced.*"))
+    if not programs:
+        raise InputError(f"{folder}: it holds a report, but no reduced program")
+    inputs, params, schedule = (
+        path if path.exists() else None
+        for path in (folder / name for name in ("inputs.npz", "params.npz", "schedule.txt"))
+    )
+    repeat = min(math.ceil(4 / max(stored.rate, 0.01)), _MOST_TRIALS) if stored.rate < 1 else 1
+    repeat = max(repeat, 2 if stored.symptom.kind == NONDETERMINISTIC else 1)
+
+    def subjects(options: Options) -> Iterator[Subject]:
+        case = Case.of(Source.read(programs[0]), inputs, params, options)
+        for context, question in subjects_of(case, options, session, lambda note: None):
+            if options.rtol is None and options.atol is None:
+                context.checker.tolerance = Tolerance(
+                    stored.rtol, stored.atol, stored.exact_integers
+                )
+            yield context, question
+
+    def find(options: Options) -> Failing:
+        own = replace(
+            options,
+            stock=True,
+            repeat=repeat,
+            schedule=schedule,
+            pick=None,
+            entry=None,
+            dims={},
+            outputs=(),
+        )
+        if stored.symptom.kind == TEST:
+            if options.test is None:
+                raise OptionError("only your own test saw that failure, so give --test again")
+            return first_failure(subjects(own), Notes())
+        good, bad = Side.parse(options.good or stored.good), Side.parse(options.bad or stored.bad)
+        own = replace(own, good=str(good), bad=str(replace(bad, python=None, tvm=None)))
+        try:
+            return first_failure(subjects(own), Notes())
+        except InputError:
+            if good.kind is not SideKind.FRAMEWORK or stored.culprit_passes:
+                raise
+            # A model goes to Relay on one TVM and to Relax on another, and each has its own words for a side.
+            return first_failure(subjects(replace(own, bad=None)), Notes())
+
+    return find
+
+
+def result_on_releases(context: Context, result: Reduction) -> list[Release]:
+    bug, options = result.bug, replace(context.options, good=None, bad=None)
+    if not options.releases:
+        return []
+    limits = bug.tolerance.rtol, bug.tolerance.atol, bug.tolerance.exact_integers
+    passes = [name for cure in bug.cures for name in cure.passes]
+    stored = _Stored(bug.symptom, str(bug.good), str(bug.bad), *limits, bug.rate, passes)
+    with tempfile.TemporaryDirectory(prefix="relayreduce-") as folder:
+        for name, content in context.form.case_files(result.best.graph, "reduced").items():
+            Path(folder, name).write_bytes(content)
+        find = _finder(Path(folder), stored, context.session)
+        return on_releases(find, options, bug.symptom, context.session)
+
+
+def is_output_folder(path: str | os.PathLike[str]) -> bool:
+    return any(os.path.isfile(os.path.join(path, name)) for name in ("report.json", "triage.json"))
+
+
+def _bug_folders(folder: Path) -> list[Path]:
+    is_triage = (folder / "triage.json").is_file()
+    content = json.loads(read_file(folder / ("triage.json" if is_triage else "report.json")))
+    entries = content["groups"] if is_triage else content.get("bugs") or [{"folder": "."}]
+    paths = [folder / entry["folder"] for entry in entries]
+    if not all(path.resolve().is_relative_to(folder.resolve()) for path in paths):
+        raise ValueError("it names a folder outside itself")
+    # A pass's bug in a Keras or TensorFlow model is stored only in its imported form.
+    return [path if any(path.glob("reduced.*")) else path / "ir" for path in paths]
+
+
+def _require_harmless(stored: _Stored, options: Options) -> None:
+    """A stranger may have written the folder, and a side can name a program to run or a file to write."""
+    good, bad = Side.parse(stored.good), replace(Side.parse(stored.bad), python=None, tvm=None)
+    for side, given, option in ((good, options.good, "--good"), (bad, options.bad, "--bad")):
+        is_plain = not side.names_tvm and not {"/", "\\"} & set(str(side))
+        if not (
+            given or options.trust or (is_plain and (side.target or "llvm").startswith("llvm"))
+        ):
+            raise InputError(
+                f"the folder's side '{side}' names a program, a path or a target. Give {option}, or --trust"
+            )
+
+
+def check_folder(folder: Path, options: Options, session: Session) -> FolderReport:
+    """Says whether the bugs of a shrink's or a triage's output folder still show. Nothing there is run or changed."""
+    try:
+        paths = _bug_folders(folder)
+        reports = [
+            msgspec.convert(json.loads(read_file(p / "report.json")), _Stored) for p in paths
+        ]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{folder}: not a whole output folder of relayreduce: {error}") from None
+    host = Host(session.workers, options, session.listener.note)
+    environment = host.environment(host.tvm_runtime(stock.start))
+    bugs, lines, shown = [], [], list[Symptom]()
+    for path, stored in zip(paths, reports, strict=True):
+        if stored.symptom.kind != TEST:
+            _require_harmless(stored, options)
+        find, wanted = _finder(path, stored, session), stored.symptom.with_current_signature()
+        here = outcome_of(find, options, wanted, environment["tvm"])
+        bugs.append(StoredBug(str(path), here, on_releases(find, options, wanted, session)))
+        shown += (
+            [wanted]
+            if here.outcome in (ReleaseOutcome.FAILS, ReleaseOutcome.FAILS_OTHERWISE)
+            else []
+        )
+        lines.append(f"{path} {here.outcome.value}{': ' * bool(here.message)}{here.message[:300]}")
+        lines += [f"  On TVM {r.tvm} it {r.outcome.value}." for r in bugs[-1].releases]
+    count, tvm = (
+        f"{len(shown)} of {len(bugs)} bugs" if len(bugs) != 1 else "The bug",
+        tvm_named(environment),
+    )
+    if not shown and not all(bug.on.outcome.is_an_answer for bug in bugs):
+        raise InputError("\n".join([f"{tvm} cannot tell whether {folder} is fixed.", *lines]))
+    verb = "still show" if len(bugs) != 1 else "still shows" if shown else "no longer shows"
+    return FolderReport(
+        status=Status.FAILS if shown else Status.NO_FAILURE,
+        symptom=next(iter(shown), None),
+        message="\n".join([f"{count} {verb} on {tvm}.", *lines]),
+        environment=dict(environment),
+        releases=bugs[0].releases if len(bugs) == 1 else [],
+        bugs=bugs,
+    )

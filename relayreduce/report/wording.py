@@ -1,0 +1,199 @@
+"""Says what is wrong in TVM's own words, for the issue's title, its text and the terminal's first line."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from relayreduce.diagnosis.explain import UNDIAGNOSED
+from relayreduce.diagnosis.verdict import ROUNDING, UNDECIDED, UNDEFINED, UNSUPPORTED
+from relayreduce.oracle.bug import culprits_of
+from relayreduce.oracle.compare import margins
+from relayreduce.oracle.sides import DEFAULT_TARGET, Side, SideKind
+from relayreduce.oracle.symptom import (
+    COMPILE_ERROR,
+    CRASH,
+    MISMATCH,
+    NONDETERMINISTIC,
+    TEST,
+    TIMEOUT,
+)
+from relayreduce.privacy import anonymous
+from relayreduce.report.data import ReportData
+from relayreduce.report.report import Condition
+from relayreduce.runners.messages import of_good_side
+
+Quote = Callable[[str], str]  # A quote marks a name as code, so that it is never read as markup.
+_RUNTIMES = {"torch": "eager PyTorch", "keras": "Keras", "tensorflow": "TensorFlow"}
+_EXECUTORS = {"vm": "on the VM", "debug": "on the debug executor"}
+_MOST_NAMED = 4
+_LONGEST_ERROR = 70
+_DOUBTS = {
+    ROUNDING: "This is no bug to file: the results differ only by rounding.",
+    UNDEFINED: "This is no bug to file: on these tensors the program has no defined result.",
+    UNSUPPORTED: "This is no bug to file, but a feature that TVM says it lacks.",
+    UNDECIDED: "This may be no bug: the evidence does not show that TVM is at fault.",
+}
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def _build_name(side: Side, other: Side, quote: Quote) -> str:
+    words = ["the default build" if side.level is None else quote(f"opt_level={side.level}")]
+    if side.executor in _EXECUTORS:
+        words.append(_EXECUTORS[side.executor])
+    extras = (
+        [f"the {quote(side.pipeline)} pipeline"]
+        if side.pipeline and side.pipeline != "default"
+        else []
+    )
+    extras += ["the schedule"] * side.is_scheduled + [quote("relay.optimize")] * side.optimize_first
+    extras += [quote(name) for name in side.required_names]
+    extras += [quote(f"{name}={value}") for name, value in side.options]
+    if side.target not in (None, DEFAULT_TARGET):
+        extras.append(f"the target {quote(anonymous(str(side.target)))}")
+    if side.layout and side.layout != other.layout:
+        extras.append(f"the layout {quote(side.layout)}")
+    words += [f"with {listed(extras)}"] if extras else []
+    words += [f"without {listed([quote(name) for name in side.disabled])}"] if side.disabled else []
+    return " ".join(words)
+
+
+def tvm_names(data: ReportData) -> tuple[str, str]:
+    """Names the good and the bad side's TVM, by commit too if they have one version."""
+    both = of_good_side(data.environment), data.environment
+    good, bad = (f"TVM {facts.get('tvm')}" for facts in both)
+    commits = [facts.get("tvm_commit", "")[:10] for facts in both]
+    if good != bad or not data.is_regression:
+        return good, bad
+    if all(commits) and commits[0] != commits[1]:
+        return f"{good} at {commits[0]}", f"{bad} at {commits[1]}"
+    return f"an earlier build of {good}", f"this build of {bad}"
+
+
+def side_names(data: ReportData, quote: Quote) -> tuple[str, str]:
+    """Names what gives the expected result, and what gives the actual one."""
+
+    def name(side: Side, other: Side, tvm: str) -> str:
+        if side.kind is SideKind.INTERPRETER:
+            return "interpreting the TIR" + " after the schedule" * side.is_scheduled
+        if side.kind is not SideKind.TVM:
+            version = data.environment.get(side.runner, "")
+            return f"{_RUNTIMES.get(side.runner, side.runner)} {version}".strip()
+        build = _build_name(side, other, quote)
+        if data.is_regression:
+            return tvm if build == "the default build" else f"{tvm} ({build})"
+        return "TVM" if build == "the default build" and other.kind is not SideKind.TVM else build
+
+    (good, bad), tvms = (data.bug.good, data.bug.bad), tvm_names(data)
+    return name(good, bad, tvms[0]), name(bad, good, tvms[1])
+
+
+def subject_of(data: ReportData, quote: Quote) -> str:
+    """Names the result's operators, the one that goes wrong first."""
+    graph, origin = data.graph, data.diagnosis.divergence.origin
+    nodes = sorted(graph.operators, key=lambda node: node.id != origin)
+    ops = list(
+        dict.fromkeys(n.op.removesuffix(".default") for n in nodes if n.op and not graph.code)
+    )
+    if not ops:
+        return "a kernel" if graph.code else "a program without operators"
+    more = [f"{len(ops) - _MOST_NAMED + 1} more operators"] if len(ops) > _MOST_NAMED else []
+    dialect = data.form.dialect(graph)
+    named = " + ".join([*map(quote, ops[: _MOST_NAMED - len(more)]), *more])
+    return f"{named} ({dialect})" if dialect else named
+
+
+def _wrong_result(data: ReportData) -> str:
+    expected, actual = data.compared
+    if not data.outcomes[0].runs:
+        return "gives a wrong result"
+    if data.wrong_output is None:
+        return "gives the wrong number of outputs"
+    if data.differs_in_form:
+        return f"gives the wrong {'dtype' if expected.shape == actual.shape else 'shape'}"
+    is_wrong = margins(expected, actual, *data.bug.tolerance.bounds(expected)) > 1
+    for array, words in ((actual, "gives NaN"), (expected, "loses a NaN")):
+        if np.all((array != array)[is_wrong]):
+            return words
+    return "gives a wrong result"
+
+
+def _predicate(data: ReportData) -> str:
+    symptom, is_running = data.symptom, data.symptom.signature == "run"
+    if symptom.kind == MISMATCH:
+        return (
+            "rounds differently" if data.diagnosis.verdict.name == ROUNDING else _wrong_result(data)
+        )
+    return {
+        NONDETERMINISTIC: "gives another result on each run",
+        COMPILE_ERROR: "fails to import" if symptom.stage == "import" else "fails to compile",
+        CRASH: "crashes when it runs" if is_running else "crashes the compiler",
+        TIMEOUT: "never ends" if is_running else "hangs the compiler",
+        TEST: "fails my test",
+    }.get(symptom.kind, "raises an error when it runs")
+
+
+def statement(data: ReportData) -> str:
+    """Returns a sentence without a full stop that says what is wrong."""
+    words, cures = [subject_of(data, str), _predicate(data)], data.bug.cures
+    if cures and data.diagnosis.verdict.name != ROUNDING:
+        words.append(
+            f"{'without' if cures[0].enables else 'with'} {listed(culprits_of(cures[:1]))}"
+        )
+    if data.is_regression:
+        good, bad = tvm_names(data)
+        words.append(f"on {bad}, but not on {good}")
+    text = " ".join(words)
+    if data.symptom.is_error:
+        message = re.split(
+            r"Check failed:.*?(?:\) *:|is false:)|^\w+: ", anonymous(data.symptom.message)
+        )[-1].strip()
+        text += f": {message}" if 0 < len(message) <= _LONGEST_ERROR else ""
+    return re.sub(r"[^\w .,:()+-]", " ", text).rstrip(". ")
+
+
+def doubt_of(data: ReportData) -> str:
+    """Returns a sentence on why the failure may not be TVM's fault, or an empty string if it is."""
+    if data.diagnosis is UNDIAGNOSED:
+        return "The job ended before its diagnosis, so it is not known whether TVM is at fault."
+    return _DOUBTS.get(data.diagnosis.verdict.name or "", "")
+
+
+def title_of(data: ReportData) -> str:
+    text = " ".join(statement(data).split())
+    text = f"Regression: {text}" if data.is_regression else re.sub("^a ", "A ", text)
+    return f"{'' if doubt_of(data) else '[Bug] '}[{data.form.name}] {text}"
+
+
+def headline_of(data: ReportData) -> str:
+    if doubt := doubt_of(data):
+        return doubt
+    if data.symptom.kind == MISMATCH and data.diagnosis.verdict.name is None:
+        return (
+            "The results differ. `shrink` or `--explain` tells whether that is a bug or rounding."
+        )
+    return f"This is a bug to file: {' '.join(statement(data).split())}."
+
+
+def conditions_text(conditions: Sequence[Condition], quote: Quote) -> str:
+    """Returns sentences on what the bug needs. The first of the conditions on dtypes is the result's own."""
+    sentences = []
+    fails, passes = (
+        [c.dtype for c in conditions if c.dtype and c.shows is x] for x in (True, False)
+    )
+    if fails and len(fails + passes) > 1:
+        sentences.append(
+            f"It fails for {listed(fails)}"
+            + f", and passes for {listed(passes)}" * bool(passes)
+            + "."
+        )
+    for shows, lead in ((True, "It still fails if"), (False, "It passes if")):
+        if changes := [c.change for c in conditions if not c.dtype and c.shows is shows]:
+            marked = [re.sub(r"`([^`]*)`", lambda name: quote(name[1]), text) for text in changes]
+            sentences.append(f"{lead} {', or if '.join(marked)}.")
+    return " ".join(sentences)

@@ -1,0 +1,62 @@
+"""Writes the lines of `repro.py` that schedule, build and run a kernel, as `worker/build.py` does."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from relayreduce.oracle.sides import DEFAULT_TARGET
+from relayreduce.runners.draft import Draft, SideCode, pass_call
+from relayreduce.runners.messages import KernelSettings
+from relayreduce.runners.python_text import literal
+
+
+def _without_unused_results(steps: Sequence[str]) -> list[str]:
+    trees = [ast.parse(step).body[0] for step in steps]
+    names = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)]
+    used = {node.id for node in names if isinstance(node.ctx, ast.Load)}
+    for node in names:
+        node.id = node.id if node.id in used else "_"
+    return [re.sub(r"^(_,? )+= ", "", ast.unparse(tree)) for tree in trees]
+
+
+def side_code(draft: Draft, settings: KernelSettings, buffers: Sequence[bool]) -> SideCode:
+    entry, target, scheduling = literal(settings["entry"]), literal(settings["target"]), []
+    if steps := _without_unused_results([step["code"] for step in settings["steps"]]):
+        seed = ", seed=1" if any("sch.sample_" in step for step in steps) else ""
+        scheduling = [f"sch = tvm.{'tir' if draft.has_relay else 's_tir'}.Schedule(mod{seed})"]
+        scheduling += [f"sch.work_on({entry})"] if settings["entry"] != "main" else []
+        scheduling += [*steps, "mod = sch.mod"]
+    passes = [
+        f"mod = {pass_call(f'tvm.{package}', short, arguments)}(mod)"
+        for name, arguments in settings["passes"]
+        for package, _, short in [name.partition(".")]
+    ]
+    options = (
+        "" if settings["target"] == DEFAULT_TARGET and draft.has_relay else f", target={target}"
+    )
+    if settings["pipeline"] != "default":
+        options += f", tir_pipeline={literal(settings['pipeline'])}"
+    build = f"tvm.{'build' if draft.has_relay else 'compile'}(mod{options})"
+    naming = [f'mod[{entry}] = mod[{entry}].with_attr("global_symbol", {entry})'] * draft.is_general
+    code = SideCode(scheduling, passes, [*naming, build], options=settings["options"])
+    if not draft.runs:
+        return code
+    arguments = f"[{draft.to_tvm}(array) for array in inputs.values()]"
+    if not all(buffers):
+        ways = [
+            f"{draft.to_tvm}(inputs[{{}}])" if is_it else "inputs[{}].item()" for is_it in buffers
+        ]
+        arguments = (
+            f"[{', '.join(w.format(literal(k)) for w, k in zip(ways, draft.inputs, strict=False))}]"
+        )
+    positions = [at for at, is_buffer in enumerate(buffers) if is_buffer]
+    return replace(
+        code,
+        building=[*naming, f"lib = {build}"],
+        executor=("arguments", arguments),
+        running=[f"lib[{entry}](*arguments)"],
+        result=f"arguments[{positions[draft.output or 0]}].numpy()" if draft.compares else "",
+    )
