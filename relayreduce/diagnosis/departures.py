@@ -21,6 +21,7 @@ from relayreduce.graph.types import tensors_in
 from relayreduce.oracle.compare import Difference, margins
 
 SAME_ORDER = 20  # Rounding noise explains an error of up to this many times the noise.
+CLEAR_EXCESS = 400  # An error of more than this many times the noise is not rounding.
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Departure:
         size = f"{self.op} is off by {_roughly(self.ulps)} ulps of {self.dtype}"
         if self.excess <= SAME_ORDER:
             return f"{size}, which rounding explains"
-        return f"{size}, which is {_roughly(self.excess)} times the rounding error"
+        return f"{size}, {'far ' * (self.excess > CLEAR_EXCESS)}more than rounding explains"
 
 
 def _roughly(count: float) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from relayreduce.diagnosis.departures import Departure, departures
+from relayreduce.diagnosis.departures import CLEAR_EXCESS, Departure, departures
 from relayreduce.diagnosis.noise import FLOATS
 from relayreduce.diagnosis.probe import Probe
 from relayreduce.diagnosis.undefined import all_flaws
@@ -17,7 +17,6 @@ from relayreduce.graph.convert import with_dtypes
 from relayreduce.graph.types import tensors_in
 from relayreduce.oracle.compare import FORM, Bounds, Difference, Outputs, compare
 
-CLEAR_EXCESS = 400  # An error of more than this many times the noise is not rounding.
 # A run in a wider float still rounds, so it gets this tolerance even if the user allows no difference.
 _WIDE_NOISE = {"float64": 1e-12, "float32": 1e-5}
 _PACKED = re.compile(r"u?int[24]|float[46]_\w+")

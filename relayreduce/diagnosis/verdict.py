@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from relayreduce.diagnosis.departures import SAME_ORDER, Departure
-from relayreduce.diagnosis.measurements import CLEAR_EXCESS, Measurements
+from relayreduce.diagnosis.departures import CLEAR_EXCESS, SAME_ORDER, Departure
+from relayreduce.diagnosis.measurements import Measurements
 from relayreduce.oracle.compare import FORM
 from relayreduce.oracle.symptom import COMPILE_ERROR, MISMATCH, NONDETERMINISTIC, TEST
 
@@ -25,15 +25,16 @@ class Verdict:
     )
 
 
-def _fault(facts: Measurements, *evidence: str, remark: str = "") -> Verdict:
+def _fault(facts: Measurements, *evidence: str) -> Verdict:
+    remark = ""
     good = facts.bug.good.runner if facts.bug.compares_import else "the other build"
     if facts.bug.symptom.kind == MISMATCH and facts.third_opinion is not None:
         name, with_good, with_bad = facts.third_opinion
         if with_bad and not with_good:
             doubt = f"{name} agrees with TVM, so {good} may be the one at fault."
             return Verdict(UNDECIDED, (doubt, *evidence))
-        opinion = f"{name} gives {'the expected values too' if with_good else 'a third result'}."
-        evidence, remark = (*evidence, opinion), f"{remark} {opinion}".strip()
+        remark = f"{name} gives {'the expected values too' if with_good else 'a third result'}."
+        evidence += (remark,)
     if not facts.blames_importer:
         return Verdict(MISCOMPILE, evidence, remark)
     plain = f"It needs no optimisation, and {good} runs the model."
@@ -127,15 +128,12 @@ def _by_noise(facts: Measurements) -> Verdict:
         evidence.append(
             f"In {wide.dtype} the results {'still differ' if wide.sides_differ else 'agree'}."
         )
-    remark = (
-        f"It is not rounding: it shows in {wide.dtype} too." if wide and wide.sides_differ else ""
-    )
     if _is_clear(departure):
-        return _fault(facts, *evidence, remark=remark)
+        return _fault(facts, *evidence)
     # An approximation may be as coarse in float64 as it is in float32, where it is mere rounding.
     wider = facts.wide_departure
     if wider is not None and _is_clear(wider) and wider.float32_ulps > SAME_ORDER:
-        return _fault(facts, *evidence, *_where(wider, "There,"), remark=remark)
+        return _fault(facts, *evidence, *_where(wider, "There,"))
     # A runtime without float16 kernels computes in float32, and does not round between operators.
     if departure is None and facts.bug.compares_import and wide and not wide.sides_differ:
         finer = f"Each operator alone agrees, so {facts.bug.good} keeps more digits between them."

@@ -15,7 +15,7 @@ from relayreduce.formats.base import Format
 from relayreduce.graph import Edit, Graph, Kind, Tensor, TensorType, Values, leaf
 from relayreduce.graph.draws import RANGES, domain_of, draw, generator
 from relayreduce.graph.model import digest_of
-from relayreduce.graph.scopes import main_level
+from relayreduce.graph.scopes import computed_tensors
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.checker import Checker
 from relayreduce.oracle.runs import Mode
@@ -54,14 +54,11 @@ class Recorder:
         self._known = Cache[Tensor](_KEPT_BYTES, lambda tensor: tensor.array.nbytes)
         self._drawn = Cache[Tensor](_KEPT_BYTES, lambda tensor: tensor.array.nbytes)
 
-    def _wanted(self, graph: Graph) -> dict[int, TensorType]:
+    def _wanted(self, graph: Graph) -> dict[int, TensorType | None]:
         """Returns the tensors to record. A dtype that numpy lacks is left out, as it would spoil the recording."""
-        types = self._form.types(graph)
-        kinds = {n.id: types.get(n.id) for n in main_level(graph) if not n.is_leaf}
+        kinds = computed_tensors(graph, self._form.types(graph), self._form.rules)
         return {
-            i: k
-            for i, k in kinds.items()
-            if isinstance(k, TensorType) and _PLAIN.fullmatch(k.dtype)
+            i: kind for i, kind in kinds.items() if kind is None or _PLAIN.fullmatch(kind.dtype)
         }
 
     def recorded(self, good: Side, graph: Graph) -> Values:
@@ -103,7 +100,7 @@ class Recorder:
                 RANGES[0],
             )
             for i, kind in wanted.items()
-            if i not in recorded
+            if i not in recorded and kind is not None
         }
         return _walk(graph, good, self._drawn, {**recorded, **drawn}) if drawn else recorded
 

@@ -31,6 +31,7 @@ class Rules:
     """`leaf_kinds` gives the format's kind of node for a run-time tensor, and then its kind for a constant."""
 
     operations: Mapping[str, Operation] = MappingProxyType({})
+    may_lack_rank = False  # If set, a value without a type is a tensor whose rank is computed.
 
     def operation(self, node: Node) -> Operation | None:
         return self.operations.get(node.op)

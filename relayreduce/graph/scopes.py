@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from relayreduce.graph.model import Graph, Kind, Node, post_order
 from relayreduce.graph.operations import Operation
 from relayreduce.graph.rules import Rules
+from relayreduce.graph.types import TensorType, Types
 
 RegionKey = tuple[int, int]  # A region is keyed by its owner's id and its index in the owner.
 Path = tuple[RegionKey, ...]
@@ -34,6 +35,17 @@ def main_level(graph: Graph) -> list[Node]:
         seen |= fresh
         stack += fresh
     return [node for node in graph if node.id in seen]
+
+
+def computed_tensors(graph: Graph, types: Types, rules: Rules) -> dict[int, TensorType | None]:
+    """Returns the tensors that the main function always computes, operands first, with their types if known."""
+    found: dict[int, TensorType | None] = {}
+    for node in (node for node in main_level(graph) if not node.is_leaf):
+        if isinstance(kind := types.get(node.id), TensorType):
+            found[node.id] = kind
+        elif kind is None and rules.may_lack_rank and node.inputs:
+            found[node.id] = None
+    return found
 
 
 def static_ids(graph: Graph, rules: Rules) -> frozenset[int]:

@@ -126,7 +126,7 @@ def find_conditions(
     try:
         changes += _dtype_changes(facts, bug.symptom.is_wrong_result)
         changes[3:3] = [
-            _Change(f"the model has {form.dialect(g)}", g) for g in form.in_other_dialects(graph)
+            _Change(f"it is {form.dialect(g)}", g) for g in form.in_other_dialects(graph)
         ]
         changes += _one_node_changes(facts) if graph.is_dataflow and not graph.code else ()
     except Exception as error:

@@ -100,7 +100,8 @@ def prove_witness(context: Context, progress: Progress, small: Reduction) -> Red
     values = context.recorder.values(bug.good, original)
     rest = cut_out(original, sorted(replaced), values, static_ids(original, context.form.rules))
     passes = None
-    if not any(node.id in replaced for node in rest.operators) and context.form.types(rest):
+    is_typed = context.form.rules.may_lack_rank or context.form.types(rest)
+    if is_typed and not any(node.id in replaced for node in rest.operators):
         finding = context.checker.observe(
             rest, bug.good, bug.bad, bug.mode, Symptom(MISMATCH), tolerance=bug.tolerance
         )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from relayreduce import __version__
 from relayreduce.graph import Graph, Kind
 from relayreduce.graph.tensor import Array
@@ -17,6 +15,7 @@ from relayreduce.report.report import ReleaseOutcome
 from relayreduce.report.script import Script
 from relayreduce.report.templates import render
 from relayreduce.report.witness import witness_entry, witness_text
+from relayreduce.runners.python_text import nested
 
 BODY_LIMIT = 65_536  # GitHub allows this many characters in the body of an issue.
 ATTACHMENT_LIMIT = 25_000_000  # GitHub allows this many bytes in an attached zip file.
@@ -33,7 +32,7 @@ def _values(data: ReportData) -> list[str]:
         form = f"{array.dtype}{list(array.shape)}"
         if array.size > _MOST_SHOWN_ELEMENTS:
             return form
-        shown = np.array2string(array if data.differs_in_form else array.squeeze(), separator=", ")
+        shown = nested(array if data.differs_in_form else array.squeeze()).replace("np.", "")
         return f"{form} {shown}" if data.differs_in_form else shown
 
     is_shown = data.differs_in_form or data.compared[0].size <= _MOST_SHOWN_ELEMENTS

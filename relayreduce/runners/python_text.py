@@ -59,8 +59,8 @@ def _number(item: Any) -> str:
     return _number(np.float64(plain)) if isinstance(plain, float) else ascii(plain)
 
 
-def _nested(array: Any) -> str:
-    return f"[{', '.join(map(_nested, array))}]" if array.ndim else _number(array[()])
+def nested(array: Any) -> str:
+    return f"[{', '.join(map(nested, array))}]" if array.ndim else _number(array[()])
 
 
 def array_literal(array: Array) -> str:
@@ -70,9 +70,9 @@ def array_literal(array: Array) -> str:
         return f"np.zeros({array.shape}, {dtype})"
     if array.size > 4 and is_uniform(array):
         return f"np.full({array.shape}, {_number(array.flat[0])}, {dtype})"
-    numbers, reshape = _nested(array), ""
+    numbers, reshape = nested(array), ""
     if len(numbers) > _WIDTH - 30 and array.dtype.kind != "U":
-        numbers = _nested(array.reshape(-1))
+        numbers = nested(array.reshape(-1))
         reshape = f".reshape{array.shape}" if array.ndim > 1 else ""
         if len(numbers) > _WIDTH - 40:
             lines = textwrap.wrap(numbers[1:-1], _WIDTH - 8, break_on_hyphens=False)

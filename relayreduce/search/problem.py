@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from relayreduce.graph import Graph, Rules, Size, TensorType, Types, Values, size_of
-from relayreduce.graph.scopes import main_level, static_ids
+from relayreduce.graph.scopes import computed_tensors, static_ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +89,7 @@ class Facts:
     @cached_property
     def computed(self) -> list[int]:
         """Returns the ids of the tensors that the main function always computes, operands first."""
-        nodes = main_level(self.graph)
-        return [n.id for n in nodes if not n.is_leaf and self.tensor_type(n.id) is not None]
+        return list(computed_tensors(self.graph, self.types, self.rules))
 
     def tensor_type(self, node_id: int) -> TensorType | None:
         kind = self.types.get(node_id)

@@ -42,7 +42,7 @@ Scope = MutableMapping[str, int]
 
 @dataclass(frozen=True, repr=False)
 class ProtoType(OpaqueType):
-    """Stands for an ONNX sequence, optional, map or tensor of unknown rank. `text` is the TypeProto in hex."""
+    """Stands for an ONNX sequence, optional or map. `text` is the TypeProto in hex."""
 
     @property
     def proto(self) -> onnx.TypeProto:

@@ -32,7 +32,7 @@ def _schema(node: Node) -> onnx.defs.OpSchema | None:
 
 
 class OnnxRules(Rules):
-    leaf_kinds = (Kind.INPUT, Kind.LITERAL)
+    leaf_kinds, may_lack_rank = (Kind.INPUT, Kind.LITERAL), True
     operations = operations_named(
         ADD="Add Sum",
         SUBTRACT="Sub",

@@ -16,14 +16,16 @@ def propose(facts: Facts, suspects: Sequence[int]) -> Iterator[Edit]:
     graph = facts.graph
     for depth in _DEPTHS:
         for suspect in (i for i in suspects if i in graph.nodes):
-            cuts, stack = {}, [(suspect, 0)]
-            while stack:
-                node_id, above = stack.pop()
+            cuts, queue, seen = {}, [(suspect, 0)], {suspect}
+            for node_id, above in queue:
                 is_outside = above >= depth or (above and node_id in facts.static_ids)
                 if is_outside and node_id in facts.values and not graph[node_id].is_leaf:
                     cuts[node_id] = recorded_leaf(facts, node_id)
                 else:
                     below = above + graph[node_id].is_operator
-                    stack += [(operand, below) for operand in graph[node_id].inputs]
+                    queue += [
+                        (i, below) for i in dict.fromkeys(graph[node_id].inputs) if i not in seen
+                    ]
+                    seen.update(graph[node_id].inputs)
             unpin = frozenset(graph.main.effects)
             yield Edit((suspect, depth), list(cuts.values()), unpin=unpin, outputs=[suspect])
