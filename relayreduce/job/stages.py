@@ -16,7 +16,7 @@ from relayreduce.find.tensors import bytes_of_values
 from relayreduce.graph import Graph, Kind
 from relayreduce.job.problem import guarded_search
 from relayreduce.job.progress import Progress, Reduction
-from relayreduce.job.witness import find_witness, why_no_witness
+from relayreduce.job.witness import find_witness, look_past_garbage, why_no_witness
 from relayreduce.oracle import cures, same_bug
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.runs import Mode
@@ -60,6 +60,8 @@ def remove_operators(
     context: Context, progress: Progress, found: Reduction, passes: Sequence[Pass]
 ) -> Reduction:
     """Removes operators, and returns a program in which stock builds show the bug."""
+    if found.bug.symptom.kind == NONDETERMINISTIC and found.bug.rate == 1:
+        found = look_past_garbage(context, progress, found)
     small = structural_search(context, progress, found, passes, {})
     if found.bug.mode is not Mode.FAST:
         return small

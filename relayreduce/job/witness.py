@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from relayreduce.diagnosis.first_wrong import first_wrong_operator, wrong_values
 from relayreduce.find.context import Context
+from relayreduce.find.outcome import state_of
 from relayreduce.graph import Graph, Kind
 from relayreduce.graph.nudge import nudged
 from relayreduce.graph.scopes import main_level, static_ids
@@ -15,8 +16,9 @@ from relayreduce.job.progress import Progress, Reduction
 from relayreduce.job.removal import cut_out
 from relayreduce.oracle import same_bug
 from relayreduce.oracle.bug import Bug
+from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.same_bug import Guards
-from relayreduce.oracle.symptom import MISMATCH, TEST, Symptom
+from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, TEST, Symptom
 from relayreduce.oracle.witness import Generality, Witness
 from relayreduce.runners.frontend import TIR
 from relayreduce.search.passes import Pass, around
@@ -56,6 +58,31 @@ def find_witness(
         context, progress, "finding the witness", start, faithful, guards, in_force
     )
     return replace(small, bug=replace(bug, witness=_witness_of(context, small)))
+
+
+def look_past_garbage(context: Context, progress: Progress, start: Reduction) -> Reduction:
+    """Keeps only the first operator that goes wrong in one run, if it fails alone in either way.
+
+    Stray memory changes with every operator that is removed, so a piece may be steadily wrong where the whole was not.
+    """
+    bug, graph, wrong = start.bug, start.best.graph, Symptom(MISMATCH)
+    either = replace(bug, symptom=wrong, stock_symptoms=(wrong, Symptom(NONDETERMINISTIC)))
+    if bug.good == bug.bad or not _is_worth_a_look(context, either, graph):
+        return start
+    progress.enter("looking at every value", start)
+    suspects = [around(wrong_values(context.probe(either), graph))]
+    guards = same_bug.stock_guard(context.checker, either)
+    from_here = replace(start, bug=either, best=replace(start.best, evidence=Finding()))
+    small = guarded_search(
+        context, progress, "finding the first wrong operator", from_here, suspects, guards, {}
+    )
+    finding = small is not from_here and same_bug.confirmed(
+        context.checker, either, small.best.graph
+    )
+    if not finding or finding.symptom is None:
+        return start
+    steady = replace(bug, symptom=finding.symptom, stock_symptoms=())
+    return replace(small, bug=steady, best=state_of(small.best.graph, finding))
 
 
 def _is_worth_a_look(context: Context, bug: Bug, graph: Graph) -> bool:
