@@ -231,7 +231,7 @@ def test_every_public_function_is_tried_unless_one_is_named(text, inputs, sound)
 
 def test_a_relay_module_without_main_runs_the_functions_that_nothing_calls():
     text = RELAY_FUNCTIONS.replace("@main", "@first").replace("abs(%x)", "@inner(%x)")
-    text += "\ndef @inner(%y: Tensor[(3), float32]) { %y }"
+    text += "\ndef @inner(%y: Tensor[(3), float32]) -> Tensor[(3), float32] { %y }"
     result = relayreduce.check(text, WITH_NAN, jobs=1)
     assert result.report["entry"] == "other"
     assert "the module has no @main, so @first is run in its place" in result.report["notes"]

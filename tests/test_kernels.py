@@ -10,7 +10,6 @@ import relayreduce
 from relayreduce.errors import InputError
 from relayreduce.graph import Edit
 from relayreduce.graph.draws import drawn
-from relayreduce.oracle.compare import assert_same
 
 random_kernels = import_module("suites.random_kernels")  # `support` has made it reachable
 
@@ -66,7 +65,9 @@ def test_the_interpreter_agrees_with_tvm(workers, text):
     missing = [node for node in graph.leaves if node.value is None]
     graph = Edit(put=drawn(graph, missing, form.types(graph), form.rules, 0, 0)).apply(graph)
     ours, theirs = (run_side(form, graph, side).runs[0] for side in ("interpreter", ""))
-    assert_same(ours, theirs, rtol=1e-5, atol=1e-5, exact_integers=True)
+    for expected, actual in zip(ours, theirs, strict=True):
+        rtol = 1e-5 * (expected.dtype.kind == "f")
+        np.testing.assert_allclose(actual, expected, rtol, rtol, strict=True)
 
 
 @pytest.mark.parametrize(

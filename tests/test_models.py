@@ -120,6 +120,7 @@ def test_a_hostile_name_stays_text_in_the_whole_report(tmp_path):
     (tmp_path / "pasted.py").write_text(
         re.search("(?s)\n(`{4,})python\n(.*?)\n\\1\n", files["issue.md"].decode())[2]
     )
+    (tmp_path / "reduced.onnx").write_bytes(files["reduced.onnx"])
     assert "AssertionError" in run_script(tmp_path / "pasted.py").stderr
     assert "<b>&]); raise" in "".join(ElementTree.fromstring(files["graph.svg"]).itertext())
 
@@ -198,7 +199,7 @@ def test_the_script_shows_a_bug_that_loading_onnxruntime_first_would_hide(tmp_pa
         main (double x) => (float16 y) { y = Cast <to = 10> (x) }"""
     )
     relayreduce.shrink(model, {"x": np.array(1.0)}, output=tmp_path / "out", jobs=1)
-    assert "instead of array(1., dtype=float16)" in run_script(tmp_path / "out/repro.py").stderr
+    assert "DESIRED: array(1., dtype=float16)" in run_script(tmp_path / "out/repro.py").stderr
 
 
 @newer_tvm

@@ -26,9 +26,9 @@ from support import (
 )
 
 import relayreduce
-from relayreduce.runners.python_text import string_literal
 from relayreduce.oracle.runs import Mode
 from relayreduce.report import markdown, picture
+from relayreduce.runners.python_text import string_literal
 
 BASELINE = json.loads((ROOT / "benchmarks/check-counts.json").read_text())
 

@@ -41,14 +41,14 @@ def test_passes_beside_fusion_keep_their_order():
 
 
 @newer_tvm
-def test_the_script_of_a_regression_builds_each_side_with_its_own_tvm(tmp_path, monkeypatch):
+def test_the_script_of_a_regression_holds_the_good_tvms_values(tmp_path):
     result = relayreduce.shrink(
         TIMES_ZERO_MODEL, WITH_NAN, good="O0", bad="tvm=0.27", output=tmp_path, jobs=1
     )
-    assert b"onnx_to_relay" in result.files["repro.py"]
-    monkeypatch.setenv("GOOD_PYTHON", sys.executable)
+    assert b"# From TVM 0.19" in result.files["repro.py"]
+    assert result.files["issue.md"].startswith(b"# [Bug] [ONNX] Regression: Mul")
     done = run_script(tmp_path / "repro.py", python=python_with("0.27"))
-    assert done.stderr.splitlines()[-1].startswith("AssertionError: array(0.")
+    assert "DESIRED: array(0." in done.stderr
 
 
 def test_the_script_of_a_hang_ends_itself(tmp_path):

@@ -45,7 +45,7 @@ def wrong_values(probe: Probe, graph: Graph) -> list[int]:
     inherited: dict[int, float] = {}
     for node in graph:  # A tuple, or a value that was not recorded, is as wrong as its operands.
         errors = (own.get(operand, inherited[operand]) for operand in node.inputs)
-        inherited[node.id] = max(errors, default=0)
+        inherited[node.id] = 0 if node.id in static else max(errors, default=0)
     on_the_way = {graph.main.result}
     for node in reversed(list(graph)):
         if node.id in on_the_way and own.get(node.id, inherited[node.id]):

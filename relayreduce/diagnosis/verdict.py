@@ -20,9 +20,7 @@ NO_BUGS = (ROUNDING, UNDEFINED, UNSUPPORTED)  # Triage lists these verdicts apar
 class Verdict:
     name: str | None = None
     evidence: tuple[str, ...] = ()
-    remark: str = (
-        ""  # The remark is what a maintainer would want to know of the evidence for a bug.
-    )
+    remark: str = ""  # The remark is the part of the evidence that a maintainer wants to know.
 
 
 def _fault(facts: Measurements, *evidence: str) -> Verdict:

@@ -19,9 +19,7 @@ class Generality(IntEnum):
 @dataclass(frozen=True)
 class Witness:
     graph: Graph
-    wrong: int | None = (
-        None  # The id of the first operator whose result is wrong, if one can be named.
-    )
+    wrong: int | None = None  # The first operator whose result is wrong has this id.
     generality: Generality = Generality.SPECIAL
     nudged_kinds: tuple[Kind, ...] = ()  # The generality holds for nudges of these kinds of leaves.
     original_passes: bool | None = None  # The original passes once the witness's results are right.

@@ -30,7 +30,8 @@ _IMPORTS = {
 
 
 def imports_for(names: Set[str], draft: Draft) -> str:
-    known = {**_IMPORTS, "T": f"from tvm.script import {'tir' if draft.has_relay else 'tirx'} as T"}
+    package = "tirx" if draft.tvm_has("s_tir") else "tir"
+    known = {**_IMPORTS, "T": f"from tvm.script import {package} as T"}
     lines = sorted((known[name] for name in names & known.keys()), key=_rank)
     standard = [line for line in lines if line.split()[1] in sys.stdlib_module_names]
     groups = standard, [line for line in lines if line not in standard]

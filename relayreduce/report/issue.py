@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from relayreduce import __version__
 from relayreduce.graph import Graph, Kind
 from relayreduce.graph.tensor import Array
@@ -58,7 +60,7 @@ def _diagram(data: ReportData) -> str:
 def _environment(data: ReportData) -> str:
     facts, good = data.environment, wording.tvm_names(data)[0]
     commit = facts.get("tvm_commit", "")[:10]
-    parts = [f"TVM {facts.get('tvm')}" + f" (commit {commit})" * bool(commit)]
+    parts = [f"TVM {facts.get('tvm')}" + f" (commit {commit})" * bool(commit)] * ("tvm" in facts)
     parts += [f"{name} {facts[key]}" for key, name in _VERSIONS.items() if facts.get(key)]
     text = ", ".join([*parts, facts.get("platform", "")]).rstrip(", ")
     return anonymous(f"{text}." + f" The program is right on {good}." * data.is_regression)
@@ -118,7 +120,7 @@ def issue_text(data: ReportData, script: Script, zip_bytes: int) -> str:
         "script": script,
         "script_text": anonymous(script.text) if data.symptom.kind == TEST else script.text,
         "is_script_long": script.text.count("\n") > _MOST_UNFOLDED_LINES,
-        "zip_megabytes": round(zip_bytes / 1e6) if zip_bytes > ATTACHMENT_LIMIT else 0,
+        "zip_megabytes": math.ceil(zip_bytes / 1e6) if zip_bytes > ATTACHMENT_LIMIT else 0,
     }
     for with_details, with_script in ((True, True), (False, True), (False, False)):
         text = render("issue.md", **values, with_details=with_details, with_script=with_script)

@@ -13,6 +13,7 @@ from relayreduce.formats.tensor_files import npz_bytes
 from relayreduce.graph.tensor import Array
 from relayreduce.oracle.bug import Cure, culprits_of
 from relayreduce.oracle.checker import STEADINESS_RUNS
+from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.sides import Side, SideKind
 from relayreduce.oracle.symptom import COMPILE_ERROR, NONDETERMINISTIC, TEST, TIMEOUT
 from relayreduce.report.data import ReportData
@@ -112,6 +113,19 @@ def _switched(bad: Sequence[str], cured: Sequence[str]) -> list[str]:
         middle = [f"{margin}if {_WORKAROUND}:", *indented(*new)]
         middle += [f"{margin}else:", *indented(*old)] if old else []
     return [*bad[:start], *middle, *bad[len(bad) - end :]]
+
+
+def assertion(expected: Array, actual: Array, tolerance: Tolerance) -> list[str]:
+    """Returns the lines that compare the variables `actual` and `expected`, which failed with these values."""
+    rtol, atol, exact_integers = tolerance.bounds(expected)
+    lines = []
+    if (expected.shape, expected.dtype) != (actual.shape, actual.dtype):
+        pairs = "(actual.shape, actual.dtype), (expected.shape, expected.dtype)"
+        lines.append(f"np.testing.assert_equal({pairs})")
+    is_integer = np.issubdtype(expected.dtype, np.integer)
+    if expected.dtype.kind in "bU" or (is_integer and (exact_integers or not (rtol or atol))):
+        return [*lines, "np.testing.assert_array_equal(actual, expected)"]
+    return [*lines, f"np.testing.assert_allclose(actual, expected, rtol={rtol:g}, atol={atol:g})"]
 
 
 class _Writer:
@@ -265,17 +279,4 @@ class _Writer:
         return f"expected = {self.draft.tensor('expected', array)}  # From {comment}."
 
     def _assertion(self) -> list[str]:
-        expected, bounds = self._data.compared[0], self._data.bug.tolerance.bounds
-        rtol, atol, exact_integers = bounds(expected)
-        lines = []
-        if self._data.differs_in_form:
-            pairs = "(actual.shape, actual.dtype), (expected.shape, expected.dtype)"
-            lines.append(f"np.testing.assert_equal({pairs})")
-        if expected.dtype.kind in "bU" or (
-            exact_integers and np.issubdtype(expected.dtype, np.integer)
-        ):
-            return [*lines, "np.testing.assert_array_equal(actual, expected)"]
-        return [
-            *lines,
-            f"np.testing.assert_allclose(actual, expected, rtol={rtol:g}, atol={atol:g})",
-        ]
+        return assertion(*self._data.compared, self._data.bug.tolerance)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from relayreduce.graph import Graph, TensorType, TupleType, Type
 from relayreduce.graph.tensor import Array
-from relayreduce.runners.messages import PassOptions
+from relayreduce.runners.messages import API, PassOptions
 from relayreduce.runners.python_text import array_literal, is_uniform, literal
 from relayreduce.workers.remote.messages import Environment
 
@@ -58,15 +58,13 @@ class Draft:
     attachments: dict[str, bytes | None] = field(default_factory=dict)
     large: dict[str, Array] = field(default_factory=dict)
 
-    @property
-    def has_relay(self) -> bool:
-        """Tells a TVM up to 0.19 from later ones, which renamed much."""
-        major, minor, *_ = self.environment["tvm"].split(".")
-        return (int(major), int(minor)) < (0, 20)
+    def tvm_has(self, name: str) -> bool:
+        """Tells whether `tvm.NAME` exists. The version of a source build does not tell that reliably."""
+        return name in self.environment.get(API, "").split()
 
     @property
     def to_tvm(self) -> str:
-        return "tvm.nd.array" if self.has_relay else "tvm.runtime.tensor"
+        return "tvm.nd.array" if self.tvm_has("nd") else "tvm.runtime.tensor"
 
     def define(self, text: str) -> None:
         if text not in self.definitions:

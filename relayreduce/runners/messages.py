@@ -12,9 +12,9 @@ Built = Callable[[Arrays, int], list[Outputs]]
 UNCHECKED, TOO_LARGE = "unchecked", "too large"  # These are kinds of doubt in a `Meaning`.
 SOURCES = "tvm_python_build"  # This `Environment` key holds the digest of TVM's Python files.
 TVM_FOLDER = "tvm_folder"
-GOOD_SIDES = (
-    "good side's "  # A fact of the good side's TVM has this prefix, if that TVM is another one.
-)
+API = "tvm_api"  # This `Environment` key lists which of the names that releases differ in this TVM has.
+# A fact of the good side's TVM has this prefix, if that TVM is another one.
+GOOD_SIDES = "good side's "
 LEFT_ASIDE = "tvm_left_aside"  # This `Environment` key holds the folder of an ignored TVM.
 
 

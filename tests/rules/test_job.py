@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import msgspec
 import pytest
 from toy import chain, has, has_pair, ops
 from toy_compiler import (
@@ -46,7 +47,7 @@ def test_each_publication_runs_its_script_and_the_last_also_its_workaround(tmp_p
     compiler = ToyCompiler(SIN_THEN_ABS)
     result = shrink(toy_job(PROGRAM, compiler), tmp_path)
     assert (operators(result), result.culprit_passes) == (["sin", "abs"], ["B"])
-    assert compiler.scripts == [[], ["--workaround"], []]
+    assert compiler.scripts == [[], [], ["--workaround"]]
 
 
 def test_a_workaround_that_fails_in_the_script_is_not_shipped():
@@ -56,7 +57,8 @@ def test_a_workaround_that_fails_in_the_script_is_not_shipped():
 
     result = shrink(toy_job(PROGRAM, Uncured(SIN_THEN_ABS)), None)
     assert b"--workaround" not in result.files["repro.py"]
-    assert "repro.py leaves out the cure 'O3 -B'" in result.report["notes"][-1]
+    assert "'O3 -B' is no cure after all" in result.report["notes"][-1]
+    assert result.culprit_passes == []
 
 
 def test_a_result_whose_script_passes_gives_way_to_an_earlier_one_with_a_note():
@@ -97,7 +99,7 @@ def test_a_later_stage_goes_back_when_it_has_lost_the_cure():
 def test_one_of_several_bugs_says_so_also_as_a_duplicate():
     faults = fault("A", has("sin")), fault("B", has("sigmoid"))
     first = shrunk(*faults)
-    key = BugKey(*map(tuple, first.report["kinship"].values()))
+    key = msgspec.convert(first.report["kinship"], BugKey)
     for result in (first, again := shrunk(*faults, known=[key])):
         assert [cure["heals_original"] for cure in result.report["cures"]] == [False]
         assert "it takes A and B off together" in result.report["evidence"][-1]
@@ -142,7 +144,7 @@ def test_the_issue_of_a_flaky_mismatch_shows_a_run_that_failed():
     job = toy_job(chain(["neg"]), Flaky(fault("A", effect=off_by(777))), repeat=4, stock=True)
     result = shrink(job, None)
     assert result.report["rate"] == 0.5
-    actual = result.files["issue.md"].decode().split("### Actual behavior")[1].split("```")[1]
+    actual = result.files["issue.md"].decode().split("### Actual behavior")[1].split("###")[0]
     assert "777" in actual
 
 
@@ -195,7 +197,7 @@ def test_a_job_that_is_stopped_writes_its_best_and_never_a_worse_result(tmp_path
         raise KeyboardInterrupt
 
     def interrupted():
-        listener = StopsAt("removing operators", interrupt)
+        listener = StopsAt("looking at every value", interrupt)
         with pytest.raises(KeyboardInterrupt):
             shrink(toy_job(PROGRAM, ToyCompiler(SIN_THEN_ABS), listener=listener), tmp_path)
 
@@ -303,7 +305,9 @@ def test_the_bug_that_the_search_slipped_to_goes_to_others():
 
 
 def test_a_failure_that_only_the_users_own_bytes_show_is_not_shrunk_and_not_denied():
-    job = toy_job(PROGRAM, ToyCompiler(fault("A", lambda graph: graph.is_as_given)))
+    compiler = ToyCompiler(fault("A", lambda graph: graph.is_as_given))
+    compiler.run_script = lambda *_: None  # A script holds relayreduce's text of the program.
+    job = toy_job(PROGRAM, compiler)
     names = {node.name: node.name for node in PROGRAM.parameters}
     vars(job.context.form)["given"] = Given(None, names)
     assert check(job).kind == "mismatch"

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from relayreduce import InputError
-from relayreduce.oracle.compare import Tolerance, assert_same, compare
+from relayreduce.oracle.compare import Tolerance, compare
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import error_symptom
+from relayreduce.report.script import assertion
 from relayreduce.runners.base import failure_of
 from relayreduce.workers import Reply
 
@@ -61,8 +62,9 @@ def test_comparing(good, bad, differs):
 
 
 def differs_in_search_and_script(good, bad, tolerance):
+    code = "\n".join(assertion(good, bad, tolerance))
     try:
-        assert_same([bad], [good], *tolerance.bounds(good))
+        exec(code, {"np": np, "actual": bad, "expected": good})
         in_script = False
     except AssertionError:
         in_script = True

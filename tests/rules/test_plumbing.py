@@ -1,4 +1,4 @@
-"""The cache, the script's embedded source, and what the host process imports."""
+"""The cache, and what the host process imports."""
 
 import ast
 import subprocess
@@ -8,8 +8,6 @@ import pytest
 from support import ROOT
 
 from relayreduce.cache import Cache
-from relayreduce.report.embed import embed
-from relayreduce.runners.relay.worker import build
 
 
 def test_the_cache_drops_what_was_used_longest_ago():
@@ -21,13 +19,6 @@ def test_the_cache_drops_what_was_used_longest_ago():
     assert [cache.get(key) for key in ("aa", "bb", "cc")] == ["aa", None, "cc"]
     cache.put("large", "x" * 9)
     assert (cache.get("cc"), cache.get("large")) == (None, "x" * 9)
-
-
-def test_a_function_is_embedded_with_what_it_calls_and_without_annotations():
-    embedded = embed([build.vm_executor])
-    assert [name.name for name in embedded.definitions] == ["array_of", "flatten", "vm_executor"]
-    assert embedded.imports == {"import numpy as np", "import tvm", "from tvm import relay"}
-    assert "    def run(inputs, times):\n" in list(embedded.definitions.values())[-1]
 
 
 @pytest.mark.parametrize("pattern", ["**/worker/*.py", "workers/remote/*.py", "**/messages.py"])

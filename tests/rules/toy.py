@@ -53,11 +53,11 @@ OPS = {
 }
 
 
-def _value_of(graph, node, values):
+def _value_of(graph, node, values, table):
     operands = [values[operand] for operand in node.inputs]
     match node.kind:
         case Kind.OP:
-            return OPS[node.op](*operands, **node.attrs)
+            return table[node.op](*operands, **node.attrs)
         case Kind.TUPLE:
             return operands
         case Kind.ITEM:
@@ -75,17 +75,17 @@ def _value_of(graph, node, values):
             bound = values | dict(zip(body.params, arguments, strict=True))
             for inner in post_order(graph.nodes, [body.result]):
                 if inner.kind is not Kind.PARAM:
-                    bound[inner.id] = _value_of(graph, inner, bound)
+                    bound[inner.id] = _value_of(graph, inner, bound, table)
             return bound[body.result]
     return node.value.array if node.value else np.ones(node.type.shape, node.type.dtype)
 
 
-def evaluate(graph):
+def evaluate(graph, **other_meanings):
     """The value of each node. Outside a call, the parameters of a function hold ones."""
     values = {}
     with np.errstate(all="ignore"):
         for node in graph:
-            values[node.id] = _value_of(graph, node, values)
+            values[node.id] = _value_of(graph, node, values, OPS | other_meanings)
     return values
 
 

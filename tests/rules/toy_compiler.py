@@ -26,7 +26,7 @@ from relayreduce.oracle.sides import Pair, Side, SideKind
 from relayreduce.oracle.symptom import MISMATCH, Symptom
 from relayreduce.oracle.threads import Threads
 from relayreduce.oracle.timing import Deadline
-from relayreduce.runners.base import Snippet
+from relayreduce.runners.draft import SideCode
 from relayreduce.runners.frontend import Frontend
 from relayreduce.workers.host import Host
 from relayreduce.workers.pool import Runtime
@@ -52,6 +52,17 @@ def fault(passes, applies=lambda graph: True, effect=None):
     )
 
 
+def miscomputes(passes, **meanings):
+    """With all of `passes` on, the operators named get these other meanings."""
+
+    def effect(on, graph, mode):
+        values = evaluate(graph, **meanings)
+        if set(passes) <= set(on):
+            return lambda _: [np.asarray(values[i]) for i in graph.outputs]
+
+    return effect
+
+
 class ToyFormat(Format):
     name, frontend = "Toy", Frontend(dict, {})
     read = written_payload = None
@@ -62,9 +73,9 @@ class ToyFormat(Format):
     def text(self, graph):
         return text(graph)
 
-    def script(self, graph, file_name):
-        self.host.workers.scripted = graph
-        return Snippet("PROGRAM = None", "PROGRAM")
+    def script(self, draft):
+        self.host.workers.scripted = draft.graph
+        return ["mod = None"]
 
 
 class ToyCompiler:
@@ -74,7 +85,7 @@ class ToyCompiler:
     change of the outputs.
     """
 
-    essential_passes, traces_kernels = frozenset(["Lower"]), False
+    essential_passes, traces_kernels, ir = frozenset(["Lower"]), False, "Toy"
 
     def __init__(self, *faults):
         self.faults, self.scripts, self.known_limits = faults, [], {}
@@ -98,10 +109,16 @@ class ToyCompiler:
     def switch(self, side, name, on):
         return replace(side, required=(*side.required, name)) if on else side.disabling(name)
 
-    def script(self, graph, side, program):
-        return Snippet(f"return {str(side)!r}")
+    def script(self, draft, side):
+        return SideCode(executor=("main", repr(str(side))), result="main(inputs)")
 
-    def run_script(self, side, command, variables, seconds):
+    def inputs(self, graph, side):
+        return {}
+
+    def as_tvm_gives(self, array, side):
+        return array
+
+    def run_script(self, side, command, seconds):
         self.scripts.append(command[1:])
         if "--workaround" in command:
             return None
@@ -134,9 +151,6 @@ class ToyCompiler:
 
     def runtime(self, side):
         return Runtime(dict)
-
-    def other_python(self, good, bad):
-        return None
 
     def cancel(self):
         pass

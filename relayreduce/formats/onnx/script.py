@@ -46,7 +46,7 @@ def model_lines(draft: Draft, model: onnx.ModelProto) -> list[str]:
         ]
     else:
         lines = [f"model = onnx.load({draft.attach(draft.file_name)})"]
-    if draft.has_relay:
+    if draft.tvm_has("nd"):
         draft.define(_MAPPING)
     if draft.ir != RELAY:
         return [*lines, "mod = from_onnx(model)"]

@@ -25,7 +25,7 @@ def side_code(draft: Draft, settings: RelaxSettings) -> SideCode:
         "none": "None",
         "target": f"relax.get_default_pipeline(tvm.target.Target({target}))",
     }
-    keyword = "pipeline" if draft.has_relay else "relax_pipeline"
+    keyword = "relax_pipeline" if draft.tvm_has("compile") else "pipeline"
     chosen = f", {keyword}={lowerings.get(pipeline, literal(pipeline))}"
     if pipeline == "zero":
         mod = 'relax.get_pipeline("zero")(mod)'

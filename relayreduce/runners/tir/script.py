@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from relayreduce.oracle.sides import DEFAULT_TARGET
 from relayreduce.runners.draft import Draft, SideCode, pass_call
 from relayreduce.runners.messages import KernelSettings
 from relayreduce.runners.python_text import literal
@@ -26,7 +25,9 @@ def side_code(draft: Draft, settings: KernelSettings, buffers: Sequence[bool]) -
     entry, target, scheduling = literal(settings["entry"]), literal(settings["target"]), []
     if steps := _without_unused_results([step["code"] for step in settings["steps"]]):
         seed = ", seed=1" if any("sch.sample_" in step for step in steps) else ""
-        scheduling = [f"sch = tvm.{'tir' if draft.has_relay else 's_tir'}.Schedule(mod{seed})"]
+        scheduling = [
+            f"sch = tvm.{'s_tir' if draft.tvm_has('s_tir') else 'tir'}.Schedule(mod{seed})"
+        ]
         scheduling += [f"sch.work_on({entry})"] if settings["entry"] != "main" else []
         scheduling += [*steps, "mod = sch.mod"]
     passes = [
@@ -34,12 +35,10 @@ def side_code(draft: Draft, settings: KernelSettings, buffers: Sequence[bool]) -
         for name, arguments in settings["passes"]
         for package, _, short in [name.partition(".")]
     ]
-    options = (
-        "" if settings["target"] == DEFAULT_TARGET and draft.has_relay else f", target={target}"
-    )
+    options = f", target={target}"
     if settings["pipeline"] != "default":
         options += f", tir_pipeline={literal(settings['pipeline'])}"
-    build = f"tvm.{'build' if draft.has_relay else 'compile'}(mod{options})"
+    build = f"tvm.{'compile' if draft.tvm_has('compile') else 'build'}(mod{options})"
     naming = [f'mod[{entry}] = mod[{entry}].with_attr("global_symbol", {entry})'] * draft.is_general
     code = SideCode(scheduling, passes, [*naming, build], options=settings["options"])
     if not draft.runs:

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import tvm
 
-from relayreduce.runners.messages import LEFT_ASIDE, SOURCES, TVM_FOLDER
+from relayreduce.runners.messages import API, LEFT_ASIDE, SOURCES, TVM_FOLDER
 from relayreduce.runners.worker.builds import (
     digest_of_contents,
     digest_of_states,
@@ -106,6 +106,7 @@ def _description() -> Environment:
         "tvm_build": digest_of_contents(libraries) if libraries else f"unknown-{uuid.uuid4().hex}",
         SOURCES: digest_of_contents([*_hooks(), *files_under(_FOLDER, (".py",))]),
         "tvm_dependencies_build": digest_of_states(_dependencies()),
+        API: " ".join(name for name in ("nd", "compile", "s_tir") if hasattr(tvm, name)),
         "llvm": str(info.get("LLVM_VERSION") or _llvm()),
         "python": platform.python_version(),
         "numpy": np.__version__,
