@@ -1,11 +1,13 @@
 """The manual is true: its commands give the output that it shows, and its links lead somewhere.
 
 A block marked `sh` is run, and the `text` blocks after it are lines of its output, in which `…`
-stands for anything. A `python` block that starts with `# NAME.py` is saved under that name first.
+stands for anything. A `python` block that starts with `# NAME.py` is saved under that name first,
+and one that starts with `# NAME.reduced/repro.py` is that file's content.
 """
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -22,10 +24,12 @@ def examples_of(page):
     """Each is a list of commands that share a folder, with the lines that they print."""
     examples = []
     for language, text in BLOCK.findall(page.read_text()):
-        if language == "sh" and re.match(r"(! )?relayreduce ", text):
-            examples.append([(text.strip(), [])])
-        elif language == "sh" and re.match(r"(! )?python \S+\.reduced/", text):
+        if language == "sh" and re.match(r"(! )?(python|relayreduce check) \S+\.reduced", text):
             examples[-1].append((text.strip(), []))
+        elif language == "sh" and re.match(r"(! )?relayreduce ", text):
+            examples.append([(text.strip(), [])])
+        elif language == "python" and (named := re.match(r"# (\S+\.reduced/repro\.py)\n", text)):
+            examples[-1].append((f"cat {named[1]}", text.splitlines()[1:]))
         elif language == "text":
             examples[-1][-1][1].extend(text.splitlines())
     in_tables = re.findall(r"`(relayreduce \w+ corpora/[^`]+)`", page.read_text())
@@ -49,6 +53,8 @@ def shows(output, line):
 )
 def test_an_example_prints_what_the_page_shows(page, example, tmp_path):
     (tmp_path / "corpora").symlink_to(CORPORA)
+    if "shrink bug.relay" in example[0][0]:  # The README's first command runs in its case's folder.
+        shutil.copytree(CORPORA / "relay/scale-through-relu", tmp_path, dirs_exist_ok=True)
     for _, text in BLOCK.findall(page.read_text()):
         if named := re.match(r"# (\w+\.py)\n", text):
             (tmp_path / named[1]).write_text(text)

@@ -59,7 +59,9 @@ def _difference(before: Graph, after: Graph) -> str:
             if key not in new.attrs and key[0] != "#":
                 return f"`{old.op}` has its default `{key}`"
             if key in new.attrs and new.attrs[key] != value and key[0] != "#":
-                spelled = list(new.attrs[key]) if isinstance(value, tuple) else new.attrs[key]
+                spelled = (
+                    str(new.attrs[key]).replace(",)", ")").translate(str.maketrans("()", "[]"))
+                )
                 return f"`{old.op}` has `{key}={spelled}`"
     return ""
 

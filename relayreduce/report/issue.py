@@ -95,6 +95,7 @@ def issue_text(data: ReportData, script: Script, zip_bytes: int) -> str:
     )
     tried = [release for release in data.releases if release.outcome.is_an_answer]
     is_smaller = _size(data.graph) != _size(data.original)
+    is_one = len(data.graph.operators) == 1 and not data.graph.code
     is_attached = any(name.endswith(data.form.suffix) for name in script.attachments)
     values = {
         "data": data,
@@ -103,7 +104,7 @@ def issue_text(data: ReportData, script: Script, zip_bytes: int) -> str:
         "doubt": doubt,
         "fixed_in": tried[-1].tvm if tried and tried[-1].outcome is ReleaseOutcome.PASSES else "",
         "is_relay": data.bug.bad.level is not None and data.bug.bad.executor is not None,
-        "subject": wording.subject_of(data, code),
+        "subject": wording.subject_of(data, code) if is_one else "the program",
         "good": good,
         "bad": bad,
         "values": _values(data),

@@ -27,7 +27,8 @@ _STOPPED = {
 def _origin(report: Report) -> str:
     where = report.original if report.original.amplifier else report
     amplified = f", amplified by {named(where.amplifier)}" if where.amplifier else ""
-    return named(where.origin) + amplified if where.origin else ""
+    is_told = not amplified and report.witness is not None and report.witness.first_wrong
+    return named(where.origin) + amplified if where.origin and not is_told else ""
 
 
 def _witness(report: Report) -> str:

@@ -39,27 +39,21 @@ def witness_text(
 ) -> str:
     """Returns sentences about the original program. `quoted` marks the user's own names as code."""
     operators, wrong = witness.operators, witness.first_wrong
-    listed = ", ".join(quoted(named(operator)) for operator in operators[:_MOST_NAMED])
-    listed += f" and {len(operators) - _MOST_NAMED} more" if len(operators) > _MOST_NAMED else ""
     if not operators:
         return "The original program fails without any of its operators."
+    subject = "that piece is"
     if len(operators) == 1:
+        many = f"all {witness.alike} {quoted(operators[0].op)} operators are"
+        subject = many if witness.alike > 1 else "that is"
+    if wrong and symptom.is_wrong_result:
+        piece = f", in a piece of {len(operators)} operators" * (len(operators) > 1)
         sentences = [
-            f"In the original program it is {listed}, which fails alone on the values that it gets there."
+            f"The first wrong operator of the original program is {quoted(named(wrong))}{piece}."
         ]
-        if wrong and symptom.is_wrong_result:
-            sentences = [f"The first wrong operator of the original program is {listed}."]
-        subject = (
-            f"all {witness.alike} {quoted(operators[0].op)} operators are"
-            if witness.alike > 1
-            else "that is"
-        )
     else:
-        sentences = [
-            f"In the original program, {listed} fail together, on the values that they get there."
-        ]
-        sentences += [f"The first wrong result is that of {quoted(named(wrong))}."] if wrong else []
-        subject = "those are"
+        listed = ", ".join(quoted(named(operator)) for operator in operators[:_MOST_NAMED])
+        more = f" and {len(operators) - _MOST_NAMED} more" * (len(operators) > _MOST_NAMED)
+        sentences = [f"In the original program, the piece that fails is {listed}{more}."]
     if witness.original_passes:
         sentences.append(f"The original passes once {subject} right.")
     elif witness.original_passes is not None:

@@ -58,7 +58,7 @@ def _build_name(side: Side, other: Side, quote: Quote) -> str:
         extras.append(f"the target {quote(anonymous(str(side.target)))}")
     if side.layout and side.layout != other.layout:
         extras.append(f"the layout {quote(side.layout)}")
-    words += [f"with {listed(extras)}"] if extras else []
+    words += [f"plus {listed(extras)}"] if extras else []
     words += [f"without {listed([quote(name) for name in side.disabled])}"] if side.disabled else []
     return " ".join(words)
 
@@ -94,9 +94,10 @@ def side_names(data: ReportData, quote: Quote) -> tuple[str, str]:
 
 
 def subject_of(data: ReportData, quote: Quote) -> str:
-    """Names the result's operators, the one that goes wrong first."""
+    """Names the result's operators. If there are too many for that, the one that goes wrong comes first."""
     graph, origin = data.graph, data.diagnosis.divergence.origin
-    nodes = sorted(graph.operators, key=lambda node: node.id != origin)
+    is_long = len({node.op for node in graph.operators}) > _MOST_NAMED
+    nodes = sorted(graph.operators, key=lambda node: is_long and node.id != origin)
     ops = list(
         dict.fromkeys(n.op.removesuffix(".default") for n in nodes if n.op and not graph.code)
     )
