@@ -107,11 +107,11 @@ def test_conditions_are_told_both_ways_and_hold_on_stock_tvm(tmp_path):
     result = relayreduce.shrink(model, tvm="0.27", jobs=1)
     conditions = {c["dtype"]: c["shows"] for c in result.report["conditions"] if "dtype" in c}
     assert set(conditions.values()) == {True, False}
-    assert re.search(b"fails for int64 and int32, and passes for float32", result.files["issue.md"])
+    assert b"fails for int32 and int64, and passes for float32" in result.files["issue.md"]
     for dtype, shows in conditions.items():
         name = {"float32": "float", "float64": "double"}.get(dtype, dtype)
-        script = result.files["repro.py"].decode().replace('"int64"', f'"{dtype}"')
-        (tmp_path / "changed.py").write_text(re.sub(r"\bint64\b", name, script))
+        script = result.files["repro.py"].decode()
+        (tmp_path / "changed.py").write_text(re.sub(r"\bint32\b", name, script))
         assert bool(run_script(tmp_path / "changed.py", python=python).returncode) == shows
 
 

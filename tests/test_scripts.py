@@ -48,7 +48,7 @@ def test_the_script_of_a_regression_holds_the_good_tvms_values(tmp_path):
     assert b"# From TVM 0.19" in result.files["repro.py"]
     assert result.files["issue.md"].startswith(b"# [Bug] [ONNX] Regression: Mul")
     done = run_script(tmp_path / "repro.py", python=python_with("0.27"))
-    assert "DESIRED: array(0." in done.stderr
+    assert "ACTUAL: array(0." in done.stderr
 
 
 def test_the_script_of_a_hang_ends_itself(tmp_path):

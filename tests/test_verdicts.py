@@ -262,7 +262,7 @@ k.Sequential([k.Input([6], 1), k.layers.Activation('tanh')]).save('tanh.h5')"""
     exact = {"rtol": 0, "atol": 0, "good": "keras", "bad": "O4", "explain": True}
     report = relayreduce.check(tmp_path / "tanh.h5", {"arr_0": RAMP[None]}, jobs=1, **exact).report
     assert report["verdict"] == "rounding"
-    assert "no wider form" in " ".join(report["evidence"])
+    assert "cannot be run in a wider float" in " ".join(report["evidence"])
 
 
 def test_an_abort_of_this_builds_llvm_does_not_stand_for_the_error_that_it_hides():

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from relayreduce.find.context import Context
-from relayreduce.graph import Edit, Graph, Kind, Values, leaf
+from relayreduce.graph import Edit, Graph, Kind, Node, TensorType, Values, leaf
 from relayreduce.graph.scopes import main_level
 from relayreduce.job.progress import Reduction
 from relayreduce.oracle import same_bug
@@ -37,8 +38,35 @@ def piece_of(context: Context, shrunk: Reduction) -> Graph | None:
     return Edit(put=cuts, outputs=outputs, unpin=frozenset(original.main.effects)).apply(original)
 
 
+def _with_named_sizes(graph: Graph, cut: Node) -> Node:
+    """Gives a new input the symbolic sizes of the program's own, since importers fail on a mix of both kinds.
+
+    A size of 1 is often meant to broadcast, so it takes only the name that an input has on the same axis.
+    """
+    if cut.kind is not Kind.INPUT or not isinstance(cut.type, TensorType):
+        return cut
+    named = [
+        (axis, size, name)
+        for node in graph.parameters
+        if node.value and isinstance(node.type, TensorType)
+        for axis, (name, size) in enumerate(
+            zip(node.type.shape, node.value.array.shape, strict=False)
+        )
+        if isinstance(name, str) and name.isidentifier()
+    ]
+    shape = tuple(
+        next((name for at, n, name in named if n == size and (at == axis or n > 1)), size)
+        for axis, size in enumerate(cut.type.shape)
+    )
+    return replace(cut, type=replace(cut.type, shape=shape))
+
+
 def cut_out(
-    graph: Graph, operators: Sequence[int], values: Values, static: Collection[int] = ()
+    graph: Graph,
+    operators: Sequence[int],
+    values: Values,
+    static: Collection[int] = (),
+    names_sizes: bool = False,
 ) -> Graph:
     """Replaces operators by their recorded values. A value that only those operators used becomes an output."""
     results = [
@@ -49,6 +77,7 @@ def cut_out(
         if result in values
     ]
     put = [leaf(i, Kind.LITERAL if i in static else Kind.INPUT, values[i]) for i in results]
+    put = [_with_named_sizes(graph, node) for node in put] if names_sizes else put
     loose, known = frozenset(operators), {*graph.constant_ids, *static}
     rest = Edit(put=put, unpin=loose).apply(graph)
     outputs, gone = list(graph.outputs), {*operators, *results}

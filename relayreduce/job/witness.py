@@ -125,16 +125,23 @@ def prove_witness(context: Context, progress: Progress, small: Reduction) -> Red
     if len(pieces) == 1:
         replaced |= {node.id for node in main_level(original) if node.op == pieces[0].op}
     values = context.recorder.values(bug.good, original)
-    rest = cut_out(original, sorted(replaced), values, static_ids(original, context.form.rules))
-    passes = None
-    is_typed = context.form.rules.may_lack_rank or context.form.types(rest)
-    if is_typed and not any(node.id in replaced for node in rest.operators):
-        finding = context.checker.observe(
-            rest, bug.good, bug.bad, bug.mode, Symptom(MISMATCH), tolerance=bug.tolerance
-        )
-        problem = finding.symptom or finding.good_failure
-        is_unknown = problem is not None and (problem.is_no_finding or finding.symptom is None)
-        passes = None if is_unknown else problem is None
+    static = static_ids(original, context.form.rules)
+    rests = (cut_out(original, sorted(replaced), values, static, names) for names in (True, False))
+    answers = (_passes(context, bug, rest, replaced) for rest in rests)
+    passes = next((answer for answer in answers if answer is not None), None)
     alike = len(replaced) if len(pieces) == 1 else 1
     proven = replace(witness, original_passes=passes, alike=alike)
     return replace(small, bug=replace(bug, witness=proven))
+
+
+def _passes(context: Context, bug: Bug, rest: Graph, replaced: set[int]) -> bool | None:
+    """Returns None if that is not known. An error that the original did not have may come from the cut itself."""
+    is_typed = context.form.rules.may_lack_rank or context.form.types(rest)
+    if not is_typed or any(node.id in replaced for node in rest.operators):
+        return None
+    finding = context.checker.observe(
+        rest, bug.good, bug.bad, bug.mode, Symptom(MISMATCH), tolerance=bug.tolerance
+    )
+    if (seen := finding.symptom) is None:
+        return True if finding.good_failure is None else None
+    return False if seen.is_wrong_result or seen == bug.symptom else None

@@ -58,6 +58,6 @@ def witness_text(
         sentences.append(f"The original passes once {subject} right.")
     elif witness.original_passes is not None:
         sentences.append(
-            f"The original still fails once {subject} right, so it holds this bug elsewhere or another one too."
+            f"The original still fails once {subject} right, so that is not its only problem."
         )
     return " ".join(sentences)

@@ -11,8 +11,9 @@ from toy import ToyRules, build, chain, has, op, tensor
 from toy_compiler import ToyCompiler, fault, garbage, miscomputes, shrink, toy_job
 
 from relayreduce.cli.terminal import Terminal
-from relayreduce.graph import Kind
+from relayreduce.graph import Kind, TensorType
 from relayreduce.graph.nudge import nudged
+from relayreduce.job.removal import cut_out
 from relayreduce.oracle.same_bug import BugKey
 from relayreduce.oracle.symptom import Symptom
 
@@ -47,6 +48,22 @@ def test_an_original_that_still_fails_without_the_witness_says_so():
     result = shrink(toy_job(chain(["neg", "sigmoid", "neg", "sin", "neg"]), ToyCompiler(faults)))
     assert result.report["witness"]["original_passes"] is False
     assert "still fails once that is right" in result.files["issue.md"].decode()
+
+
+def test_an_error_that_only_the_proof_meets_proves_nothing():
+    def is_proof(graph):
+        return len(graph.operators) == 4 and not has("sigmoid")(graph)
+
+    faults = WRONG_SIGMOID, fault("A", is_proof, Symptom("compile-error", "f: no"))
+    report = report_of(chain(["neg", "sin", "sigmoid", "abs", "neg"]), *faults)
+    assert report["witness"]["original_passes"] is None
+
+
+def test_a_recorded_value_takes_the_symbolic_sizes_of_the_inputs():
+    x = replace(tensor("x", np.ones((1, 3, 1))), type=TensorType(("batch", "length", 1), "float32"))
+    graph = build(x, op("sin", 0), op("add", 0, 1))
+    rest = cut_out(graph, [1], {1: x.value}, names_sizes=True)
+    assert rest[1].type == x.type
 
 
 def test_every_operator_of_the_wrong_kind_is_made_right_for_the_proof():
