@@ -10,6 +10,9 @@ from support import CORPORA, HEADER, TIMES_ZERO, WITH_NAN, python_with, read, ru
 
 import relayreduce
 from relayreduce.oracle.runs import Mode
+from relayreduce.oracle.sides import Side
+from relayreduce.oracle.symptom import Symptom
+from relayreduce.runners.selection import Runners
 from relayreduce.workers import Workers, process
 
 newer_tvm, tensorflow = pytest.mark.newer_tvm, pytest.mark.tensorflow
@@ -57,6 +60,13 @@ def test_the_script_of_a_hang_ends_itself(tmp_path):
     relayreduce.check(TIMES_ZERO, WITH_NAN)  # starts TVM, which is not to count
     relayreduce.shrink(endless, {"i": 0}, {}, output=tmp_path, jobs=1, **sides)
     assert "Timeout (0:00:02)!" in run_script(tmp_path / "repro.py").stderr
+
+
+def test_the_script_of_a_crash_is_run_to_its_interpreters_end(workers, tmp_path):
+    (tmp_path / "repro.py").write_text("import atexit, os\natexit.register(os.abort)")
+    form, graph, _ = read(workers, TIMES_ZERO, WITH_NAN)
+    runner, command = Runners(form.host, form, graph).of(Side()), [str(tmp_path / "repro.py")]
+    assert runner.run_script(Side(), command, 60, Symptom("crash", "run")).kind == "crash"
 
 
 def test_the_script_of_garbage_compares_runs(tmp_path):

@@ -52,11 +52,13 @@ def _refusal(context: Context, question: Question, outcome: NotFound) -> RelayRe
     if isinstance(test := context.runners.of(question.pairs[0].bad), UserTest):
         return test.rejection() if question.is_as_read else None
     is_given = question.is_as_read and question.good is not None and question.bad is not None
-    if is_given and context.options.repeat == 1 and context.runners.are_same(*question.pairs[0]):
+    # A side that is given twice in the same words asks whether its results change from run to run.
+    is_meant = question.good == question.bad or context.options.repeat > 1
+    if is_given and not is_meant and context.runners.are_same(*question.pairs[0]):
         if outcome.reason is Reason.AGREE:
             return OptionError(
                 f"the good and the bad side are the same, '{question.pairs[0].bad}' on one TVM, so "
-                "nothing was compared. To look for results that change from run to run, give --repeat"
+                "nothing was compared"
             )
     return None
 

@@ -58,6 +58,8 @@ class NotFound:
         if self.reason is Reason.UNCHECKED:
             return ". ".join(self.remarks)
         lead = f"the sides agree within rtol {self.bounds.rtol:g}, atol {self.bounds.atol:g}"
+        if self.pairs and all(good == bad for good, bad in self.pairs):
+            lead = "both sides are one build, so all that is known is that it runs and gives the same result each time"
         if self.reason is Reason.NOTHING_COMPARED:
             lead = "the good side gave no result to compare with"
         pairs = "; ".join(f"'{good}' with '{bad}'" for good, bad in self.pairs)

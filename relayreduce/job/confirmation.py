@@ -76,7 +76,7 @@ def _run(
                 Path(folder, name).parent.mkdir(exist_ok=True)
                 Path(folder, name).write_bytes(content)
         command = [str(Path(folder, "repro.py")), *arguments]
-        return context.runners.of(bug.bad).run_script(bug.bad, command, seconds)
+        return context.runners.of(bug.bad).run_script(bug.bad, command, seconds, data.symptom)
 
 
 def script_command(context: Context, bug: Bug, folder: Path) -> str:

@@ -133,6 +133,11 @@ def _fall_back(
     for earlier in filter(None, (publisher.confirmed, replace(progress.latest, best=original))):
         if (published := publisher.publish(progress, earlier, status)) is not None:
             return published
+    if not bug.may_be_flaky and same_bug.confirmed(context.checker, bug, original.graph):
+        raise SetupError(
+            f"stock builds show the failure ({bug.symptom}), but the script that was written for "
+            "it does not. That is a fault of relayreduce"
+        )
     raise NoFailureError(
         "the failure did not show again on a stock build; if it is rare, raise --repeat"
     )

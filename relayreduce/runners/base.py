@@ -69,10 +69,14 @@ class Runner(ABC):
     def as_tvm_gives(self, output: Array, side: Side) -> Array:
         return output
 
-    def run_script(self, side: Side, command: Sequence[str], seconds: float) -> Symptom | None:
+    def run_script(
+        self, side: Side, command: Sequence[str], seconds: float, wanted: Symptom
+    ) -> Symptom | None:
         """Runs a `repro.py` in a new process of its bad side's runtime, and returns how it fails."""
         path, *arguments = command
-        script = request(scripts.run, path, arguments)
+        is_corruption = (wanted.kind, wanted.signature) == (CRASH, "run")
+        run = scripts.run_in_new_interpreter if is_corruption else scripts.run
+        script = request(run, path, arguments)
         reply = self.host.workers.call(self.runtime(side), script, seconds, lane=None)
         return Symptom(MISMATCH) if reply.where in _NUMPY_ASSERTIONS else failure_of(reply)
 

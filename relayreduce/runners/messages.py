@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
@@ -24,7 +25,10 @@ def build_of(environment: Environment) -> tuple[str, ...]:
 
 
 def tvm_named(environment: Environment) -> str:
-    folder = environment.get(TVM_FOLDER)
+    """Names a TVM by its version and folder, which for an installed one is that of its environment."""
+    folder = re.sub(
+        r"/lib(64)?/python[^/]*/site-packages/tvm$", "", environment.get(TVM_FOLDER, "")
+    )
     return f"TVM {environment.get('tvm')}" + (f" in {folder}" if folder else "")
 
 

@@ -152,7 +152,9 @@ class UserTest(Runner):
         ]
         return SideCode(running=lines)
 
-    def run_script(self, side: Side, command: Sequence[str], seconds: float) -> Symptom | None:
+    def run_script(
+        self, side: Side, command: Sequence[str], seconds: float, wanted: Symptom
+    ) -> Symptom | None:
         if callable(self._test):  # No script can call a test function, which just saw the bug.
             return _SEEN
         script, folder = [sys.executable, *command], Path(command[0]).parent

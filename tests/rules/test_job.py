@@ -19,7 +19,7 @@ from toy_compiler import (
     toy_job,
 )
 
-from relayreduce import InputError, Listener, NoFailureError, SetupError, UnfinishedError
+from relayreduce import InputError, Listener, SetupError, UnfinishedError
 from relayreduce.find.find import find
 from relayreduce.folder import identity
 from relayreduce.formats.base import Given
@@ -71,12 +71,12 @@ def test_a_result_whose_script_passes_gives_way_to_an_earlier_one_with_a_note():
     assert "a larger one is written, with no diagnosis" in result.report["notes"][-1]
 
 
-def test_a_failure_that_no_script_shows_is_none():
+def test_a_failure_that_no_script_shows_is_not_denied():
     class Passing(ToyCompiler):
         def run_script(self, *_):
             return None
 
-    with pytest.raises(NoFailureError, match="did not show again"):
+    with pytest.raises(SetupError, match="the script that was written for it does not"):
         shrink(toy_job(PROGRAM, Passing(SIN_THEN_ABS)), None)
 
 
@@ -251,8 +251,8 @@ def test_sides_that_are_the_same_are_an_error_unless_they_look_for_nondeterminis
         )
 
     with pytest.raises(InputError, match="are the same"):
-        check(same())
-    assert not check(same(repeat=2)).fails
+        check(same().asking(good=Side()))
+    assert "both sides are one build" in check(same()).report["message"]
     assert check(same(fault("B", effect=garbage))).kind == "nondeterministic"
 
 

@@ -118,7 +118,7 @@ class ToyCompiler:
     def as_tvm_gives(self, array, side):
         return array
 
-    def run_script(self, side, command, seconds):
+    def run_script(self, side, command, seconds, wanted):
         self.scripts.append(command[1:])
         if "--workaround" in command:
             return None
