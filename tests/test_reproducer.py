@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -12,6 +13,8 @@ from support import CORPORA, HEADER, TIMES_ZERO, WITH_NAN, cli, python_with, run
 
 import relayreduce
 from relayreduce.report import issue
+from relayreduce.report.data import ReportData
+from relayreduce.report.report import Release, ReleaseOutcome
 
 newer_tvm = pytest.mark.newer_tvm
 CLIP = """<ir_version: 8, opset_import: ["": 13]>
@@ -56,6 +59,17 @@ def test_the_issue_says_what_is_wrong_in_tvms_words_and_shows_the_program_once(t
     assert not re.search(r"\bsides?\b|culprit|\bcures?\b|O1 graph", text)
     assert re.sub("(?s)<details>.*?</details>", "", text).count("def @main") == 1
     assert times_zero.report["headline"].startswith("This is a bug to file")
+
+
+def test_a_difference_from_a_later_tvm_is_no_regression():
+    def data(good, bad):
+        facts = {"tvm": bad, "good side's tvm": good}
+        return ReportData(*[None] * 6, facts, {}, None)
+
+    assert data("0.27.0", "0.9.0").fixed_in == "0.27.0"
+    assert not data("0.27.0.post1", "0.27.dev0").fixed_in
+    passing = [Release("0.25", ReleaseOutcome.PASSES)]
+    assert not replace(data("0.27.0", "0.27.0"), releases=passing).fixed_in
 
 
 def test_the_script_of_a_compile_error_neither_runs_nor_compares(tmp_path):

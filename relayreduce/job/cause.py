@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -25,6 +26,9 @@ def find_cause(
     """Looks for cures in the small program, where each check costs little."""
     progress.enter("finding the cure", small)
     own = cures.find_cures(context.checker, small.bug, small.best.graph)
+    # Any earlier pass may hide an error, so the pass whose source file raises it is named first.
+    file = re.sub(r".*/|\..*|_", "", small.bug.symptom.place)
+    own = tuple(sorted(own, key=lambda cure: file not in map(str.lower, cure.passes)))
     return _with_verdict(context, replace(small, bug=replace(small.bug, cures=own)), known)
 
 

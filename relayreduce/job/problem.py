@@ -55,8 +55,10 @@ class BugProblem:
                 and same_bug.stays_valid(flaws, all_flaws(self._probe, graph))
                 and same_bug.meets(self._guards, graph)
             ):
-                types = self._context.form.types(graph)
-                if is_faithful or same_bug.keeps_generality(checker, bug, graph, types, self.rules):
+                types = self._context.form.types
+                if is_faithful or same_bug.keeps_generality(
+                    checker, bug, current.graph, graph, types, self.rules
+                ):
                     return Trial(graph, state_of(graph, finding), evidence=finding)
                 return Trial(graph, evidence=finding)  # Other tensors may make the failure general.
             return Trial(graph, is_hopeless=True, evidence=finding)

@@ -202,7 +202,14 @@ def keeps_wrong_operator(checker: Checker, bug: Bug, before: Graph, after: Graph
     return has_it or not had_it or _have_same_error(checker, bug, before, after, _ERROR_DRIFT)
 
 
-def keeps_generality(checker: Checker, bug: Bug, graph: Graph, types: Types, rules: Rules) -> bool:
+def keeps_generality(
+    checker: Checker,
+    bug: Bug,
+    before: Graph,
+    graph: Graph,
+    types: Callable[[Graph], Types],
+    rules: Rules,
+) -> bool:
     """If the witness fails on most tensors, a candidate that fails only on special ones has another bug.
 
     So has one whose values are far larger than the witness's, or one with a new zero in a constant
@@ -223,8 +230,13 @@ def keeps_generality(checker: Checker, bug: Bug, graph: Graph, types: Types, rul
         return False
     if has_fixed_zero(graph) and not has_fixed_zero(witness.graph):
         return False
-    moved = nudged(graph, witness.nudged_kinds, types, rules)
-    return moved is None or generality_of(checker, bug, graph, moved) >= witness.generality
+
+    def generality(program: Graph) -> Generality:
+        moved = nudged(program, witness.nudged_kinds, types(program), rules)
+        return witness.generality if moved is None else generality_of(checker, bug, program, moved)
+
+    # A cut can show that the user's own values were special inside the witness, as those after a floor are.
+    return generality(graph) >= witness.generality or generality(graph) >= generality(before)
 
 
 def stays_valid(before: Sequence[Flaw], after: Sequence[Flaw]) -> bool:

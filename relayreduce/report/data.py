@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,8 +18,8 @@ from relayreduce.oracle.compare import Bounds, Outputs, compare
 from relayreduce.oracle.runs import Outcome
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import Symptom
-from relayreduce.report.report import Condition, Release
-from relayreduce.runners.messages import GOOD_SIDES, SOURCES
+from relayreduce.report.report import Condition, Release, ReleaseOutcome
+from relayreduce.runners.messages import GOOD_SIDES, SOURCES, of_good_side
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,23 @@ class ReportData:
     def is_regression(self) -> bool:
         """Returns whether the sides run on two TVMs."""
         return any(GOOD_SIDES + key in self.environment for key in ("tvm", "tvm_build", SOURCES))
+
+    @property
+    def is_fixed_later(self) -> bool:
+        """Returns whether the good side's TVM is a later release, so that the bug is no regression."""
+        good, bad = (
+            _release_of(facts.get("tvm", ""))
+            for facts in (of_good_side(self.environment), self.environment)
+        )
+        return good > bad
+
+    @property
+    def fixed_in(self) -> str:
+        """Returns the newest release that was tried, if it is later than the job's and lacks the bug."""
+        if tried := [release for release in self.releases if release.outcome.is_an_answer]:
+            is_later = _release_of(tried[-1].tvm) > _release_of(self.environment["tvm"])
+            return tried[-1].tvm if is_later and tried[-1].outcome is ReleaseOutcome.PASSES else ""
+        return of_good_side(self.environment)["tvm"] if self.is_fixed_later else ""
 
     @cached_property
     def _runs(self) -> tuple[Outputs, Outputs] | None:
@@ -86,3 +104,7 @@ def several_bugs(cures_of_original: tuple[Cure, ...]) -> str:
     needed = " and ".join(culprits_of(cures_of_original))
     rest = f"; it takes {needed} off together" if needed else ""
     return f"The original holds several bugs, and this is one of them: its cure does not heal the original{rest}."
+
+
+def _release_of(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]

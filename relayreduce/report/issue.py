@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 
 from relayreduce import __version__
+from relayreduce.diagnosis.verdict import ROUNDING
 from relayreduce.graph import Graph, Kind
 from relayreduce.graph.tensor import Array
+from relayreduce.oracle.bug import culprits_of
 from relayreduce.oracle.symptom import TEST
 from relayreduce.privacy import anonymous
 from relayreduce.report import wording
 from relayreduce.report.data import ReportData
 from relayreduce.report.markdown import code, mermaid_label
 from relayreduce.report.picture import label_of, visible_operands
-from relayreduce.report.report import ReleaseOutcome
 from relayreduce.report.script import Script
 from relayreduce.report.templates import render
 from relayreduce.report.witness import witness_entry, witness_text
@@ -24,7 +25,14 @@ ATTACHMENT_LIMIT = 25_000_000  # GitHub allows this many bytes in an attached zi
 _DRAWN_OPERATORS = range(6, 25)  # Fewer operators need no picture, and more make a useless one.
 _MOST_SHOWN_ELEMENTS = 16
 _MOST_UNFOLDED_LINES = 70
-_VERSIONS = {"llvm": "LLVM", "python": "Python", "numpy": "numpy", "onnx": "onnx", "torch": "torch"}
+_VERSIONS = {
+    "llvm": "LLVM",
+    "python": "Python",
+    "numpy": "numpy",
+    "onnx": "onnx",
+    "torch": "torch",
+    "tensorflow": "TensorFlow",
+}
 
 
 def _values(data: ReportData) -> list[str]:
@@ -58,12 +66,12 @@ def _diagram(data: ReportData) -> str:
 
 
 def _environment(data: ReportData) -> str:
-    facts, good = data.environment, wording.tvm_names(data)[0]
+    facts = data.environment
     commit = facts.get("tvm_commit", "")[:10]
     parts = [f"TVM {facts.get('tvm')}" + f" (commit {commit})" * bool(commit)] * ("tvm" in facts)
     parts += [f"{name} {facts[key]}" for key, name in _VERSIONS.items() if facts.get(key)]
     text = ", ".join([*parts, facts.get("platform", "")]).rstrip(", ")
-    return anonymous(f"{text}." + f" The program is right on {good}." * data.is_regression)
+    return anonymous(f"{text}.")
 
 
 def _amplifier(data: ReportData) -> str:
@@ -76,6 +84,26 @@ def _amplifier(data: ReportData) -> str:
             origin, amplifier = (code(label_of(graph[i])) for i in (found.origin, found.amplifier))
             return f"The difference starts in {origin}, and {amplifier} magnifies it {found.gain:.3g} times."
     return ""
+
+
+def _cures(data: ReportData) -> str:
+    """Says which passes the bug needs, and whether it needs any others."""
+    bug, changes = data.bug, list[str]()
+    for cure in bug.cures:
+        changes.append(
+            f"{'with' if cure.enables else 'without'} {wording.listed(list(map(code, cure.passes)))}"
+        )
+    if not changes or data.diagnosis.verdict.name == ROUNDING:
+        return ""
+    text = (
+        f"It passes {', or '.join([f'{changes[0]} (`--workaround` in the script)', *changes[1:]])}."
+    )
+    if not (enough := bug.sufficient_passes) or bug.bad.is_scheduled:
+        return text
+    further = [code(name) for name in enough if name not in culprits_of(bug.cures)]
+    return (
+        f"{text} It needs no other optional pass{' but ' * bool(further)}{wording.listed(further)}."
+    )
 
 
 def _size(graph: Graph) -> str:
@@ -93,7 +121,6 @@ def issue_text(data: ReportData, script: Script, zip_bytes: int) -> str:
         witness_entry(data),
         wording.doubt_of(data),
     )
-    tried = [release for release in data.releases if release.outcome.is_an_answer]
     is_smaller = _size(data.graph) != _size(data.original)
     is_one = len(data.graph.operators) == 1 and not data.graph.code
     is_attached = any(name.endswith(data.form.suffix) for name in script.attachments)
@@ -102,7 +129,7 @@ def issue_text(data: ReportData, script: Script, zip_bytes: int) -> str:
         "symptom": data.symptom,
         "title": wording.title_of(data),
         "doubt": doubt,
-        "fixed_in": tried[-1].tvm if tried and tried[-1].outcome is ReleaseOutcome.PASSES else "",
+        "cures": _cures(data),
         "is_relay": data.bug.bad.level is not None and data.bug.bad.executor is not None,
         "subject": wording.subject_of(data, code) if is_one else "the program",
         "good": good,

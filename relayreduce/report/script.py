@@ -85,9 +85,9 @@ def _names_in(code: str) -> set[str]:
 
 def _test_name(data: ReportData) -> str:
     named = culprits_of(data.bug.cures)[:1] or [node.op for node in data.graph.operators][:3]
-    short = "_".join(dict.fromkeys(name.removesuffix(".default").split(".")[-1] for name in named))
-    words = re.findall("[a-z0-9]+", re.sub("(?<=[a-z0-9])(?=[A-Z][a-z])", "_", short).lower())
-    return f"test_{'_'.join(words)[:50] or 'program'}"
+    parts = (name.split(".")[1 if name.startswith("aten.") else -1] for name in named)
+    words = re.findall("[A-Z]?[a-z][a-z0-9]*|[A-Z0-9]+(?![a-z])", " ".join(dict.fromkeys(parts)))
+    return f"test_{'_'.join(words).lower()[:50] or 'program'}"
 
 
 def _in_context(options: str, lines: Sequence[str]) -> list[str]:

@@ -43,13 +43,16 @@ def witness_text(
         return "The original program fails without any of its operators."
     subject = "that piece is"
     if len(operators) == 1:
-        many = f"all {witness.alike} {quoted(operators[0].op)} operators are"
+        count = "both" if witness.alike == 2 else f"all {witness.alike}"
+        many = f"{count} {quoted(operators[0].op)} operators are"
         subject = many if witness.alike > 1 else "that is"
     if wrong and symptom.is_wrong_result:
         piece = f", in a piece of {len(operators)} operators" * (len(operators) > 1)
         sentences = [
             f"The first wrong operator of the original program is {quoted(named(wrong))}{piece}."
         ]
+    elif len(operators) == 1:
+        sentences = [f"In the original program it is {quoted(named(operators[0]))} that fails."]
     else:
         listed = ", ".join(quoted(named(operator)) for operator in operators[:_MOST_NAMED])
         more = f" and {len(operators) - _MOST_NAMED} more" * (len(operators) > _MOST_NAMED)

@@ -9,7 +9,6 @@ import numpy as np
 
 from relayreduce.diagnosis.explain import UNDIAGNOSED
 from relayreduce.diagnosis.verdict import ROUNDING, UNDECIDED, UNDEFINED, UNSUPPORTED
-from relayreduce.oracle.bug import culprits_of
 from relayreduce.oracle.compare import margins
 from relayreduce.oracle.sides import DEFAULT_TARGET, Side, SideKind
 from relayreduce.oracle.symptom import (
@@ -72,7 +71,7 @@ def tvm_names(data: ReportData) -> tuple[str, str]:
         return good, bad
     if all(commits) and commits[0] != commits[1]:
         return f"{good} at {commits[0]}", f"{bad} at {commits[1]}"
-    return f"an earlier build of {good}", f"this build of {bad}"
+    return f"another build of {good}", "this build"
 
 
 def side_names(data: ReportData, quote: Quote) -> tuple[str, str]:
@@ -143,9 +142,7 @@ def statement(data: ReportData) -> str:
     """Returns a sentence without a full stop that says what is wrong."""
     words, cures = [subject_of(data, str), _predicate(data)], data.bug.cures
     if cures and data.diagnosis.verdict.name != ROUNDING:
-        words.append(
-            f"{'without' if cures[0].enables else 'with'} {listed(culprits_of(cures[:1]))}"
-        )
+        words.append(f"{'without' if cures[0].enables else 'with'} {listed(cures[0].passes)}")
     if data.is_regression:
         good, bad = tvm_names(data)
         words.append(f"on {bad}, but not on {good}")
@@ -167,13 +164,16 @@ def doubt_of(data: ReportData) -> str:
 
 def title_of(data: ReportData) -> str:
     text = " ".join(statement(data).split())
-    text = f"Regression: {text}" if data.is_regression else re.sub("^a ", "A ", text)
+    is_new = data.is_regression and not data.is_fixed_later
+    text = f"Regression: {text}" if is_new else re.sub("^a ", "A ", text)
     return f"{'' if doubt_of(data) else '[Bug] '}[{data.form.name}] {text}"
 
 
 def headline_of(data: ReportData) -> str:
     if doubt := doubt_of(data):
         return doubt
+    if data.fixed_in:
+        return f"This bug is fixed in TVM {data.fixed_in}: {' '.join(statement(data).split())}."
     if data.symptom.kind == MISMATCH and data.diagnosis.verdict.name is None:
         return (
             "The results differ. `shrink` or `--explain` tells whether that is a bug or rounding."
@@ -182,10 +182,10 @@ def headline_of(data: ReportData) -> str:
 
 
 def conditions_text(conditions: Sequence[Condition], quote: Quote) -> str:
-    """Returns sentences on what the bug needs. The first of the conditions on dtypes is the result's own."""
+    """Returns sentences on what the bug needs."""
     sentences = []
     fails, passes = (
-        [c.dtype for c in conditions if c.dtype and c.shows is x] for x in (True, False)
+        sorted(c.dtype for c in conditions if c.dtype and c.shows is x) for x in (True, False)
     )
     if fails and len(fails + passes) > 1:
         sentences.append(

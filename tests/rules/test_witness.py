@@ -94,6 +94,15 @@ def test_a_failure_on_most_values_does_not_slip_to_one_that_needs_a_zero():
     assert "gives `-" in result.files["issue.md"].decode()
 
 
+def test_a_failure_on_values_that_the_program_makes_special_still_loses_its_elements():
+    def wrong(x):
+        return np.where(x == 2, 9, np.abs(x)).astype(x.dtype)
+
+    graph = build(tensor("x", [1.5, 2.5, 3.5]), op("floor", 0), op("abs", 1))
+    report = report_of(graph, miscomputes("A", abs=wrong), skip=["cut"])
+    assert (operators(report), report["elements_after"]) == (["abs"], 1)
+
+
 def test_the_wrong_operator_is_not_swapped_for_another_that_fails_too():
     faults = miscomputes("A", sigmoid=np.tanh, abs=lambda x: x + 5)
     assert operators(report_of(chain(["sigmoid"]), faults)) == ["sigmoid"]

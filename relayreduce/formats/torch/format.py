@@ -253,6 +253,8 @@ class TorchFormat(Format):
         writer = self._writer(draft.graph)
         draft.define(writer.module(weight, with_export=False))
         args = [_from_numpy(f"inputs[{literal(name)}]", x) for name, x in draft.inputs.items()]
+        if len(args) > 1 and all(x.dtype.isbuiltin != 2 for x in draft.inputs.values()):
+            args = ["torch.tensor(array) for array in inputs.values()"]
         lines, call = writer.exporting("Model()")
         return [f"args = [{', '.join(args)}]", *lines, f"mod = from_exported_program({call})"]
 

@@ -32,6 +32,9 @@ _DEVICE = r"virtual_device=VirtualDevice\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)
 def readable(module: Any) -> str:
     text = str(module.astext(show_meta_data=False))
     text = re.sub(r" ?/\* (ty|span)=.*?\*/|#\[version.*\n", "", text)
+    for declaration, name in re.findall(r"(?m)(^type (\w+).*\{\n(?:  .*\n)*\}\n)", text):
+        if name not in text[text.find("def @") :]:  # An importer adds types that nothing uses.
+            text = text.replace(declaration, "")
     text = re.sub(rf" \{{{_DEVICE}\}}|,? ?{_DEVICE}", "", text)
     return re.split(r"\n(?:attributes \{|/\* For debugging)", text)[0].strip()
 
