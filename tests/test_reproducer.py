@@ -121,6 +121,7 @@ def test_conditions_are_told_both_ways_and_hold_on_stock_tvm(tmp_path):
     result = relayreduce.shrink(model, tvm="0.27", jobs=1)
     conditions = {c["dtype"]: c["shows"] for c in result.report["conditions"] if "dtype" in c}
     assert set(conditions.values()) == {True, False}
+    assert result.files["issue.md"].startswith(b"# [Bug] [ONNX] Pow (opset 15) of int32 fails to")
     assert b"fails for int32 and int64, and passes for float32" in result.files["issue.md"]
     for dtype, shows in conditions.items():
         name = {"float32": "float", "float64": "double"}.get(dtype, dtype)

@@ -193,7 +193,7 @@ def _unasserted(seen: Observation, wanted: Tolerance | None) -> Iterator[Failure
 
 
 def failures_in(seen: Observation, wanted: Tolerance | None = None) -> Iterator[Failure]:
-    """Yields a script's failures, likeliest first: the last one if the script ended badly, otherwise the first."""
+    """Yields a script's failures in order, or in reverse if it ended badly, since the last one then ended it."""
     met = dict(_errors(seen))
     for position, compared in _failed_comparisons(seen).items():
         if (failure := _of_comparison(seen, position, compared)) is not None:

@@ -145,7 +145,7 @@ def check(
     ] = False,
     **given: Any,
 ) -> None:
-    """Say whether a program fails, or the bugs of an output folder still show. Exits 0 if so and 1 if not."""
+    """Say whether a program fails, or an output folder's bug still shows. Exits 0 on a failure, else 1."""
     with _running(given) as listener:
         result = relayreduce.check(
             program, inputs, params, explain=explain, listener=listener, **_api_options(given)

@@ -73,7 +73,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Question:
-    """A question asks whether a graph fails on any of some pairs of sides. Scripts and `--all` ask several."""
+    """Holds a program, and the pairs of builds to compare it on. A script and `--all` lead to several of these."""
 
     graph: Graph  # A leaf without a value gets a drawn one.
     pairs: list[Pair]

@@ -61,7 +61,7 @@ def _vetted(context: Context, question: Question, sighting: Sighting, tally: Tal
 
 
 def _bug_of(context: Context, sighting: Sighting) -> tuple[Bug, Finding]:
-    """Builds the bug from a sighting. The tolerance is the usual one unless the failure shows only in small values."""
+    """Describes the failure that a check saw. Its `atol` is that for values of size 1, unless that would hide it."""
     checker, finding, symptom = context.checker, sighting.finding, sighting.finding.symptom
     assert symptom is not None
     mode = Mode.FAST if finding.is_incremental and symptom.kind != NONDETERMINISTIC else Mode.STOCK

@@ -33,6 +33,7 @@ class _Change(NamedTuple):
     text: str
     graph: Graph
     dtype: str = ""
+    attribute: str = ""
 
 
 def _name(graph: Graph, node: Node) -> str:
@@ -103,13 +104,13 @@ def _one_node_changes(facts: Facts) -> Iterator[_Change]:
         for edit in propose(facts):
             after = edit.apply(graph)
             altered = [n for n in after if n.id in graph.nodes and n.label != graph[n.id].label]
-            lost = sum(len(graph[n.id].attrs) - len(n.attrs) for n in altered)
-            if (is_of_shapes or (len(altered) == 1 and lost <= 1)) and (
+            lost = [key for n in altered for key in graph[n.id].attrs if key not in n.attrs]
+            if (is_of_shapes or (len(altered) == 1 and len(lost) <= 1)) and (
                 text := _difference(graph, after)
             ):
                 # Of the values of one attribute and the shapes of one tensor, the nearest to the result comes last.
                 changes[text.partition("=")[0].partition(" has the shape")[0]] = _Change(
-                    text, after
+                    text, after, attribute="" if is_of_shapes else "".join(lost)
                 )
         yield from itertools.islice(changes.values(), 1 if is_of_shapes else _MOST_OF_A_KIND)
 
@@ -128,19 +129,19 @@ def find_conditions(
     try:
         changes += _dtype_changes(facts, bug.symptom.is_wrong_result)
         changes[3:3] = [
-            _Change(f"it is {form.dialect(g)}", g) for g in form.in_other_dialects(graph)
+            _Change(f"the model has {form.dialect(g)}", g) for g in form.in_other_dialects(graph)
         ]
         changes += _one_node_changes(facts) if graph.is_dataflow and not graph.code else ()
     except Exception as error:
         problem.on_fault("conditions", error)
     conditions, spare = [], _FREE_CHECKS + len(progress.checked) // _CHECKS_PER_FURTHER_ONE
-    for text, changed, dtype in changes:
+    for text, changed, *named in changes:
         finding = result.best.evidence if changed is graph else progress.finding_for(bug, changed)
         if finding is None and spare and form.types(changed):
             spare, finding = spare - 1, same_bug.look(context.checker, bug, changed)
         if finding is not None and (finding.is_healthy or finding.symptom == bug.symptom):
             if changed is graph or finding.is_healthy or not all_flaws(probe, changed):
                 conditions.append(
-                    Condition(text, changed is graph or not finding.is_healthy, dtype)
+                    Condition(text, changed is graph or not finding.is_healthy, *named)
                 )
     return conditions

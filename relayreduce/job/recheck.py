@@ -139,7 +139,7 @@ def _finder(folder: Path, stored: _Stored, session: Session) -> Find:
         except InputError:
             if good.kind is not SideKind.FRAMEWORK or stored.culprit_passes:
                 raise
-            # A model goes to Relay on one TVM and to Relax on another, and each has its own words for a side.
+            # A stored Relay build such as `O0 graph` means nothing to a TVM that imports to Relax, and the reverse.
             return first_failure(subjects(replace(own, bad=None)), Notes())
 
     return find

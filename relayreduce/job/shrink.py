@@ -32,30 +32,34 @@ def _run_stages(
     context: Context,
     progress: Progress,
     publisher: Publisher,
-    passes: Sequence[Pass],
+    edits: Sequence[Pass],
     known: Sequence[BugKey],
 ) -> Published:
-    small = stages.remove_operators(context, progress, progress.latest, passes)
+    # This stage first finds the witness, which is the smallest piece that fails before any edit.
+    small = stages.remove_operators(context, progress, progress.latest, edits)
     publisher.publish_partial(progress, small)
 
+    # The search starts again if the TVM pass at fault is not the original's, or only rounding is left.
     small = cause.find_cause(context, progress, small, known)
-    small = cause.verify_on_original(context, progress, small, passes)
-    small = cause.rule_out_rounding(context, progress, small, passes)
+    small = cause.verify_on_original(context, progress, small, edits)
+    small = cause.rule_out_rounding(context, progress, small, edits)
     if any(map(BugKey.of(small.bug, small.best.graph).is_like, known)):
         diagnosis = Diagnosis(Verdict(small.bug.verdict))
         published = publisher.publish(progress, small, Status.DUPLICATE, diagnosis)
-        return published or _fall_back(context, progress, publisher, Status.DUPLICATE)
+        return published or _publish_a_larger_one(context, progress, publisher, Status.DUPLICATE)
     publisher.publish_partial(progress, small)
 
-    small = stages.shrink_tensors(context, progress, small, passes)
-    small = stages.settle_sides(context, progress, small)
-    small = prove_witness(context, progress, small)
+    small = stages.shrink_tensors(context, progress, small, edits)
+    small = stages.drop_needless_tvm_passes(context, progress, small)
+
+    small = prove_witness(context, progress, small)  # The original must pass once that is right.
     diagnosis = stages.diagnose(context, small)
     small = replace(small, conditions=find_conditions(context, progress, small, diagnosis))
     small = replace(small, releases=result_on_releases(context, small))
-    status, attached = _shrunk_in_imported_form(context, small)
-    published = publisher.publish(progress, small, status, diagnosis, attached)
-    return published or _fall_back(context, progress, publisher, status)
+    status, ir_files = _shrink_imported_module(context, small)
+    # A result is published only if stock builds and its own `repro.py` show the bug.
+    published = publisher.publish(progress, small, status, diagnosis, ir_files)
+    return published or _publish_a_larger_one(context, progress, publisher, status)
 
 
 def shrink(
@@ -89,9 +93,7 @@ def chosen_passes(skipped: Sequence[str], passes: Sequence[Pass] = PASSES) -> li
     return [chosen for chosen in passes if chosen.name not in skipped]
 
 
-def _shrunk_in_imported_form(
-    context: Context, result: Reduction
-) -> tuple[Status, dict[str, bytes]]:
+def _shrink_imported_module(context: Context, result: Reduction) -> tuple[Status, dict[str, bytes]]:
     """Returns the job's status and the files of `ir/`, which a model has if its bug lies in a pass."""
     notes = Notes(context.session.listener)
     with contextlib.suppress(NoFailureError, SetupError):
@@ -112,10 +114,10 @@ def _stop(context: Context, progress: Progress, publisher: Publisher, status: St
     progress.enter("confirming the best so far", latest)
     is_sound = same_bug.meets(same_bug.cure_guards(context.checker, latest.bug), latest.best.graph)
     published = publisher.publish(progress, latest, status) if is_sound else None
-    return published or _fall_back(context, progress, publisher, status)
+    return published or _publish_a_larger_one(context, progress, publisher, status)
 
 
-def _fall_back(
+def _publish_a_larger_one(
     context: Context, progress: Progress, publisher: Publisher, status: Status
 ) -> Published:
     """Publishes the last result that was confirmed, or else the original."""

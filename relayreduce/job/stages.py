@@ -136,7 +136,7 @@ def shrink_tensors(
     return replace(guarded_search(context, progress, phase, start, chosen, guards, {}), bug=bug)
 
 
-def settle_sides(context: Context, progress: Progress, small: Reduction) -> Reduction:
+def drop_needless_tvm_passes(context: Context, progress: Progress, small: Reduction) -> Reduction:
     """Updates the bug to what stock builds see in the result, and drops each `+Pass` that it does not need."""
     progress.enter("diagnosing", small)
     bug, graph = small.bug, small.best.graph

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from relayreduce import __version__
-from relayreduce.diagnosis.verdict import ROUNDING
+from relayreduce.diagnosis.verdict import NO_BUGS
 from relayreduce.graph import Graph, Kind
 from relayreduce.graph.tensor import Array
 from relayreduce.oracle.bug import culprits_of
@@ -35,15 +35,25 @@ _VERSIONS = {
 }
 
 
+def _numbers(array: Array) -> str:
+    return nested(array.squeeze()).replace("np.", "")
+
+
+def _given(data: ReportData) -> str:
+    """Returns the inputs of a lone operator, if they are few enough to stand in a sentence."""
+    inputs = data.graph.tensors(Kind.INPUT)
+    is_lone = len(data.graph.operators) == 1 and not data.graph.code and not data.differs_in_form
+    if not is_lone or sum(x.array.size for x in inputs.values()) > _MOST_SHOWN_ELEMENTS // 2:
+        return ""
+    return wording.listed([code(f"{name} = {_numbers(x.array)}") for name, x in inputs.items()])
+
+
 def _values(data: ReportData) -> list[str]:
     """Returns the expected and the actual values as text, or nothing if they are too many to read."""
 
     def text(array: Array) -> str:
         form = f"{array.dtype}{list(array.shape)}"
-        if array.size > _MOST_SHOWN_ELEMENTS:
-            return form
-        shown = nested(array if data.differs_in_form else array.squeeze()).replace("np.", "")
-        return f"{form} {shown}" if data.differs_in_form else shown
+        return form if data.differs_in_form else _numbers(array)
 
     is_shown = data.differs_in_form or data.compared[0].size <= _MOST_SHOWN_ELEMENTS
     return list(map(text, data.compared)) if is_shown and data.wrong_output is not None else []
@@ -93,7 +103,7 @@ def _cures(data: ReportData) -> str:
         changes.append(
             f"{'with' if cure.enables else 'without'} {wording.listed(list(map(code, cure.passes)))}"
         )
-    if not changes or data.diagnosis.verdict.name == ROUNDING:
+    if not changes or data.diagnosis.verdict.name in NO_BUGS:
         return ""
     text = (
         f"It passes {', or '.join([f'{changes[0]} (`--workaround` in the script)', *changes[1:]])}."
@@ -101,9 +111,7 @@ def _cures(data: ReportData) -> str:
     if not (enough := bug.sufficient_passes) or bug.bad.is_scheduled:
         return text
     further = [code(name) for name in enough if name not in culprits_of(bug.cures)]
-    return (
-        f"{text} It needs no other optional pass{' but ' * bool(further)}{wording.listed(further)}."
-    )
+    return f"{text} No other optional pass{' but ' * bool(further)}{wording.listed(further)} is needed to trigger it."
 
 
 def _size(graph: Graph) -> str:
@@ -122,6 +130,7 @@ def issue_text(data: ReportData, script: Script, zip_bytes: int) -> str:
         wording.doubt_of(data),
     )
     is_smaller = _size(data.graph) != _size(data.original)
+    is_told = is_smaller and not doubt
     is_one = len(data.graph.operators) == 1 and not data.graph.code
     is_attached = any(name.endswith(data.form.suffix) for name in script.attachments)
     values = {
@@ -134,16 +143,15 @@ def issue_text(data: ReportData, script: Script, zip_bytes: int) -> str:
         "subject": wording.subject_of(data, code) if is_one else "the program",
         "good": good,
         "bad": bad,
+        "given": _given(data),
         "values": _values(data),
         "conditions": wording.conditions_text(data.conditions, code),
-        "witness": witness_text(witness, data.symptom, code)
-        if witness and is_smaller and not doubt
-        else "",
+        "witness": witness_text(witness, data.symptom, code) if witness and is_told else "",
         "amplifier": _amplifier(data),
         "diagram": _diagram(data),
         "program": data.form.text(data.graph) if is_attached else "",
         "environment": _environment(data),
-        "credit": f"relayreduce {__version__} reduced this from {_size(data.original)}."
+        "credit": f"relayreduce {__version__} cut this from an original of {_size(data.original)}."
         * is_smaller,
         "script": script,
         "script_text": anonymous(script.text) if data.symptom.kind == TEST else script.text,

@@ -62,6 +62,7 @@ class Condition(Struct, omit_defaults=True):
     change: str
     shows: bool
     dtype: str = ""  # A change of dtype names the new one here too.
+    attribute: str = ""  # A change that resets an attribute names it here too.
 
 
 class ReleaseOutcome(str, Enum):

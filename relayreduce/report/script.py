@@ -27,7 +27,7 @@ from relayreduce.runners.selection import Runners
 _WORKAROUND = '"--workaround" in sys.argv'
 _DEFAULT_OPTIONS = {"opt_level": 2, "required_pass": [], "disabled_pass": [], "config": {}}
 _ASKING_AGAIN = [
-    'if python := os.environ.get("GOOD_PYTHON"):  # The TVM of that Python gives the values instead.',
+    'if python := os.environ.get("GOOD_PYTHON"):  # If set, its TVM computes `expected`.',
     """    code = f"import json, runpy; print(json.dumps(runpy.run_path({__file__!r})['run']().tolist()))\"""",
     '    expected = json.loads(subprocess.check_output([python, "-c", code]).splitlines()[-1])',
 ]

@@ -9,8 +9,9 @@ from relayreduce.graph import Graph
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.report.data import ReportData
 from relayreduce.report.report import Operator, WitnessEntry
+from relayreduce.report.wording import listed
 
-_MOST_NAMED = 6
+_MOST_NAMED = 4
 
 
 def operator_entry(graph: Graph, node_id: int) -> Operator:
@@ -21,8 +22,10 @@ def witness_entry(data: ReportData) -> WitnessEntry | None:
     if (witness := data.bug.witness) is None:
         return None
     graph, is_rounding = witness.graph, data.diagnosis.verdict.name == ROUNDING
+    # The operators that are left in the result come first.
+    nodes = sorted(graph.operators, key=lambda node: node.id not in data.graph.nodes)
     return WitnessEntry(
-        [operator_entry(graph, node.id) for node in graph.operators],
+        [operator_entry(graph, node.id) for node in nodes],
         None if witness.wrong is None or is_rounding else operator_entry(graph, witness.wrong),
         witness.needs_special_values if witness.nudged_kinds else None,
         witness.original_passes,
@@ -41,26 +44,17 @@ def witness_text(
     operators, wrong = witness.operators, witness.first_wrong
     if not operators:
         return "The original program fails without any of its operators."
-    subject = "that piece is"
-    if len(operators) == 1:
-        count = "both" if witness.alike == 2 else f"all {witness.alike}"
-        many = f"{count} {quoted(operators[0].op)} operators are"
-        subject = many if witness.alike > 1 else "that is"
     if wrong and symptom.is_wrong_result:
         piece = f", in a piece of {len(operators)} operators" * (len(operators) > 1)
-        sentences = [
-            f"The first wrong operator of the original program is {quoted(named(wrong))}{piece}."
-        ]
-    elif len(operators) == 1:
-        sentences = [f"In the original program it is {quoted(named(operators[0]))} that fails."]
+        found = f"the first wrong operator is {quoted(named(wrong))}{piece}"
+    elif len(operators) > _MOST_NAMED:
+        found = f"{quoted(named(operators[0]))} fails, in a piece of {len(operators)} operators"
     else:
-        listed = ", ".join(quoted(named(operator)) for operator in operators[:_MOST_NAMED])
-        more = f" and {len(operators) - _MOST_NAMED} more" * (len(operators) > _MOST_NAMED)
-        sentences = [f"In the original program, the piece that fails is {listed}{more}."]
-    if witness.original_passes:
-        sentences.append(f"The original passes once {subject} right.")
-    elif witness.original_passes is not None:
-        sentences.append(
-            f"The original still fails once {subject} right, so that is not its only problem."
-        )
-    return " ".join(sentences)
+        names = listed([quoted(named(operator)) for operator in operators])
+        found = f"{names} {'fail together' if len(operators) > 1 else 'fails'}"
+    results = "that piece's results" if len(operators) > 1 else "its result"
+    if witness.alike > 1:
+        results = f"the results of its {witness.alike} {quoted(operators[0].op)} operators"
+    outcome = "passes" if witness.original_passes else "still fails, so it has a further problem"
+    proof = f" With the right values in place of {results}, the original {outcome}."
+    return f"In the original program, {found}.{proof * (witness.original_passes is not None)}"

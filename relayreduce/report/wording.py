@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from relayreduce.diagnosis.explain import UNDIAGNOSED
-from relayreduce.diagnosis.verdict import ROUNDING, UNDECIDED, UNDEFINED, UNSUPPORTED
+from relayreduce.diagnosis.verdict import IMPORTER, ROUNDING, UNDECIDED, UNDEFINED, UNSUPPORTED
 from relayreduce.oracle.compare import margins
 from relayreduce.oracle.sides import DEFAULT_TARGET, Side, SideKind
 from relayreduce.oracle.symptom import (
@@ -83,7 +84,12 @@ def side_names(data: ReportData, quote: Quote) -> tuple[str, str]:
         if side.kind is not SideKind.TVM:
             version = data.environment.get(side.runner, "")
             return f"{_RUNTIMES.get(side.runner, side.runner)} {version}".strip()
-        build = _build_name(side, other, quote)
+        is_plain = data.diagnosis.verdict.name == IMPORTER
+        build = "the default build" if is_plain else _build_name(side, other, quote)
+        if side.is_scheduled != other.is_scheduled and side == replace(
+            other, is_scheduled=side.is_scheduled
+        ):
+            return "the schedule" if side.is_scheduled else "no schedule"
         if data.is_regression:
             return tvm if build == "the default build" else f"{tvm} ({build})"
         return "TVM" if build == "the default build" and other.kind is not SideKind.TVM else build
@@ -138,12 +144,24 @@ def _predicate(data: ReportData) -> str:
     }.get(symptom.kind, "raises an error when it runs")
 
 
+def _trigger(data: ReportData) -> list[str]:
+    """Returns the words for the dtype and the attributes without which a lone operator passes."""
+    if len(data.graph.operators) != 1 or data.graph.code:
+        return []
+    dtypes = [c for c in data.conditions if c.dtype]
+    is_special = any(c.dtype == "float32" and not c.shows for c in dtypes)
+    needed = [c.attribute for c in data.conditions if c.attribute and not c.shows]
+    return [f"of {c.dtype}" for c in dtypes[:is_special]] + [
+        f"with attribute {listed(needed)}"
+    ] * bool(needed)
+
+
 def statement(data: ReportData) -> str:
     """Returns a sentence without a full stop that says what is wrong."""
-    words, cures = [subject_of(data, str), _predicate(data)], data.bug.cures
+    words, cures = [subject_of(data, str), *_trigger(data), _predicate(data)], data.bug.cures
     if cures and data.diagnosis.verdict.name != ROUNDING:
         words.append(f"{'without' if cures[0].enables else 'with'} {listed(cures[0].passes)}")
-    if data.is_regression:
+    if data.is_regression and not data.is_fixed_later:
         good, bad = tvm_names(data)
         words.append(f"on {bad}, but not on {good}")
     text = " ".join(words)
@@ -166,6 +184,7 @@ def title_of(data: ReportData) -> str:
     text = " ".join(statement(data).split())
     is_new = data.is_regression and not data.is_fixed_later
     text = f"Regression: {text}" if is_new else re.sub("^a ", "A ", text)
+    text += f" (fixed in {data.fixed_in})" * bool(data.fixed_in)
     return f"{'' if doubt_of(data) else '[Bug] '}[{data.form.name}] {text}"
 
 

@@ -160,7 +160,7 @@ class Runners:
         """Returns the name and the result of an implementation that is independent of both sides."""
         if isinstance(runner := self.of(good), KernelRunner):
             outputs = runner.reference(graph)
-            return None if outputs is None else ("Interpreting the TIR", outputs)
+            return None if outputs is None else ("relayreduce's TIR interpreter", outputs)
         if (side := self.stand_in(good)) is None:
             return None
         outcome = self.run(graph, side, Effort(Mode.STOCK, READING_SECONDS))

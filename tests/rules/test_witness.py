@@ -47,7 +47,7 @@ def test_an_original_that_still_fails_without_the_witness_says_so():
     faults = miscomputes("A", sigmoid=np.tanh, sin=np.cos)
     result = shrink(toy_job(chain(["neg", "sigmoid", "neg", "sin", "neg"]), ToyCompiler(faults)))
     assert result.report["witness"]["original_passes"] is False
-    assert "still fails once that is right" in result.files["issue.md"].decode()
+    assert "the original still fails" in result.files["issue.md"].decode()
 
 
 def test_an_error_that_only_the_proof_meets_proves_nothing():

@@ -1,11 +1,12 @@
 """Converts a Relax module in TVMScript to a graph, using only Python's syntax tree.
 
-A call argument that is not a Relax value becomes an attribute, named `#<position>` or by its keyword. A `prim_func`
-is kept as text. An expression that calls no operator is kept as text in the `CODE` attribute, where `__0__` stands
-for the first operand. A binding outside a dataflow block gets the node name `OUTSIDE`.
-
-`Node.carried` may hold the `annotation`, a `name` that kept text refers to, and the flags `output` (of a dataflow
-block) and `infix` (written as `a + b`). A tuple may be marked as `bound` to a variable or as a `parameter`.
+- A call argument that is not a Relax value becomes an attribute, named `#<position>` or by its keyword.
+- A `prim_func` is kept as text. So is an expression that calls no operator: it goes into the `CODE` attribute, with
+  `__0__` in place of its first operand.
+- A node that is bound outside a dataflow block has the constant `OUTSIDE` as its name.
+- `Node.carried` holds what only the writer needs: the `annotation`, the variable's `name` if text that was kept uses
+  it, and the flags `output` (of a dataflow block) and `infix` (written as `a + b`). A tuple may have the flag `bound`
+  (to a variable) or `parameter`.
 """
 
 from __future__ import annotations

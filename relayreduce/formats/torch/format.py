@@ -169,7 +169,7 @@ class TorchFormat(Format):
 
     @property
     def passes(self) -> Sequence[Pass]:
-        """Runs `windows` first. Most networks have unused buffers, and dropping those first costs a whole build."""
+        """Slices the network before unused buffers are dropped, since that step would cost a build of all of it."""
         return sorted(PASSES, key=lambda listed: listed.name != "windows")
 
     def types(self, graph: Graph) -> Types:

@@ -25,7 +25,7 @@ def full(name: str) -> str:
 
 
 class ControlFlow:
-    """Replaces Switch, Merge and the other `plumbing` by cond and loop `nodes`, whose regions are (result, params)."""
+    """Rebuilds conditionals and loops from the Switch, Merge and similar nodes that TensorFlow 1 lowers them to."""
 
     def __init__(self, protos: dict[str, Any]) -> None:
         self._protos = protos
