@@ -10,7 +10,7 @@ from relayreduce.runners.draft import Draft
 _IMPORTS = {
     **{
         name: f"import {name}"
-        for name in ("faulthandler", "json", "math", "os", "runpy", "subprocess", "sys", "types")
+        for name in ("faulthandler", "json", "math", "os", "runpy", "subprocess", "sys")
     },
     **{name: f"import {name}" for name in ("ml_dtypes", "onnx", "torch", "tvm")},
     "Path": "from pathlib import Path",

@@ -71,7 +71,7 @@ def repro_script(
     if draft.ir == RELAY:
         settings.append('os.environ.setdefault("TOPHUB_LOCATION", "NONE")  # Do not download logs.')
     if settings:
-        code = "\n".join([*settings, "\n" if re.match("def |class ", code) else "", code])
+        code = "\n".join([*settings, *["\n"] * bool(re.match("def |class ", code)), code])
     gap = "\n\n\n" if re.match("def |class ", code) else "\n\n"
     files = {name: content for name, content in draft.attachments.items() if content is not None}
     files |= {TENSOR_FILE: npz_bytes(draft.large)} if draft.large else {}
@@ -185,6 +185,8 @@ class _Writer:
         """Returns the lines that build and run `mod`. `lead` takes the result, as `return ` does."""
         code, result = self._bad, self._result()
         making = [" = ".join(code.executor)] if code.executor else []
+        if code.executor and not code.running and result.startswith(f"{code.executor[0]}("):
+            making, result = [], code.executor[1] + result.removeprefix(code.executor[0])
         last = [lead + result] if result else []
         return _in_context(options, [*code.building, *making, *code.running, *last])
 
@@ -244,15 +246,19 @@ class _Writer:
         passed = ["mod"] if code.scheduling or code.passes else []
         rest = ["**options"] if options or good.options else []
         good_options = [f"{key}={literal(value)}" for key, value in good.options.items()]
+        expected = f"run({', '.join([*passed, *good_options])})"
+        checks = self._assertion()
+        if is_inline := not passed and len(checks) == 1:
+            checks = [checks[0].replace("expected", expected)]
         return [
             "",
             f"def run({', '.join([*passed, *rest])}):",
             *indented(*self._running("".join(rest), "return ")),
             "",
-            f"expected = run({', '.join([*passed, *good_options])})",
+            *([] if is_inline else [f"expected = {expected}"]),
             *self._transforming(),
             f"actual = run({', '.join(filter(None, [*passed, options]))})",
-            *self._assertion(),
+            *checks,
         ]
 
     def _good_code_if_alike(self) -> SideCode | None:

@@ -17,9 +17,8 @@ from relayreduce.runners.python_text import indented, literal, string_literal
 
 _LONGEST_INLINE_TEXT = 12_000
 _MAPPING = """\
-# This TVM needs onnx.mapping, which newer releases of onnx lack.
-DTYPES = {i: onnx.helper.tensor_dtype_to_np_dtype(i) for i in onnx.helper.get_all_tensor_dtypes()}
-onnx.mapping = sys.modules["onnx.mapping"] = types.SimpleNamespace(TENSOR_TYPE_TO_NP_TYPE=DTYPES)"""
+onnx.mapping = sys.modules["onnx.mapping"] = h = onnx.helper  # This TVM needs what onnx dropped.
+h.TENSOR_TYPE_TO_NP_TYPE = {i: h.tensor_dtype_to_np_dtype(i) for i in h.get_all_tensor_dtypes()}"""
 
 
 def _text_of(model: onnx.ModelProto) -> str:
