@@ -130,6 +130,17 @@ def test_conditions_are_told_both_ways_and_hold_on_stock_tvm(tmp_path):
         assert bool(run_script(tmp_path / "changed.py", python=python).returncode) == shows
 
 
+@newer_tvm
+def test_an_error_at_run_time_keeps_its_result(tmp_path):
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 13]>
+        main (float[N] x) => (float[M] y) <int64[1] a = {3}, int64[1] b = {1}> { y = Slice(x, a, b) }"""
+    )
+    result = relayreduce.shrink(model, {"x": np.ones(4, "f")}, tvm="0.27", output=tmp_path, jobs=1)
+    assert (result.kind, result.status) == ("runtime-error", "reduced")
+    assert run_script(tmp_path / "repro.py", python=python_with("0.27")).returncode
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 

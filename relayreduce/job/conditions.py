@@ -73,6 +73,9 @@ def _dtype_changes(facts: Facts, needs_values: bool) -> Iterator[_Change]:
     first = next((n for n in (*graph.parameters, *graph.leaves) if n.value is not None), None)
     if first is None or first.value is None or (dtype := first.value.type.dtype) == "bool":
         return
+    held = {leaf.value.type.dtype for leaf in graph.leaves if leaf.value}
+    if len({name for name in held if "float" in name}) > 1:  # No one dtype is the program's.
+        return
     yield _Change(f"{_name(graph, first)} is {dtype}", graph, dtype)
     others = [*_INTEGERS, *_FLOATS]
     if "float" in dtype:

@@ -344,8 +344,11 @@ def script_shows(symptom: Symptom, seen: Symptom | None) -> bool:
     """Returns whether `repro.py` failed as expected. The script reports no build phase, and kills itself on a hang."""
     if seen is None:
         return False
-    if symptom.is_error:
-        return seen.is_error and seen.signature == symptom.signature
+    if (
+        symptom.is_error
+    ):  # A signature starts with the Python caller, which may be the script itself.
+        words = {error.signature.split(": ", 1)[-1] for error in (symptom, seen)}
+        return seen.is_error and len(words) == 1
     alike = {NONDETERMINISTIC: MISMATCH, TIMEOUT: CRASH}
     return seen.kind in (symptom.kind, alike.get(symptom.kind))
 
