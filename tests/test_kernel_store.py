@@ -53,14 +53,14 @@ def test_it_works_without_a_linker_and_without_a_store(store, monkeypatch, varia
     assert agrees_with_stock(RELAY, "O3") and not list(store.glob("*.so"))
 
 
-def test_many_kernels_are_compiled_on_several_cores(store):
+def test_many_kernels_share_a_library(store):
     body = "%x"
     for number in range(20):
         body = f"clip({body}, a_min={-number}f, a_max={number + 2}f)"
     text = HEADER + f"def @main(%x: Tensor[(3), float32]) {{ {body} }}"
-    assert agrees_with_stock(text, "O0 -SimplifyExpr -SimplifyExprPostAlterOp", jobs=2)
+    assert agrees_with_stock(text, "O0 -SimplifyExpr -SimplifyExprPostAlterOp")
     libraries = [path.stat().st_nlink for path in store.glob("*.so")]
-    assert libraries == [10] * 20
+    assert sorted(libraries) == [4] * 4 + [16] * 16
 
 
 def test_a_wrong_size_of_the_store_is_named(tmp_path, monkeypatch):

@@ -112,14 +112,3 @@ def test_workers_serve_without_fork(monkeypatch):
     with Workers() as workers:
         form, graph, _ = read(workers, HEADER + "def @main(%x: float32) { abs(%x) }", {"x": -2.0})
         assert run_side(form, graph, "O0", Mode.FAST).runs == [[2]]
-
-
-def test_the_plain_printer_lasts_only_as_long_as_it_is_asked_for():
-    code = """import os, tvm
-from relayreduce.runners.relay.worker.shortcuts import shortcuts
-for os.environ["RELAYREDUCE_STOCK"] in ("", "1"):
-    with shortcuts():
-        print(repr(tvm.tir.const(1, "int64")))
-"""
-    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert printed.split() == ["(int64)1", "T.int64(1)"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from relayreduce.oracle.runs import Effort, Mode, Outcome, PassRun
 from relayreduce.oracle.sides import DEFAULT_TARGET, Pair, Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.runners.base import Runner, outcome_of
-from relayreduce.runners.messages import Imported, PassOptions, Payload
+from relayreduce.runners.messages import Imported, PassOptions
 from relayreduce.workers import Reply, Request
 from relayreduce.workers.calls import Result
 from relayreduce.workers.host import READING_SECONDS
@@ -94,22 +94,20 @@ class Compiler(Runner):
         self,
         quick: Request[list[Outputs] | None] | None,
         stock: Request[list[Outputs]],
-        payload: Payload,
         side: Side,
         effort: Effort,
     ) -> Outcome:
         """Runs the incremental check `quick` if allowed, and falls back on `stock` if that gives no answer."""
         call, runtime = self.host.workers.call, self.runtime(side)
-        hints: list[Hashable] = [(payload["key"], side), side, side.level]
         if effort.mode is Mode.FAST and quick is not None:
-            reply = call(runtime, quick, effort.seconds, "", hints, effort.most)
+            reply = call(runtime, quick, effort.seconds, "", effort.most)
             if not reply.is_ok or reply.result is not None:
                 return outcome_of(reply, is_incremental=True)
         lane = None if effort.mode is Mode.FRESH else "stock"
-        return outcome_of(call(runtime, stock, effort.seconds, lane, hints, effort.most))
+        return outcome_of(call(runtime, stock, effort.seconds, lane, effort.most))
 
     def _follow(self, request: Request[None], side: Side, seconds: float) -> list[PassRun]:
-        return passes_of(self.host.workers.call(self.runtime(side), request, seconds, "", [side]))
+        return passes_of(self.host.workers.call(self.runtime(side), request, seconds))
 
 
 def pass_options(side: Side, required: Sequence[str] = ()) -> PassOptions:

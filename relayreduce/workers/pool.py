@@ -9,12 +9,11 @@ import sys
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
-from relayreduce.cache import Cache
 from relayreduce.errors import SetupError
 from relayreduce.graph import Tensor
 from relayreduce.oracle.timing import Usage
@@ -27,7 +26,6 @@ from relayreduce.workers.remote.stand_ins import name_of
 
 _REQUESTS_PER_WORKER = 4000  # Workers are retired, since compiled code is never unloaded.
 _MOST_IDLE_BYTES = 128 << 20
-_REMEMBERED_HINTS = 256
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,6 @@ class Workers:
         self._parents: dict[Runtime, Parent] = {}
         self._idle: dict[tuple[Runtime, str], list[Worker]] = defaultdict(list)
         self._ends: set[Callable[[], object]] = set()  # Each callback ends one request in flight.
-        self._last_used = Cache[Worker](_REMEMBERED_HINTS)
         self._shared: set[Path] = set()
         self._epoch = 0
         self.is_closed = False
@@ -75,18 +72,17 @@ class Workers:
         request: Request[Result],
         seconds: float,
         lane: str | None = "",
-        hints: Sequence[Hashable] = (),
         most: Usage | None = None,
     ) -> Reply[Result]:
         """Runs `request` in a worker of `lane`, or in a new process if `lane` is None.
 
         Workers of the lane "" run kernels on one thread, and all others as plain Python would. The request is ended
-        once it exceeds `seconds` or `most`. Workers cache what they compile, so one that last saw a hint is preferred.
+        once it exceeds `seconds` or `most`.
         """
         frame = wire.frame(request.call, self._encode)
         for is_retry in (False, True):
             lane = None if is_retry else lane
-            worker = self._take(runtime, lane, hints)
+            worker = self._take(runtime, lane)
             try:
                 with self.cancellable(worker.kill):
                     reply = worker.call(frame, seconds, most)
@@ -169,18 +165,11 @@ class Workers:
                 )
             return self._parents[runtime]
 
-    def _take(self, runtime: Runtime, lane: str | None, hints: Sequence[Hashable]) -> Worker:
+    def _take(self, runtime: Runtime, lane: str | None) -> Worker:
         with self._lock:
-            idle = self._idle[runtime, lane] if lane is not None else []
-            liked = [self._last_used.get(hint) for hint in hints]
-            worker = next((w for w in [*liked, *idle] if w is not None and w in idle), None)
-            if worker is not None:
-                idle.remove(worker)
-        worker = worker or self._parent(runtime).new_worker(has_threads=lane != "")
-        with self._lock:
-            for hint in hints:
-                self._last_used.put(hint, worker)
-        return worker
+            if lane is not None and (idle := self._idle[runtime, lane]):
+                return idle.pop()
+        return self._parent(runtime).new_worker(has_threads=lane != "")
 
     def _give_back(self, runtime: Runtime, lane: str | None, worker: Worker) -> None:
         with self._lock:

@@ -82,11 +82,9 @@ class RelaxRunner(TVMScriptCompiler):
 
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
         payload, settings = self.program.payload(graph), self._settings(graph, side)
-        quick = request(
-            incremental.run, payload, settings, effort.last_stage, self.host.options.job_count
-        )
+        quick = request(incremental.run, payload, settings, effort.last_stage)
         whole = request(stock.run, payload, settings, effort.repeats)
-        return self._check(quick, whole, payload, side, effort)
+        return self._check(quick, whole, side, effort)
 
     def passes_run(
         self, graph: Graph, side: Side, seconds: float, shown: Sequence[str], whole: bool

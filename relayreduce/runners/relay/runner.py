@@ -190,10 +190,9 @@ class RelayRunner(Compiler):
 
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
         payload, settings = self._payload(graph, side), self._settings(side)
-        cores = self.host.options.job_count
-        quick = request(incremental.run, payload, settings, effort.traced, effort.last_stage, cores)
+        quick = request(incremental.run, payload, settings, effort.traced, effort.last_stage)
         whole = request(stock.run, payload, settings, effort.repeats)
-        outcome = self._check(quick if graph.is_dataflow else None, whole, payload, side, effort)
+        outcome = self._check(quick if graph.is_dataflow else None, whole, side, effort)
         if (move := self.program.frontend.layouts.from_tvm) is None:
             return outcome
         return replace(outcome, runs=[[move(x, str(side.layout)) for x in r] for r in outcome.runs])

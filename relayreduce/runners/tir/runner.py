@@ -126,7 +126,7 @@ class KernelRunner(TVMScriptCompiler):
         payload, settings = self.program.payload(graph), self._settings(graph, side)
         quick = request(stock.run_quickly, payload, settings)
         whole = request(stock.run, payload, settings, effort.repeats)
-        return self._check(quick, whole, payload, side, effort)
+        return self._check(quick, whole, side, effort)
 
     def reference(self, graph: Graph) -> Outputs | None:
         return self._kernels.meaning(graph)["outputs"]

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import hashlib
 import keyword
-import os
 import re
 import subprocess
 import tempfile
@@ -19,12 +18,10 @@ import tvm
 from relayreduce.cache import Cache
 from relayreduce.runners.worker.environment import describe
 from relayreduce.runners.worker.store import shared_store
-from relayreduce.workers.remote.server import die_with_parent, fall_silent
 
 Source = TypeVar("Source")
 _KEPT = 20_000
 _PER_LIBRARY = 16  # A library costs as much as two small kernels, and is loaded whole.
-_LEAST_PER_CORE = 8
 _SPAN = re.compile(r" ?(/\* )?span=[^*]*")
 _VARIABLE = re.compile(r"""(?<![\w."])(?!b?float\d|u?int\d|bool\b)[A-Za-z_]\w*\b(?![.("=])""")
 _libraries = Cache[Any](_KEPT)
@@ -84,36 +81,12 @@ def keep(names: Sequence[str], library: Any) -> Any:
 
 
 def kernels_for(
-    sources: Mapping[str, Source], build: Callable[[dict[str, Source]], Any], cores: int
+    sources: Mapping[str, Source], build: Callable[[dict[str, Source]], Any]
 ) -> dict[str, Any]:
     """Returns the compiled kernels by name. `build` makes one library with a function for each source given."""
-
-    def compile_missing(names: Sequence[str]) -> None:
-        for start in range(0, len(names), _PER_LIBRARY):
-            if some := [name for name in names[start : start + _PER_LIBRARY] if find(name) is None]:
-                keep(some, build({name: sources[name] for name in some}))
-
     missing = [name for name in sources if find(name) is None]
-    shares = min(cores, len(missing) // _LEAST_PER_CORE) if shared_store() else 1
-    helpers = [
-        _in_helper(functools.partial(compile_missing, missing[at::shares]))
-        for at in range(1, shares if hasattr(os, "fork") else 0)
-    ]
-    try:
-        compile_missing(missing[:: len(helpers) + 1])
-    finally:
-        for helper in helpers:
-            os.waitpid(helper, 0)
-    compile_missing(missing)  # A kernel that failed in a helper fails again here, visibly.
+    for start in range(0, len(missing), _PER_LIBRARY):
+        # Another worker may have stored some of them meanwhile.
+        if some := [name for name in missing[start : start + _PER_LIBRARY] if find(name) is None]:
+            keep(some, build({name: sources[name] for name in some}))
     return {name: find(name)[name] for name in sources}
-
-
-def _in_helper(work: Callable[[], None]) -> int:
-    if pid := os.fork():
-        return pid
-    try:
-        die_with_parent()
-        fall_silent()
-        work()
-    finally:
-        os._exit(0)

@@ -49,12 +49,6 @@ def note(facts: Note) -> None:
         wire.send(host, wire.frame(Answer(note=facts)))
 
 
-def fall_silent() -> None:
-    """Disconnects a worker's forked child from the host and the log, so that it cannot answer for the worker."""
-    _to_host.clear()
-    _log_to(os.devnull)
-
-
 def logged() -> str:
     """Returns what the runtime has printed during this request."""
     sys.stdout.flush()
@@ -101,16 +95,12 @@ def _limit(memory_bytes: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(ValueError, OSError):  # A lower limit may already be in force.
         resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
-    die_with_parent()
+    _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
 def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(option, value)
-
-
-def die_with_parent() -> None:
-    _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
 
 
 def _allow_threads() -> None:

@@ -20,7 +20,7 @@ from relayreduce.workers.remote.messages import Arrays, Outputs
 _register = getattr(tvm, "register_global_func", None) or tvm.register_func
 
 
-def _with_stored_kernels(module: Any, target: Any, options: object, cores: int) -> Any:
+def _with_stored_kernels(module: Any, target: Any, options: object) -> Any:
     """Replaces kernels by stored ones, registered as global functions, where the VM finds what its library lacks."""
     sources, calls = {}, {}
     for var, function in module.functions.items():
@@ -36,7 +36,7 @@ def _with_stored_kernels(module: Any, target: Any, options: object, cores: int) 
             tvm.IRModule(some), target=tvm.target.Target(target)
         )
 
-    for name, kernel in kernels_for(sources, build, cores).items():
+    for name, kernel in kernels_for(sources, build).items():
         _register(name, kernel, override=True)
     module = module.clone()
     for var, name in calls.items():
@@ -44,9 +44,7 @@ def _with_stored_kernels(module: Any, target: Any, options: object, cores: int) 
     return module
 
 
-def _build(
-    module: Any, entry: str, pipeline: str, target: Any, cores: int, **options: Any
-) -> Built:
+def _build(module: Any, entry: str, pipeline: str, target: Any, **options: Any) -> Built:
     """Builds with stored kernels. On any error a stock build takes over, so the message has TVM's kernel names."""
 
     @functools.lru_cache(None)
@@ -60,7 +58,7 @@ def _build(
         given = relax.get_pipeline("zero")(module) if pipeline == "zero" else module
         with (cpu := tvm.target.Target(target)):
             lowered = relax.get_pipeline("default_build")(given)
-        linked = _with_stored_kernels(lowered, target, options, cores)
+        linked = _with_stored_kernels(lowered, target, options)
         # Given the executable itself, the VM would have a C compiler build its empty library.
         built = on_the_vm(module, entry, relax.build(linked, cpu, None, None).mod)
     if built is None:
@@ -74,10 +72,9 @@ def _build(
     return run
 
 
-def run(payload: Payload, side: RelaxSettings, last_stage: str, cores: int) -> list[Outputs] | None:
+def run(payload: Payload, side: RelaxSettings, last_stage: str) -> list[Outputs] | None:
     try:
-        build = functools.partial(_build, cores=cores)
         quick: RelaxSettings = {**side, "target": quick_target(side["target"])}
-        return stock.run_with(build, payload, quick, 1, last_stage)
+        return stock.run_with(_build, payload, quick, 1, last_stage)
     except PassedError:
         return []

@@ -116,7 +116,7 @@ def _optimized(payload: Payload, side: RelaySettings, stages: Stages) -> Any:
     return with_workarounds(optimize, side["options"])
 
 
-def _new_plan(payload: Payload, side: RelaySettings, stages: Stages, cores: int) -> Plan:
+def _new_plan(payload: Payload, side: RelaySettings, stages: Stages) -> Plan:
     body, setting = _optimized(payload, side, stages)["main"].body, _kernel_setting(side)
     steps: list[Step] = []
     numbers: dict[int, int] = {}
@@ -154,14 +154,14 @@ def _new_plan(payload: Payload, side: RelaySettings, stages: Stages, cores: int)
             steps.append((*step_for(expression), [numbers[x.handle.value] for x in operands]))
     stages.enter("kernels")
     build = functools.partial(_library, side=side)
-    return Plan(steps, kernels_for(functions, build, cores), constants)
+    return Plan(steps, kernels_for(functions, build), constants)
 
 
-def _plan(payload: Payload, side: RelaySettings, stages: Stages, cores: int) -> Plan:
+def _plan(payload: Payload, side: RelaySettings, stages: Stages) -> Plan:
     name = plans.name_of_plan(payload, side)
     if name is None or (plan := plans.load(name)) is None:
         with shortcuts():
-            plan = _new_plan(payload, side, stages, cores)
+            plan = _new_plan(payload, side, stages)
         if name is not None:
             plans.save(name, plan)
     return plan
@@ -210,12 +210,12 @@ def _evaluate(plan: Plan, inputs: Arrays, watch: Callable[[Any], None] | None) -
 
 
 def run(
-    payload: Payload, side: RelaySettings, traced: bool, last_stage: str, cores: int
+    payload: Payload, side: RelaySettings, traced: bool, last_stage: str
 ) -> list[Outputs] | None:
     note({"phase": "compile"})
     try:
         key = f"{payload['key']}{side}"
-        plan = _plans.fetch(key, lambda: _plan(payload, side, Stages(last_stage), cores))
+        plan = _plans.fetch(key, lambda: _plan(payload, side, Stages(last_stage)))
     except OutOfReachError:
         return None
     except PassedError:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 from collections.abc import Iterator
-from importlib import metadata
 from typing import Any
 
 import tvm
@@ -18,47 +16,7 @@ NO_ASSERTS = {"tir.disable_assert": True}
 # LLVM's optimiser is half of a compile, and without fast-math flags it changes no result.
 QUICK_LLVM = "llvm -opt-level=0"
 _BUILD_FOLDED = "relay.backend.build"
-_KNOWN_WHEEL = "0.19.0.12"
 _features: dict[tuple[str, str], bool] = {}
-
-
-def _printer_table() -> Any:
-    """Returns the two ends of the std::vector of TVM's script printer, but only in the wheel that we install."""
-    try:
-        wheel = metadata.distribution("xtc-tvm-python-bindings")
-    except metadata.PackageNotFoundError:
-        return None
-    if wheel.version != _KNOWN_WHEEL or str(wheel.locate_file("tvm/__init__.py")) != tvm.__file__:
-        return None
-    symbols = (f"_ZN3tvm16TVMScriptPrinter6vtable{abi}Ev" for abi in ("B5cxx11", ""))
-    library = tvm._ffi.base._LIB
-    table = next((getattr(library, name) for name in symbols if hasattr(library, name)), None)
-    if table is None:
-        return None
-    table.restype = ctypes.POINTER(ctypes.c_size_t * 2)
-    return table().contents
-
-
-_table = _printer_table()
-
-
-@contextlib.contextmanager
-def plain_printer() -> Iterator[None]:
-    """Makes TVM print expressions with its plain printer for a while.
-
-    Layout inference formats its rules as TVMScript for a log line that it then drops, which is
-    most of the time that optimising a convolution takes. TVM has no switch for it, but it uses the
-    plain printer for whatever is not in the script printer's table.
-    """
-    if _table is None:
-        yield
-        return
-    begin, end = _table
-    _table[1] = begin
-    try:
-        yield
-    finally:
-        _table[1] = end
 
 
 @contextlib.contextmanager
@@ -131,6 +89,6 @@ class InferOnce:
 def shortcuts() -> Iterator[None]:
     is_stock = os.environ["RELAYREDUCE_STOCK"]
     with contextlib.ExitStack() as stack:
-        for shortcut in () if is_stock else (_cached_folding, _remembered_features, plain_printer):
+        for shortcut in () if is_stock else (_cached_folding, _remembered_features):
             stack.enter_context(shortcut())
         yield
