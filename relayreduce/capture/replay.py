@@ -26,7 +26,7 @@ from relayreduce.options import Options
 from relayreduce.oracle.compare import Tolerance, compare
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.same_bug import is_same_error
-from relayreduce.oracle.sides import DEFAULT_TARGET, EXECUTORS, Pair, Side, SideKind
+from relayreduce.oracle.sides import DEFAULT_TARGET, EXECUTORS, REFERENCE, Pair, Side, SideKind
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
 
 FOLDER = "script"  # The script's program and tensors are saved in this subfolder of the output.
@@ -206,8 +206,8 @@ class Replay:
         if (expected := self.failure.expected) is None:
             yield from (side for side in usual if side.kind is not SideKind.TVM)
             return
-        tried = {bad}
-        for side in itertools.chain(usual, self._other_sides(bad)):
+        tried, own = {bad}, [Side(REFERENCE)] * bool(self.context.runners.own_reference)
+        for side in itertools.chain(usual, self._other_sides(bad), own):
             with contextlib.suppress(InputError):
                 side = self.context.runners.complete(side)
                 is_new, tried = side not in tried, tried | {side}

@@ -13,6 +13,7 @@ from relayreduce.oracle.compare import Outputs, compare
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.same_bug import shows
 from relayreduce.oracle.sides import Side
+from relayreduce.reference.evaluator import Evaluation
 from relayreduce.search.retype import operands_of
 
 
@@ -25,6 +26,7 @@ class Probe:
     record: Callable[[Graph], Values]  # A recording holds only values that the good side computed.
     baseline: Callable[[Graph], Side | None]  # A baseline is the least optimised bad side.
     reference: Callable[[Graph], tuple[str, Outputs] | None]
+    evaluation: Callable[[Graph], Evaluation] | None = None  # Relay and Relax can be walked.
 
     def outputs(self, graph: Graph, side: Side) -> Outputs | None:
         mode = Mode.STOCK if self.bug.mode is Mode.FRESH else self.bug.mode

@@ -1,8 +1,10 @@
-"""Finds an operator that has no defined result for its recorded operand values."""
+"""Finds an operator that has no defined result for the values that it gets."""
 
 from __future__ import annotations
 
+import contextlib
 import operator
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,12 +14,14 @@ from relayreduce.diagnosis.probe import Probe, operator_alone
 from relayreduce.graph import Edit, Graph, Kind, Node, Tensor, TensorType, leaf
 from relayreduce.graph.code import Flaw, Severity
 from relayreduce.graph.convert import with_dtypes
-from relayreduce.graph.operations import Operation
+from relayreduce.graph.operations import Indexing, Operation, UncheckedError, UndefinedError
 from relayreduce.graph.scopes import main_level
-from relayreduce.graph.tensor import Array
-from relayreduce.oracle.symptom import COMPILE_ERROR, TEST
+from relayreduce.graph.tensor import Array, dtype_kind
+from relayreduce.oracle.symptom import COMPILE_ERROR, RUNTIME_ERROR, TEST
+from relayreduce.reference.evaluator import Evaluation, arrays_in
+from relayreduce.search.retype import operands_of
 
-OVERFLOW = "signed overflow"
+OVERFLOW, WRAP = "signed overflow", "an unsigned wrap, which TVM lets LLVM assume never happens,"
 _ARITHMETIC: dict[Operation, Callable[..., Any]] = {
     Operation.ADD: lambda *terms: sum(terms),
     Operation.SUBTRACT: operator.sub,
@@ -29,6 +33,13 @@ _ARITHMETIC: dict[Operation, Callable[..., Any]] = {
 }
 _SIGNED = ("int8", "int16", "int32", "int64")
 _MOST_SEPARATE_RECORDINGS = 24
+_NO_STEP = "a step of 0"
+_LEAST_UNWRAPPED_BITS = 32  # TVM's narrower integers wrap around.
+_ZERO = re.compile(r"(?<![\w.])0(\.0)?(?![\w.])|0i64")
+
+
+class _FoundError(Exception):
+    """Ends a walk, with the flaw as its argument."""
 
 
 def _undefined(node: Node, kind: str, details: str) -> Flaw:
@@ -45,9 +56,10 @@ def _first(is_wrong: Array, operands: Sequence[Array]) -> list[Any] | None:
 def _overflows(compute: Callable[..., Any], operands: Sequence[Array], dtype: str) -> Array:
     """Returns a mask of the elements that overflow. Floats decide clear cases, and Python's integers close ones."""
     limits, spread = np.iinfo(dtype), np.broadcast_arrays(*map(np.atleast_1d, operands))
-    size = np.abs(compute(*(x.astype(np.float64) for x in spread)))
-    is_wrong = size > 2.0 * limits.max
-    for at in np.flatnonzero((size > limits.max / 2) & ~is_wrong):
+    near = compute(*(x.astype(np.float64) for x in spread))
+    is_wrong = np.abs(near) > 2.0 * limits.max
+    is_close = (np.abs(near) > limits.max / 2) | ((near <= 0) & (limits.min == 0))
+    for at in np.flatnonzero(is_close & ~is_wrong):
         is_wrong.flat[at] = (
             not limits.min <= compute(*(int(x.flat[at]) for x in spread)) <= limits.max
         )
@@ -59,7 +71,7 @@ def faults(
 ) -> Iterator[tuple[str, list[Any] | None]]:
     """Yields each kind of undefined behaviour of an integer operator, with operands that trigger it or None."""
     limits = np.iinfo(dtype)
-    if operation is Operation.CAST and operands[0].dtype.kind == "f":
+    if operation is Operation.CAST and dtype_kind(operands[0].dtype.name) == "f":
         whole = np.trunc(operands[0].astype(np.float64))
         fits = (whole >= limits.min) & (whole < float(limits.max + 1))
         yield f"a float that no {dtype} holds", _first(~fits, operands[:1])
@@ -70,8 +82,13 @@ def faults(
     if operation is Operation.SHIFT:
         amount = np.broadcast_arrays(*operands)[1]
         yield "a shift out of range", _first((amount < 0) | (amount >= limits.bits), operands)
-    if operation in _ARITHMETIC and limits.min < 0:
-        yield OVERFLOW, _first(_overflows(_ARITHMETIC[operation], operands, dtype), operands)
+    if operation in _ARITHMETIC and (
+        limits.bits >= _LEAST_UNWRAPPED_BITS or operation is Operation.DIVIDE
+    ):
+        yield (
+            OVERFLOW if limits.min else WRAP,
+            _first(_overflows(_ARITHMETIC[operation], operands, dtype), operands),
+        )
 
 
 def _integer_dtype(probe: Probe, graph: Graph, node: Node) -> str | None:
@@ -85,7 +102,7 @@ def _accumulated(
 ) -> float:
     """Recomputes an accumulation in float64, and returns an element that `dtype` cannot hold, or else 0."""
     alone = operator_alone(
-        graph, node.id, dict(zip(node.inputs, map(Tensor, operands), strict=True))
+        graph, node.id, dict(zip(operands_of(graph, node), map(Tensor, operands), strict=True))
     )
     floats = dict.fromkeys([dtype, operands[0].dtype.name], "float64")
     wide = alone and Edit(put=with_dtypes(alone, floats, probe.rules)).apply(alone)
@@ -101,16 +118,58 @@ def _fault_of(probe: Probe, graph: Graph, node: Node, operands: list[Array]) -> 
             if values is not None:
                 call = f"({', '.join(map(str, values))}), whose result is {dtype}"
                 return _undefined(node, kind, call)
-    if operation is Operation.ACCUMULATE and dtype in _SIGNED and dtype is not None:
+    if operation is Operation.ACCUMULATE and dtype in _SIGNED[2:] and dtype is not None:
         if total := _accumulated(probe, graph, node, operands, dtype):
             return _undefined(node, OVERFLOW, f": no {dtype} holds {total:.0f}")
-    if (indexing := probe.rules.indexing(node, [x.shape for x in operands])) is not None:
-        indices, sizes = np.broadcast_arrays(operands[indexing.position], indexing.sizes)
+    if (at := _step_operand(probe, node)) is not None and not operands[at].all():
+        return _undefined(node, _NO_STEP, "")
+    indexing = probe.rules.indexing(node, [x.shape for x in operands])
+    return None if indexing is None else _wrong_index(node, indexing, operands)
+
+
+def _wrong_index(node: Node, indexing: Indexing, operands: list[Array]) -> Flaw | None:
+    every_size = (indexing.sizes, *indexing.further_sizes)
+    for pair in zip(operands[indexing.position :], every_size, strict=False):
+        indices, sizes = np.broadcast_arrays(*pair)
         is_wrong = (indices >= sizes) | (indices < (-sizes if indexing.counts_back else 0))
         if (values := _first(is_wrong, [indices, sizes])) is not None:
-            where = f": {values[0]} where the size is {values[1]}"
-            return _undefined(node, "an index out of range", where)
-    return None
+            return _undefined(
+                node, "an index out of range", f": {values[0]} where the size is {values[1]}"
+            )
+    is_repeated = False
+    if indexing.written_axis is not None:
+        is_repeated = not np.diff(
+            np.sort(indices % sizes, indexing.written_axis), axis=indexing.written_axis
+        ).all()
+    elif indexing.coordinate_axis is not None and indices.size:
+        rows = np.moveaxis(indices % sizes, indexing.coordinate_axis, -1)
+        rows = rows.reshape(-1, rows.shape[-1])
+        is_repeated = len(np.unique(rows, axis=0)) < len(rows)
+    return _undefined(node, "two updates of one element", "") if is_repeated else None
+
+
+def _step_operand(probe: Probe, node: Node) -> int | None:
+    """Returns the position of the operand that is a step. A format may hold earlier arguments as attributes."""
+    if (
+        position := probe.rules.step_positions.get(node.op)
+    ) is None or f"#{position}" in node.attrs:
+        return None
+    at = position - sum(f"#{earlier}" in node.attrs for earlier in range(position))
+    return at if at < len(node.inputs) else None
+
+
+def _has_zero_step(probe: Probe, node: Node) -> bool:
+    names = (
+        "strides",
+        "dilation",
+        "dilations",
+        "step",
+        f"#{probe.rules.step_positions.get(node.op)}",
+    )
+    steps = (getattr(x, "content", x) for name in names if (x := node.attrs.get(name)) is not None)
+    return any(
+        _ZERO.search(str(step)) for step in steps if isinstance(step, str | int | float | tuple)
+    )
 
 
 def _hazards(probe: Probe, graph: Graph) -> list[Node]:
@@ -118,7 +177,7 @@ def _hazards(probe: Probe, graph: Graph) -> list[Node]:
     types = probe.types(graph)
 
     def is_hazard(node: Node) -> bool:
-        kinds = [types.get(operand) for operand in node.inputs]
+        kinds = [types.get(operand) for operand in operands_of(graph, node)]
         shapes = [kind.known_shape for kind in kinds if isinstance(kind, TensorType)]
         if node.kind is not Kind.OP or not shapes or len(shapes) < len(kinds):
             return False
@@ -132,25 +191,78 @@ def _hazards(probe: Probe, graph: Graph) -> list[Node]:
             if not graph.constant_ids.issuperset(decisive):
                 return False
         computes = operation not in (None, Operation.RANDOM, Operation.SHAPE)
-        return bool(computes and _integer_dtype(probe, graph, node)) or bool(
-            probe.rules.indexing(node, shapes)
+        steps = _step_operand(probe, node) is not None
+        return bool(
+            (computes and _integer_dtype(probe, graph, node))
+            or steps
+            or probe.rules.indexing(node, shapes)
         )
 
-    return list(filter(is_hazard, main_level(graph)))
+    return list(filter(is_hazard, graph.operators))
+
+
+def _on_a_walk(
+    probe: Probe, graph: Graph, evaluation: Evaluation, hazards: set[int]
+) -> Flaw | None:
+    """Examines each operator every time that it runs, in branches, loops and functions too."""
+
+    def watch(node: Node, operands: Sequence[Any]) -> None:
+        if node.id in hazards and (
+            found := _fault_of(probe, graph, node, list(arrays_in(tuple(operands))))
+        ):
+            raise _FoundError(found)
+
+    evaluation.watch = watch
+    try:
+        evaluation.outputs()
+    except _FoundError as found:
+        flaw: Flaw = found.args[0]
+        return flaw
+    except UndefinedError as misfit:
+        if evaluation.current in graph.nodes:
+            return _undefined(graph[evaluation.current], "shapes that do not fit", f": {misfit}")
+    return None
+
+
+def _as_it_runs(probe: Probe, graph: Graph) -> Graph:
+    """Replaces each conditional by the branch that it takes, so that the values in there can be recorded."""
+    for node in (node for node in main_level(graph) if len(node.regions) == 2 and node.inputs):
+        prefix = Edit(outputs=node.inputs[:1], unpin=frozenset(graph.main.effects)).apply(graph)
+        condition = probe.record(prefix).get(node.inputs[0])
+        if (
+            condition
+            and (at := probe.rules.taken_region(node, bool(condition.array.any()))) is not None
+        ):
+            return _as_it_runs(
+                probe, Edit(redirect={node.id: node.regions[at].result}).apply(graph)
+            )
+    return graph
 
 
 def find_undefined(probe: Probe, graph: Graph) -> Flaw | None:
     """Returns the first undefined operator, or None if there is none or its operands cannot be recorded."""
-    hazards = [] if probe.bug.symptom.kind == TEST else _hazards(probe, graph)
+    if probe.bug.symptom.kind == TEST:
+        return None
+    for node in (node for node in graph.operators if _has_zero_step(probe, node)):
+        return _undefined(node, _NO_STEP, "")
+    hazards = _hazards(probe, graph)
+    if probe.evaluation is not None and (hazards or probe.bug.symptom.kind == RUNTIME_ERROR):
+        with contextlib.suppress(UncheckedError):
+            return _on_a_walk(probe, graph, probe.evaluation(graph), {node.id for node in hazards})
+    if hazards and not graph.is_dataflow:
+        graph = _as_it_runs(probe, graph)
+        outside = {node.id for node in main_level(graph)}
+        hazards = [node for node in _hazards(probe, graph) if node.id in outside]
     values, spare = dict(probe.record(graph) if hazards else {}), _MOST_SEPARATE_RECORDINGS
     for node in hazards:
-        if (missing := [i for i in node.inputs if i not in values]) and spare:
+        operands = operands_of(graph, node)
+        if (missing := [i for i in operands if i not in values]) and spare:
             spare -= 1  # This operator may be what keeps the whole program from running.
             values |= probe.record(
                 Edit(outputs=missing, unpin=frozenset(graph.main.effects)).apply(graph)
             )
-        if all(operand in values for operand in node.inputs):
-            if found := _fault_of(probe, graph, node, [values[i].array for i in node.inputs]):
+        if all(operand in values for operand in operands):
+            if found := _fault_of(probe, graph, node, [values[i].array for i in operands]):
                 return found
     return None
 
@@ -162,11 +274,12 @@ def all_flaws(probe: Probe, graph: Graph) -> list[Flaw]:
     return flaws if undefined is None else [*flaws, undefined]
 
 
-def defined_part(probe: Probe, graph: Graph) -> Graph:
-    """Returns `graph` with an input in place of each undefined result."""
+def defined_part(probe: Probe, graph: Graph) -> Graph | None:
+    """Returns `graph` with an input in place of each undefined result, or None if one is no tensor."""
     while (found := find_undefined(probe, graph)) is not None:
-        kind, value = probe.types(graph)[found.node], probe.record(graph).get(found.node)
-        assert isinstance(kind, TensorType)
+        kind, value = probe.types(graph).get(found.node), probe.record(graph).get(found.node)
+        if not isinstance(kind, TensorType):
+            return None
         value = value or Tensor(np.ones([abs(size) for size in kind.known_shape], kind.dtype))
         graph = Edit(put=[leaf(found.node, Kind.INPUT, value)]).apply(graph)
     return graph

@@ -15,6 +15,8 @@ ROUNDING, MISCOMPILE, IMPORTER, UNDECIDED = "rounding", "miscompile", "importer"
 UNDEFINED, UNSUPPORTED = "undefined", "unsupported"
 NO_BUGS = (ROUNDING, UNDEFINED, UNSUPPORTED)  # Triage lists these verdicts apart from real bugs.
 
+_FROM_THE_REFERENCE = "The reference evaluates each operator on numpy, with no code of TVM's."
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -24,12 +26,12 @@ class Verdict:
 
 
 def _fault(facts: Measurements, *evidence: str) -> Verdict:
-    remark = ""
-    good = facts.bug.good.runner if facts.bug.compares_import else "the other build"
+    remark = _FROM_THE_REFERENCE * facts.bug.compares_reference
+    good = facts.bug.good.runner if facts.bug.compares_import else f"'{facts.bug.good}'"
     if facts.bug.symptom.kind == MISMATCH and facts.third_opinion is not None:
         name, with_good, with_bad = facts.third_opinion
         if with_bad and not with_good:
-            doubt = f"{name} agrees with TVM, so {good} may be the one at fault."
+            doubt = f"{name} gives the actual values, so {good} may be the one at fault."
             return Verdict(UNDECIDED, (doubt, *evidence))
         remark = f"{name} gives {'the expected values too' if with_good else 'a third result'}."
         evidence += (remark,)

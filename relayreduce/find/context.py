@@ -49,7 +49,8 @@ class Context:
         baseline = functools.partial(self.baseline, bug)
         reference = functools.partial(self.runners.reference, bug.good)
         rules, types = self.form.rules, self.form.types
-        return Probe(self.checker, bug, rules, types, record, baseline, reference)
+        walk = own.evaluation if (own := self.runners.own_reference) else None
+        return Probe(self.checker, bug, rules, types, record, baseline, reference, walk)
 
     def baseline(self, bug: Bug, graph: Graph) -> Side | None:
         """Returns the least optimised form of the bad side on which the program runs, or fails as the bug does."""

@@ -41,7 +41,7 @@ def _vetted(context: Context, question: Question, sighting: Sighting, tally: Tal
     original, probe = state_of(graph, finding), context.probe(bug)
     if (undefined := find_undefined(probe, graph)) is not None:
         rest = defined_part(probe, graph)
-        if (finding := same_bug.look(context.checker, bug, rest)).symptom == bug.symptom:
+        if rest and (finding := same_bug.look(context.checker, bug, rest)).symptom == bug.symptom:
             notes.append(
                 f"it meets {undefined.text}, but fails without that too, so that is cut out"
             )
@@ -109,7 +109,7 @@ def _depends_on_draws(context: Context, question: Question, graph: Graph, node_i
 
 def _randomness(context: Context, question: Question) -> str | None:
     for node in question.graph.operators:
-        if context.form.rules.operation(node) is Operation.RANDOM:
+        if context.form.rules.is_random(node, question.graph):
             return (
                 f"the outputs depend on the random operator {node.op}, so they cannot be compared"
             )

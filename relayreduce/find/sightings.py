@@ -8,14 +8,15 @@ from dataclasses import dataclass
 
 from relayreduce.find.comparisons import Comparison, comparisons
 from relayreduce.find.context import Context, Question
+from relayreduce.find.reference import is_miscompile
 from relayreduce.find.variants import Variant, variants
 from relayreduce.graph import Graph
 from relayreduce.graph.draws import RANGES
 from relayreduce.oracle.compare import Bounds
 from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.runs import Mode
-from relayreduce.oracle.sides import Pair, Side, SideKind
-from relayreduce.oracle.symptom import Symptom
+from relayreduce.oracle.sides import REFERENCE, Pair, Side, SideKind
+from relayreduce.oracle.symptom import MISMATCH, Symptom
 
 _QUICK_SECONDS = 5  # A check that is quicker than this is retried before giving up on a failure.
 _RETRIES = 3
@@ -65,6 +66,65 @@ class Sightings:
             if mode is not Mode.FAST:
                 yield from sorted(self._last_resorts, key=lambda s: s.pair.good == s.pair.bad)
                 self._last_resorts.clear()
+        if (
+            self._context.runners.own_reference
+            and self._question.good is None
+            and self.tally.agreeing
+        ):
+            yield from self._against_reference(
+                next(iter(self.tally.agreeing))[self._question.bad is not None]
+            )
+
+    def _against_reference(self, side: Side) -> Iterator[Sighting]:
+        """Compares one side with the reference, for an operator that every side of TVM gets wrong."""
+        context, tally, pair = self._context, self.tally, Pair(Side(REFERENCE), side)
+        mode, tried = Mode.STOCK if self._is_stock else Mode.FAST, set[object]()
+        for variant in (
+            variants(context, self._question, len(RANGES)) if side.kind is SideKind.TVM else ()
+        ):
+            if (
+                variant.refusal
+                or (tensors := tuple(x.value for x in variant.graph.leaves)) in tried
+            ):
+                continue
+            tried.add(tensors)
+            finding = context.checker.observe(variant.graph, *pair, mode)
+            if is_miscompile(context, variant.graph, side, finding):
+                yield Sighting(variant.graph, pair, finding, choices=variant.choices)
+            elif finding.is_healthy:
+                self._count(pair, Comparison(pair, finding, ()))
+            elif failure := finding.good_failure:
+                tally.remark(f"The reference was not compared, as {failure.message}")
+            elif finding.symptom == Symptom(MISMATCH):
+                tally.remark(
+                    "The reference differs, but not by more than rounding or undefined behaviour may explain"
+                )
+        if (own := context.runners.own_reference) and own.unchecked:
+            tally.remark(f"The reference left unchecked: {'; '.join(own.unchecked)}")
+
+    def _with_right_side(self, seen: Sighting, mode: Mode) -> Sighting:
+        """Takes the reference as the good side, if it shows that the side that was guessed to be good is wrong."""
+        context, (good, bad), reference = self._context, seen.pair, Side(REFERENCE)
+        is_guessed = self._question.good is None and self._question.bad is None
+        if (
+            is_guessed
+            and context.runners.own_reference
+            and seen.finding.symptom == Symptom(MISMATCH)
+            and not seen.trial
+        ):
+            finding = context.checker.observe(seen.graph, reference, good, mode)
+            if (
+                finding.symptom
+                and context.checker.observe(seen.graph, reference, bad, mode).is_healthy
+                and is_miscompile(context, seen.graph, good, finding)
+            ):
+                choice = (
+                    f"'{good}' and '{bad}' differ, and the reference says that '{good}' is wrong"
+                )
+                return Sighting(
+                    seen.graph, Pair(reference, good), finding, 0, (*seen.choices, choice)
+                )
+        return seen
 
     def _rounds(self) -> Iterator[tuple[Mode, int, int]]:
         """Yields the build mode, the trial number, and how many ranges of values to draw from, for each round."""
@@ -92,7 +152,8 @@ class Sightings:
                 self._count(planned, compared)
                 symptom = compared.finding.symptom
                 if symptom is not None and not symptom.is_no_finding:
-                    yield Sighting(graph, compared.pair, compared.finding, trial, variant.choices)
+                    seen = Sighting(graph, compared.pair, compared.finding, trial, variant.choices)
+                    yield self._with_right_side(seen, mode)
                 elif (failure := compared.finding.good_failure) and not failure.is_no_finding:
                     self._on_good_failure(variant, compared.pair, failure, mode)
 

@@ -38,6 +38,10 @@ class Indexing:
     position: int  # The indices are the operand at this position.
     sizes: Array | int  # The sizes of the indexed axes broadcast against the indices.
     counts_back: bool = False  # If this is set, a negative index counts from the end.
+    further_sizes: tuple[int, ...] = ()  # The operands after `position` index axes of these sizes.
+    # A scatter without a reduction sets one of these: the axis that its indices replace, or that of their coordinates.
+    written_axis: int | None = None
+    coordinate_axis: int | None = None
 
 
 @dataclass(frozen=True)
@@ -48,3 +52,11 @@ class Window:
     padding: str
     dilation: str
     weight_axes: tuple[int, ...] = ()  # Only a convolution's weight has spatial axes to list here.
+
+
+class UncheckedError(Exception):
+    """The reference has no meaning for something, or more than one meaning would be right."""
+
+
+class UndefinedError(Exception):
+    """The program gives an operator operands whose shapes do not fit."""

@@ -6,11 +6,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
+from typing import Any
 
 from relayreduce.graph.code import Flaw
 from relayreduce.graph.edit import Edit
 from relayreduce.graph.model import Attrs, Graph, Kind, Node
-from relayreduce.graph.operations import Indexing, Operation, Window
+from relayreduce.graph.operations import Indexing, Operation, UncheckedError, Window
 from relayreduce.graph.tensor import Tensor, Values
 from relayreduce.graph.types import TensorType
 
@@ -31,14 +32,26 @@ class Rules:
     """`leaf_kinds` gives the format's kind of node for a run-time tensor, and then its kind for a constant."""
 
     operations: Mapping[str, Operation] = MappingProxyType({})
+    step_positions: Mapping[str, int] = MappingProxyType({})  # An operator's step is this argument.
     may_lack_rank = False  # If set, a value without a type is a tensor whose rank is computed.
 
     def operation(self, node: Node) -> Operation | None:
         return self.operations.get(node.op)
 
+    def is_random(self, node: Node, graph: Graph) -> bool:
+        return self.operation(node) is Operation.RANDOM
+
+    def taken_region(self, node: Node, condition: bool) -> int | None:
+        """Returns the position of the region that runs, if `node` is a conditional on its one operand."""
+        return int(not condition) if node.op.endswith(("cond", "if")) else None
+
     def indexing(self, node: Node, shapes: Sequence[Sequence[int]]) -> Indexing | None:
         """Describes the indices of an operator that is undefined out of range, given its operands' shapes."""
         return None
+
+    def evaluate(self, node: Node, operands: Sequence[Any], scope: Any) -> Any:
+        """Returns what an operator gives by the reference. Only Relay and Relax have one."""
+        raise UncheckedError
 
     def window(self, node: Node, rank: int) -> Window | None:
         """Describes the window of a convolution or a pool whose data operand has the given rank."""

@@ -98,7 +98,9 @@ def _explains(context: Context, small: Reduction, original: Graph) -> bool:
     if graph is original:
         return True
     if not bug.cures:
-        return all(map(context.probe(bug).blames_importer, (graph, original)))
+        return bug.compares_reference or all(
+            map(context.probe(bug).blames_importer, (graph, original))
+        )
     enough = bug.sufficient_passes
     isolated = None if enough is None else cures.isolating_side(context.checker, bug, graph, enough)
     return same_bug.explains(context.checker, bug, original, isolated)

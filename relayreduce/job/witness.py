@@ -18,6 +18,7 @@ from relayreduce.oracle import same_bug
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.same_bug import Guards
+from relayreduce.oracle.sides import SideKind
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, TEST, Symptom
 from relayreduce.oracle.witness import Generality, Witness
 from relayreduce.runners.frontend import TIR
@@ -88,7 +89,7 @@ def look_past_garbage(context: Context, progress: Progress, start: Reduction) ->
 def _is_worth_a_look(context: Context, bug: Bug, graph: Graph) -> bool:
     """Relay's incremental check traces its kernels, which guides the windows without exposing any value."""
     compiler = context.runners.compiler_of(bug.bad)
-    is_traced = compiler is not None and compiler.traces_kernels and not bug.compares_import
+    is_traced = compiler is not None and compiler.traces_kernels and bug.good.kind is SideKind.TVM
     return (
         bug.symptom.kind == MISMATCH
         and not is_traced

@@ -57,6 +57,10 @@ class Bug:
         return self.good.kind is SideKind.INTERPRETER
 
     @property
+    def compares_reference(self) -> bool:
+        return self.good.kind is SideKind.REFERENCE
+
+    @property
     def trials(self) -> int:
         """Returns how many runs it takes to be fairly sure of seeing a flaky bug."""
         if self.rate >= 1:

@@ -56,8 +56,8 @@ def find_cures(checker: Checker, bug: Bug, graph: Graph) -> tuple[Cure, ...]:
     singles = [Cure((name,)) for name in suspects] + [Cure((name,), True) for name in missing]
     if cures := healing(singles, bug) or _joint_cure(checker, bug, graph, suspects, missing):
         return cures
-    if bug.compares_import and bug.symptom.is_wrong_result:
-        return ()  # The importer is a far likelier cause, and each low-level pass costs a build.
+    if (bug.compares_import or bug.compares_reference) and bug.symptom.is_wrong_result:
+        return ()  # An importer or an operator is far likelier, and each low-level pass costs a build.
     whole = _passes(checker, graph, bug.bad, whole=True)
     rest = [Cure((name,)) for name in whole if name not in suspects]
     return healing(rest, replace(bug, mode=Mode.STOCK) if bug.mode is Mode.FAST else bug)

@@ -15,8 +15,8 @@ from relayreduce.errors import InputError
 DEFAULT_TARGET = "llvm"
 EXECUTORS = ("graph", "vm", "debug")
 SCHEDULE = "schedule"
-# A side's runner is one of these four names, or the name of a framework.
-TVM, INTERPRETER, TEST, WITHOUT_TEST = "tvm", "interpreter", "test", ""
+# A side's runner is one of these five names, or the name of a framework.
+TVM, INTERPRETER, REFERENCE, TEST, WITHOUT_TEST = "tvm", "interpreter", "reference", "test", ""
 FRAMEWORKS = ("onnxruntime", "onnx.reference", "keras", "tensorflow", "torch")
 _SETTINGS = ("pipeline", "target", "layout", "python", "tvm")
 _ESCAPE = "" if os.name == "nt" else "\\"
@@ -29,12 +29,14 @@ class SideKind(Enum):
     TVM = auto()
     FRAMEWORK = auto()  # A framework side runs a model in the model's own runtime.
     INTERPRETER = auto()  # An interpreter side runs kernels in relayreduce's own interpreter.
+    REFERENCE = auto()  # A reference side evaluates Relay or Relax without TVM.
     TEST = auto()  # A test side runs the user's test command.
 
 
 _KINDS = {
     TVM: SideKind.TVM,
     INTERPRETER: SideKind.INTERPRETER,
+    REFERENCE: SideKind.REFERENCE,
     **dict.fromkeys([TEST, WITHOUT_TEST], SideKind.TEST),
 }
 
@@ -66,6 +68,8 @@ class Side:
             raise InputError(f"side {text!r}: {side.runner} takes no other word but python=")
         if side.runner == INTERPRETER and replace(side, is_scheduled=False) != Side(INTERPRETER):
             raise InputError(f"side {text!r}: {INTERPRETER} takes no other word but {SCHEDULE}")
+        if side.runner == REFERENCE and side != Side(REFERENCE):
+            raise InputError(f"side {text!r}: {REFERENCE} takes no other word")
         return side
 
     def _with_word(self, word: str, text: str) -> Side:
@@ -74,7 +78,7 @@ class Side:
             return self._set("level", int(word[1]), text)
         if word in EXECUTORS:
             return self._set("executor", word, text)
-        if word in (*FRAMEWORKS, INTERPRETER):
+        if word in (*FRAMEWORKS, INTERPRETER, REFERENCE):
             return self._set("runner", word, text)
         if word == SCHEDULE:
             return replace(self, is_scheduled=True)

@@ -24,6 +24,7 @@ from relayreduce.privacy import anonymous
 from relayreduce.report.data import ReportData
 from relayreduce.report.report import Condition
 from relayreduce.runners.messages import of_good_side
+from relayreduce.runners.selection import OWN_REFERENCE
 
 Quote = Callable[[str], str]  # A quote marks a name as code, so that it is never read as markup.
 _RUNTIMES = {"torch": "eager PyTorch", "keras": "Keras", "tensorflow": "TensorFlow"}
@@ -81,6 +82,8 @@ def side_names(data: ReportData, quote: Quote) -> tuple[str, str]:
     def name(side: Side, other: Side, tvm: str) -> str:
         if side.kind is SideKind.INTERPRETER:
             return "interpreting the TIR" + " after the schedule" * side.is_scheduled
+        if side.kind is SideKind.REFERENCE:
+            return OWN_REFERENCE
         if side.kind is not SideKind.TVM:
             version = data.environment.get(side.runner, "")
             return f"{_RUNTIMES.get(side.runner, side.runner)} {version}".strip()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from relayreduce.graph import Graph
+from relayreduce.graph import Graph, Rules, Types
 from relayreduce.graph.tensor import Array
 from relayreduce.runners.messages import Built, Payload
 from relayreduce.workers.remote.messages import Environment
@@ -54,6 +54,11 @@ class Runnable(Protocol):
 
     @property
     def frontend(self) -> Frontend: ...
+
+    @property
+    def rules(self) -> Rules: ...
+
+    def types(self, graph: Graph) -> Types: ...
 
     def payload(self, graph: Graph) -> Payload: ...
 

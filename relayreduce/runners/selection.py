@@ -10,7 +10,7 @@ from relayreduce.errors import InputError
 from relayreduce.graph import Graph
 from relayreduce.oracle.compare import Outputs
 from relayreduce.oracle.runs import Effort, Mode, Outcome
-from relayreduce.oracle.sides import INTERPRETER, Pair, Side, SideKind
+from relayreduce.oracle.sides import INTERPRETER, REFERENCE, Pair, Side, SideKind
 from relayreduce.runners import user_test
 from relayreduce.runners.base import Runner
 from relayreduce.runners.build_faults import past_aborts
@@ -18,6 +18,7 @@ from relayreduce.runners.compiler import Compiler
 from relayreduce.runners.framework import FrameworkRunner
 from relayreduce.runners.frontend import RELAX, RELAY, TIR, Framework, Runnable
 from relayreduce.runners.messages import build_of
+from relayreduce.runners.reference import ReferenceRunner
 from relayreduce.runners.relax.runner import RelaxRunner
 from relayreduce.runners.relay.runner import RelayRunner
 from relayreduce.runners.tir.runner import InterpreterRunner, KernelRunner
@@ -25,6 +26,7 @@ from relayreduce.runners.tir.trace import trace_of
 from relayreduce.workers.host import READING_SECONDS, Host
 from relayreduce.workers.remote.messages import Environment
 
+OWN_REFERENCE = "relayreduce's numpy reference"
 _COMPILERS: dict[str, type[Compiler]] = {RELAY: RelayRunner, RELAX: RelaxRunner, TIR: KernelRunner}
 
 
@@ -41,6 +43,11 @@ class Runners:
             self._others[reference.name] = FrameworkRunner(host, program, reference)
         if TIR in self._compilers:
             self._others[INTERPRETER] = InterpreterRunner(host, program)
+        self.own_reference: ReferenceRunner | None = None
+        if own is None and TIR not in self._compilers:
+            self.own_reference = self._others[REFERENCE] = ReferenceRunner(
+                host, program, self._on_plain_side
+            )
         if test is not None:
             runner = user_test.UserTest(host, program, test)
             self._others |= {side.runner: runner for side in user_test.SIDES}
@@ -80,8 +87,8 @@ class Runners:
         """Returns the pairs of sides to compare, the likeliest to fail first."""
         if self._host.options.test is not None:
             return [user_test.SIDES]
-        if bad is not None and bad.kind is SideKind.INTERPRETER:
-            raise InputError("the interpreter can only be the good side")
+        if bad is not None and bad.kind in (SideKind.INTERPRETER, SideKind.REFERENCE):
+            raise InputError(f"the {bad.runner} can only be the good side")
         across = self._across_tvms(good, bad)
         if trace_of(self._original).lines and not (good and good.is_scheduled):
             bad = replace(bad or Side(), is_scheduled=True)
@@ -119,6 +126,9 @@ class Runners:
 
     def _default_pairs(self, good: Side | None, bad: Side | None) -> list[Pair]:
         """Returns the default pairs. A model's importer is tried first, so that no pass is blamed for its bug."""
+        if good is not None and good.kind is SideKind.REFERENCE:
+            usual = self._compiler(bad).default_pairs(None, None)
+            return [Pair(good, side) for side in dict.fromkeys(itertools.chain(*usual))]
         if self._framework is None or (good is not None and good.kind is SideKind.TVM):
             return self._compiler(good or bad).default_pairs(good, bad)
         own = good or Side(self._framework.name)
@@ -138,11 +148,16 @@ class Runners:
         """Returns the side that runs the program when the user's test replaces the sides."""
         return self.complete(self._default_pairs(None, None)[0].good)
 
+    def _on_plain_side(self, graph: Graph) -> Outcome:
+        compiler = self._compiler(None)
+        plain = compiler.complete(compiler.default_pairs(None, None)[0].good, graph)
+        return self.run(graph, plain, Effort(Mode.FAST, READING_SECONDS))
+
     def recording_sides(self, good: Side) -> list[Side]:
         """Returns the sides that record intermediate values. TVM stands in for a framework that lacks a kernel."""
         if good.kind is SideKind.TEST:
             return [self._plain_side]
-        if good.kind is SideKind.FRAMEWORK:
+        if good.kind in (SideKind.FRAMEWORK, SideKind.REFERENCE):
             return [good]
         if self._framework is None:
             return [self._compiler(good).recording_side(good)]
@@ -161,7 +176,10 @@ class Runners:
         if isinstance(runner := self.of(good), KernelRunner):
             outputs = runner.reference(graph)
             return None if outputs is None else ("relayreduce's TIR interpreter", outputs)
-        if (side := self.stand_in(good)) is None:
+        is_own = self.own_reference is not None and good.kind is SideKind.TVM
+        if (side := Side(REFERENCE) if is_own else self.stand_in(good)) is None:
             return None
         outcome = self.run(graph, side, Effort(Mode.STOCK, READING_SECONDS))
-        return None if outcome.failure else (side.runner, outcome.runs[0])
+        return (
+            None if outcome.failure else (OWN_REFERENCE if is_own else side.runner, outcome.runs[0])
+        )

@@ -100,7 +100,8 @@ class OnnxFormat(Format):
             ) from None
         names = {node.name: node.name for node in graph.parameters}
         given = None if host.options.dims else Given(load.call, names)
-        return Program(cls(host, ".onnx", OnnxRules(), declared, is_strict, given=given), graph)
+        rules = OnnxRules(dict(graph.extras["opsets"]).get("", 0))
+        return Program(cls(host, ".onnx", rules, declared, is_strict, given=given), graph)
 
     @classmethod
     def _passes_checker(cls, graph: Graph, declared: Types, load: Call, host: Host) -> bool:

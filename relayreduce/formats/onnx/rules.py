@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 
 import numpy as np
 import onnx
 
 from relayreduce.formats import refit
-from relayreduce.formats.onnx.reader import DOMAIN, Reader, attribute_value
+from relayreduce.formats.onnx.reader import DOMAIN, GRAPHS, Reader, attribute_value
 from relayreduce.formats.onnx.writer import noted
 from relayreduce.graph import Attrs, Domain, Edit, Graph, Kind, Node, Rules, TensorType, Values
+from relayreduce.graph.code import Flaw
 from relayreduce.graph.codec import Verbatim
 from relayreduce.graph.operations import Indexing, Operation, Window, operations_named
 
@@ -22,7 +24,8 @@ _POSITIVE_OPERANDS = {
     "Pow": (0,),
     "Div": (1,),
 }
-_INDEXED = ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")
+_INDEXED = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
+_SHIFTS_ARE_DEFINED = 28  # From this opset on, a shift by the width or more has a result.
 _UNARY = {"Sin", "Cos", "Tanh", "Sigmoid", "Neg", "Erf", "Relu"}
 
 
@@ -44,22 +47,47 @@ class OnnxRules(Rules):
         REMAINDER="Mod",
         SHIFT="BitShift",
         CAST="Cast CastLike",
-        ACCUMULATE="ReduceSum ReduceProd ReduceSumSquare ReduceL1 CumSum MatMul Gemm",
+        ACCUMULATE="ReduceSum ReduceProd ReduceSumSquare ReduceL1 CumSum CumProd MatMul Gemm Einsum",
         RANDOM="RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli",
         SHAPE="Shape Size",
     )
 
+    step_positions = MappingProxyType({"Slice": 4, "Range": 2})
+
+    def __init__(self, opset: int = 0) -> None:
+        self._opset = opset
+
     def operation(self, node: Node) -> Operation | None:
-        may_train = node.op == "Dropout" and len(node.inputs) + ("#1" in node.attrs) == 3
-        return Operation.RANDOM if may_train else super().operation(node)
+        is_defined = node.op == "BitShift" and self._opset >= _SHIFTS_ARE_DEFINED
+        return None if is_defined else super().operation(node)
+
+    def is_random(self, node: Node, graph: Graph) -> bool:
+        if node.op == "Dropout" and len(node.inputs) + ("#1" in node.attrs) == 3:
+            trains = graph[node.inputs[-1]].value
+            return trains is None or bool(trains.array.any())
+        return super().is_random(node, graph)
+
+    def taken_region(self, node: Node, condition: bool) -> int | None:
+        name = "then_branch" if condition else "else_branch"
+        return list(noted(node, GRAPHS, ())).index(name) if node.op == "If" else None
+
+    def flaws(self, graph: Graph, record: Callable[[Graph], Values]) -> Sequence[Flaw]:
+        what = "with sorted=0, TopK may give its elements in any order"
+        is_open = any(
+            n.op == "TopK" and n.attrs.get("sorted") == 0 and n.attrs.get("#1") != (1,)
+            for n in graph
+        )
+        return [Flaw(what, f"ONNX leaves the result open: {what}")] * is_open
 
     def indexing(self, node: Node, shapes: Sequence[Sequence[int]]) -> Indexing | None:
-        if node.op not in _INDEXED:
+        if node.op not in _INDEXED or len(shapes) < 2:
             return None
+        sets = node.op.startswith("Scatter") and node.attrs.get("reduction", "none") == "none"
         if not node.op.endswith("ND"):
-            return Indexing(1, shapes[0][node.attrs.get("axis", 0)], counts_back=True)
+            axis = node.attrs.get("axis", 0)
+            return Indexing(1, shapes[0][axis], True, written_axis=axis if sets else None)
         sizes = shapes[0][node.attrs.get("batch_dims", 0) :][: max(shapes[1][-1], 0)]
-        return Indexing(1, np.array(sizes), counts_back=True)
+        return Indexing(1, np.array(sizes), True, coordinate_axis=-1 if sets else None)
 
     def window(self, node: Node, rank: int) -> Window | None:
         axes = tuple(range(2, rank)) if node.op == "Conv" else ()

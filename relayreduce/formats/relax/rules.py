@@ -5,8 +5,13 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterator, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
 
 from relayreduce.formats import refit
+from relayreduce.formats.relax import meaning
 from relayreduce.formats.relax.reader import AS_SHAPE, CODE, KEYWORDS
 from relayreduce.graph import Attrs, Domain, Kind, Node, Rules, Tensor, TensorType
 from relayreduce.graph.operations import Indexing, Window, operations_named
@@ -25,9 +30,13 @@ class RelaxRules(Rules):
         REMAINDER="mod floor_mod",
         SHIFT="left_shift right_shift",
         CAST="astype",
-        ACCUMULATE="sum prod cumsum cumprod square matmul linear nn.conv2d",
+        ACCUMULATE="sum prod cumsum cumprod square matmul linear einsum outer nn.conv1d nn.conv2d nn.conv3d",
         SHAPE="shape_of shape_to_tensor size",
     )
+    step_positions = MappingProxyType({"arange": 2, "strided_slice": 4, "dynamic_strided_slice": 3})
+
+    def evaluate(self, node: Node, operands: Sequence[Any], scope: Any) -> Any:
+        return meaning.evaluate(node, operands, scope)
 
     def can_inline(self, value: Tensor) -> bool:
         return True
@@ -77,8 +86,20 @@ class RelaxRules(Rules):
             return None
         if node.op == "take" and attrs.get("mode", attrs.get("#3", "fast")) == "fast":
             return Indexing(1, math.prod(data) if axis is None else data[axis])
+        sets = (
+            "scatter" in node.op
+            and attrs.get("reduction", "update") == "update"
+            and "#4" not in attrs
+        )
         if node.op in ("gather_elements", "scatter_elements"):
-            return Indexing(1, data[axis or 0], counts_back=node.op == "scatter_elements")
+            written = (axis or 0) if sets else None
+            return Indexing(1, data[axis or 0], node.op == "scatter_elements", written_axis=written)
+        if node.op in ("gather_nd", "scatter_nd") and shapes[1]:
+            sizes = np.array(data[attrs.get("batch_dims", axis or 0) :][: max(shapes[1][-1], 0)])
+            return Indexing(1, sizes, coordinate_axis=-1 if sets and "#3" not in attrs else None)
+        if node.op in ("index_tensor", "index_put"):
+            count = len(shapes) - 1 - (node.op == "index_put")
+            return Indexing(1, data[0], further_sizes=tuple(data[1:count]))
         return None
 
     def window(self, node: Node, rank: int) -> Window | None:

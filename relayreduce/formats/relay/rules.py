@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,14 @@ from relayreduce.graph import (
     Values,
     leaf,
 )
-from relayreduce.graph.operations import Indexing, Window, operations_named
+from relayreduce.graph.codec import decode_value
+from relayreduce.graph.operations import Indexing, UncheckedError, Window, operations_named
+from relayreduce.reference.table import RELAY
 
 _REQUIRED = {"required": True}
+# These attributes, and those of these forms, say nothing that the operands do not.
+_REPEATED = re.compile(r"channels|kernel_size|units|index_rank|attrs_type_key|\w+_schedule\w+")
+_NO_VALUES = ("required", "operand", "expression", "literal")
 _UNARY = {"sin", "cos", "tan", "atan", "tanh", "sigmoid", "erf", "negative", "sqrt", "log", "sign"}
 _BINARY = {"subtract", "maximum", "minimum", "divide", "power"}
 _COMMUTATIVE = {"add", "multiply", "maximum", "minimum", "equal", "not_equal"}
@@ -67,12 +73,29 @@ class RelayRules(Rules):
         REMAINDER="mod floor_mod trunc_mod",
         SHIFT="left_shift right_shift",
         CAST="cast cast_like",
-        ACCUMULATE="sum prod cumsum cumprod nn.bias_add nn.dense nn.matmul nn.batch_matmul nn.conv2d",
+        ACCUMULATE="sum prod cumsum cumprod nn.bias_add nn.dense nn.matmul nn.batch_matmul einsum "
+        "nn.conv1d nn.conv2d nn.conv3d nn.conv2d_transpose",
         SHAPE="shape_of ndarray_size",
     )
+    step_positions = MappingProxyType({"arange": 2, "dyn.strided_slice": 3})
 
     def __init__(self, defaults: Mapping[str, Mapping[str, Any]]) -> None:
         self.defaults = defaults  # The TVM in use supplies each operator's default attributes.
+
+    def evaluate(self, node: Node, operands: Sequence[Any], scope: Any) -> Any:
+        if node.op not in RELAY:
+            raise UncheckedError
+        usual = {k: decode_value(x) for k, x in self.defaults.get(node.op, {}).items()}
+        attrs = {k: x for k, x in (usual | dict(node.attrs)).items() if not _REPEATED.fullmatch(k)}
+        is_set = {
+            k: x
+            for k, x in attrs.items()
+            if x is not None and getattr(x, "form", "") not in _NO_VALUES
+        }
+        is_set = {
+            k: x for k, x in is_set.items() if x not in ("", "void") or k == "rounding_method"
+        }
+        return RELAY[node.op](*operands, **is_set)
 
     def can_inline(self, value: Tensor) -> bool:
         return literal_text(value) is not None
@@ -171,11 +194,21 @@ class RelayRules(Rules):
         # The other modes of take clip or wrap their indices.
         if node.op == "take" and node.attrs.get("mode") == "fast":
             return Indexing(1, math.prod(data) if axis is None else data[axis])
+        if node.op == "adv_index" and 1 < len(shapes) <= len(data) + 1:
+            return Indexing(1, data[0], further_sizes=tuple(data[1 : len(shapes) - 1]))
+        sets = (
+            "scatter" in node.op
+            and node.attrs.get("reduction", node.attrs.get("mode", "update")) == "update"
+        )
         if node.op in ("gather", "scatter_elements"):
-            return Indexing(1, data[axis or 0], counts_back=node.op != "gather")
+            written = (axis or 0) if sets else None
+            return Indexing(1, data[axis or 0], node.op != "gather", written_axis=written)
         if node.op in ("gather_nd", "scatter_nd"):  # Axis 0 of the indices holds coordinates.
             sizes = np.array(data[node.attrs.get("batch_dims", 0) :][: max(shapes[1][0], 0)])
-            return Indexing(1, sizes.reshape(-1, *[1] * len(shapes[1][1:])))
+            column = sizes.reshape(-1, *[1] * len(shapes[1][1:]))
+            return Indexing(1, column, coordinate_axis=0 if sets else None)
+        if node.op == "reverse_sequence":
+            return Indexing(1, data[node.attrs.get("seq_axis", 1)] + 1)
         return None
 
     def window(self, node: Node, rank: int) -> Window | None:

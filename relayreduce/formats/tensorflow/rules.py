@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from types import MappingProxyType
+
+import numpy as np
 
 from relayreduce.formats import refit
 from relayreduce.graph import Attrs, Domain, Kind, Node, Rules, TensorType
-from relayreduce.graph.operations import operations_named
+from relayreduce.graph.operations import Indexing, operations_named
 
 
 class TensorFlowRules(Rules):
@@ -22,10 +25,20 @@ class TensorFlowRules(Rules):
         REMAINDER="Mod FloorMod TruncateMod",
         SHIFT="LeftShift RightShift",
         CAST="Cast",
-        ACCUMULATE="Sum Prod Cumsum Square MatMul",
+        ACCUMULATE="Sum Prod Cumsum Cumprod Square MatMul BatchMatMulV2 BiasAdd",
         RANDOM="RandomUniform RandomUniformInt RandomStandardNormal TruncatedNormal RandomShuffle Multinomial",
         SHAPE="Shape Size",
     )
+
+    step_positions = MappingProxyType({"StridedSlice": 3, "Range": 2})
+
+    def indexing(self, node: Node, shapes: Sequence[Sequence[int]]) -> Indexing | None:
+        axis = node.attrs.get("#2", 0) if node.op == "Gather" or "#2" in node.attrs else None
+        if len(shapes) == 2 and node.op == "GatherNd":
+            return Indexing(1, np.array(shapes[0][: max(shapes[1][-1], 0)]))
+        if len(shapes) == 2 and node.op in ("Gather", "GatherV2") and isinstance(axis, int):
+            return Indexing(1, shapes[0][axis])
+        return None
 
     def optional_attributes(self, node: Node) -> Sequence[str]:
         """Allows no attribute to be left out, since TVM's importer does not know TensorFlow's defaults."""

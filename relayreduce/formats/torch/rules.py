@@ -33,7 +33,6 @@ _OPERATIONS = operations_named(
     ABSOLUTE="abs",
     DIVIDE="div floor_divide",
     REMAINDER="remainder fmod",
-    SHIFT="__lshift__ __rshift__ bitwise_left_shift bitwise_right_shift",
     CAST="to _to_copy type_as",
     ACCUMULATE="sum prod cumsum cumprod mm bmm matmul dot",
     SHAPE="sym_size sym_numel",

@@ -25,6 +25,11 @@ def _has_ties(node: Node, data: Array) -> bool:
         ranked = (ranked[::-1] if node.attrs.get("largest", True) else ranked)[
             : node.attrs["k"] + 1
         ]
+    if base_name(node) in ("median", "nanmedian", "kthvalue") and not np.isnan(ranked).any():
+        chosen = ranked[node.attrs.get("k", (len(ranked) + 1) // 2) - 1]
+        return bool(
+            ((ranked == chosen).sum(0) > 1).any()
+        )  # Only a tie at the chosen value is open.
     return bool(((ranked[1:] == ranked[:-1]) | (ranked[:-1] != ranked[:-1])).any())
 
 

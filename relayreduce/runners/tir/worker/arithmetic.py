@@ -18,6 +18,7 @@ with contextlib.suppress(ImportError):
 
 Array = Any
 DIVISION_BY_ZERO, OVERFLOW = "integer division by zero", "signed overflow"
+WRAP = "an unsigned wrap, which TVM lets LLVM assume never happens"
 NAN_ORDER = "a NaN in a comparison whose result TVM leaves open"
 _DTYPES = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|bfloat16")
 _DIVISIONS = ("Div", "Mod", "FloorDiv", "FloorMod")
@@ -136,7 +137,10 @@ def faults(op: str, operands: Sequence[Array], dtype: str) -> Iterator[tuple[str
             yield OVERFLOW, (first == np.iinfo(result).min) & (operands[1] == -1)
     elif op in ("shift_left", "shift_right"):
         yield "a shift out of range", (operands[1] < 0) | (operands[1] >= 8 * result.itemsize)
-    elif op in _GROWING and result.kind == "i":
+    elif op == "clz":
+        yield "a count of the leading zeros of 0", first == 0
+    elif op in _GROWING and result.kind in "iu" and result.itemsize >= 4:  # Narrower integers wrap.
         # An integer result that has wrapped around differs from the float64 result by the dtype's whole range.
         near = _GROWING[op](first, operands[1], dtype=np.float64)
-        yield OVERFLOW, np.abs(near - _GROWING[op](*operands)) > np.iinfo(result).max
+        has_wrapped = np.abs(near - _GROWING[op](*operands)) > np.iinfo(result).max / 2
+        yield OVERFLOW if result.kind == "i" else WRAP, has_wrapped

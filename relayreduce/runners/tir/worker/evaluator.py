@@ -103,7 +103,7 @@ class Evaluator:
                 is_wrong = is_wrong & frame[MATTERS]
             if is_wrong.any():
                 text = f"it meets {kind}, in {op}({', '.join(first_of(is_wrong, operands))})"
-                if kind == arithmetic.NAN_ORDER:
+                if kind in (arithmetic.NAN_ORDER, arithmetic.WRAP):
                     self.doubts.setdefault(kind, text)
                 else:
                     self.fail(kind, text)
@@ -196,6 +196,10 @@ class Evaluator:
                 ", ".join(first_of(is_wrong, shape)),
             )
             self.fail(OUT_OF_BOUNDS, f"it {verb} {element}, out of the bounds [{sizes}]")
+        elif is_outside.any():
+            element = _element(buffer, indices, is_outside)
+            text = f"it reads {element}, out of bounds, which T.Select, `and` and `or` do not guard"
+            self.doubts.setdefault("an unguarded read", text)
         self._check_regions(buffer, indices, frame, verb)
         if (source := buffer.view_of) is not None:
             starts = [self.index(start, frame) for start in source.starts]
@@ -229,12 +233,12 @@ class Evaluator:
                 self.doubts.setdefault("a region that is too small", text)
 
     def _misses(self, region: Region, indices: list[Array], frame: Frame) -> Array:
-        aside, fault = Frame(frame), self.fault
+        aside, fault, doubts = Frame(frame), self.fault, dict(self.doubts)
         aside[MATTERS] = np.zeros((1, 1), bool)
         starts, extents = (
             [self.index(x, aside) for x in xs] for xs in (region.starts, region.extents)
         )
-        self.fault = fault  # A real run never evaluates a region, so ignore faults in one.
+        self.fault, self.doubts = fault, doubts  # A real run never evaluates a region.
         return _outside(indices, starts, extents)
 
 

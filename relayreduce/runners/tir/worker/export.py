@@ -21,6 +21,7 @@ from relayreduce.runners.tir.worker.terms import (
     Region,
     Statement,
     Store,
+    UncheckedError,
     While,
     constant,
     unknown,
@@ -98,6 +99,8 @@ class _Exporter:
     def buffer(self, node: Any) -> Buffer:
         if hash(node) not in self._buffers:
             layout, (dtype, lanes) = _typed(node), _dtype(node)
+            if (order := getattr(layout, "layout", None)) is not None and not order.is_trivial():
+                raise UncheckedError(f"lacks the layout of {node.name}")
             self._buffers[hash(node)] = Buffer(
                 str(node.name),
                 dtype,

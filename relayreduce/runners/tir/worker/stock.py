@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from typing import Any
@@ -12,6 +13,7 @@ import tvm.script
 
 from relayreduce.cache import Cache
 from relayreduce.runners.messages import (
+    UNCHECKED,
     Built,
     KernelSettings,
     Meaning,
@@ -24,6 +26,7 @@ from relayreduce.runners.tir.worker.build import apply_kernel_passes, build_kern
 from relayreduce.runners.tir.worker.export import export
 from relayreduce.runners.tir.worker.interpreter import interpret
 from relayreduce.runners.tir.worker.schedule import RefusedStepError, apply_steps
+from relayreduce.runners.tir.worker.terms import UncheckedError
 from relayreduce.runners.worker.checks import build_and_run
 from relayreduce.runners.worker.environment import describe
 from relayreduce.runners.worker.pass_watcher import follow_listed, watcher
@@ -97,6 +100,13 @@ def refusal(load: Call, entry: str, steps: list[Step]) -> Refusal | None:
     return None
 
 
+@functools.lru_cache(None)
+def _rounds_to_even() -> bool:
+    """Asks TVM how it rounds a half, which changed between two releases."""
+    module = tvm.script.from_source(_TRIVIAL_MODULE.replace("x[i] * x[i]", "T.round(x[i])"))
+    return not build_kernel(module)({"x": np.full(64, 0.5, "float32")}, 1)[0][0].any()
+
+
 def meaning(
     load: Call, entry: str, steps: list[Step], inputs: Arrays, blank: list[int], is_scheduled: bool
 ) -> Meaning:
@@ -106,7 +116,11 @@ def meaning(
     # Raise the recursion limit only for the interpreter, so that TVM itself runs as it does elsewhere.
     sys.setrecursionlimit(RECURSION_LIMIT)
     try:
-        return interpret(export(function), list(inputs.values()), blank, _IS_NEW, is_scheduled)
+        to_even = _IS_NEW and ("round" not in str(load["arguments"][:1]) or _rounds_to_even())
+        return interpret(export(function), list(inputs.values()), blank, to_even, is_scheduled)
+    except UncheckedError as error:
+        doubts = {UNCHECKED: f"the kernel was not checked, as the interpreter {error}"}
+        return Meaning(fault=None, doubts=doubts, outputs=None, allocated={})
     finally:
         sys.setrecursionlimit(usual_limit)
 

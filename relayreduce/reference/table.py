@@ -1,0 +1,129 @@
+"""Names the meaning of each operator of Relax and of Relay."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from relayreduce.graph.operations import UncheckedError
+from relayreduce.reference import layout, networks
+from relayreduce.reference.arithmetic import ARITHMETIC, Meaning, along, axes_of
+from relayreduce.reference.layout import depth_to_space
+
+RELAX: dict[str, Meaning] = ARITHMETIC | layout.LAYOUT | networks.NETWORKS
+
+
+def _strided_slice(
+    x: Any, begin: Any, end: Any, strides: Any = None, slice_mode: str = "end", axes: Any = None
+) -> Any:
+    axes = range(len(begin)) if axes is None else axes
+    if slice_mode == "size":
+        starts = [
+            start + x.shape[axis] * (start < 0) for axis, start in zip(axes, begin, strict=True)
+        ]
+        end, strides = (
+            [x.size if n < 0 else at + n for at, n in zip(starts, end, strict=True)],
+            None,
+        )
+    return layout.sliced(x, axes, begin, end, strides)
+
+
+def _variance(
+    x: Any,
+    mean: Any,
+    axis: Any = None,
+    keepdims: bool = False,
+    exclude: bool = False,
+    unbiased: bool = False,
+) -> Any:
+    total = np.sum((x - mean) ** 2, axes_of(x, axis, exclude), keepdims=bool(keepdims))
+    return total / (x.size // total.size - bool(unbiased))
+
+
+def _matmul(
+    a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False, out_dtype: Any = None
+) -> Any:
+    return networks.matmul(
+        a.swapaxes(-1, -2) if transpose_a else a,
+        b.swapaxes(-1, -2) if transpose_b else b,
+        out_dtype,
+    )
+
+
+def _group_norm(
+    data: Any, gamma: Any, beta: Any, axis: int, num_groups: int = 0, **rest: Any
+) -> Any:
+    others = [at for at in range(1, data.ndim) if at != axis % data.ndim]
+    return networks.group_norm(data, gamma, beta, num_groups or len(gamma), axis, others, **rest)
+
+
+def _lrn(data: Any, size: int, axis: int, bias: float, alpha: float, beta: float) -> Any:
+    if size % 2 == 0:
+        raise UncheckedError("with a window that has no middle")
+    at = np.arange(data.shape[axis])
+    near = np.tensordot(abs(at - at[:, None]) <= size // 2, data**2, (1, axis))
+    return data / (bias + alpha * np.moveaxis(near, 0, axis) / size) ** beta
+
+
+_RENAMED = """cast astype, concatenate concat, transpose permute_dims, reverse flip, gather gather_elements,
+    nn.leaky_relu nn.leakyrelu, qnn.quantize quantize, qnn.dequantize dequantize, ndarray_size size, trunc_mod mod,
+    dyn.zeros zeros, dyn.ones ones, dyn.broadcast_to broadcast_to, dyn.tile tile"""
+RELAY: dict[str, Meaning] = {
+    **RELAX,
+    **{own: RELAX[twin] for own, twin in map(str.split, _RENAMED.split(","))},
+    **dict.fromkeys(["copy", "annotation.stop_fusion"], np.asarray),
+    **dict.fromkeys(["nn.matmul", "nn.batch_matmul"], _matmul),
+    **dict.fromkeys(["nn.group_norm", "nn.instance_norm"], _group_norm),
+    **dict.fromkeys(["strided_slice", "dyn.strided_slice"], _strided_slice),
+    "adv_index": lambda operands: operands[0][operands[1:]],
+    "argsort": lambda x, axis, is_ascend, **dtype: RELAX["argsort"](
+        x, axis, not is_ascend, **dtype
+    ),
+    "argwhere": np.argwhere,
+    "broadcast_to": lambda x, shape, dtype=None: np.broadcast_to(x, shape),
+    "broadcast_to_like": lambda x, like: np.broadcast_to(x, like.shape),
+    "cast_like": lambda x, like: RELAX["astype"](x, like.dtype.name),
+    "clip": lambda x, a_min, a_max: RELAX["clip"](x, a_min, a_max),
+    "dyn.full": lambda value, shape, dtype=None: RELAX["full"](shape, value, dtype),
+    "dyn.nn.pad": lambda x, widths, value, pad_mode: layout.padded(x, widths, pad_mode, value),
+    "dyn.reshape": lambda x, shape, allowzero=False: layout.reshape(x, shape, allowzero),
+    "einsum": lambda operands, equation: RELAX["einsum"](operands, equation),
+    "expand_dims": lambda x, axis, num_newaxis=1: np.expand_dims(
+        x, tuple(axis % (x.ndim + 1) + np.arange(num_newaxis))
+    ),
+    "full": lambda value, shape, dtype=None: RELAX["full"](shape, value, dtype),
+    "gather_nd": lambda x, at, batch_dims=0: layout.gather_nd(
+        x, np.moveaxis(at, 0, -1), batch_dims
+    ),
+    "nn.batch_norm": lambda *operands, **rest: RELAX["nn.batch_norm"](
+        *operands, training=False, **rest
+    ),
+    "nn.bias_add": lambda x, bias, axis: x + along(bias, axis, x.ndim),
+    "nn.dense": lambda x, weight, out_dtype=None: networks.matmul(x, weight.T, out_dtype),
+    "nn.depth_to_space": lambda x, block_size, mode, layout: {"NCHW": depth_to_space}[layout](
+        x, block_size, mode
+    ),
+    "nn.dropout": lambda x, rate: (x, None),
+    "nn.global_avg_pool2d": lambda x, **rest: RELAX["nn.adaptive_avg_pool2d"](x, 1, **rest),
+    "nn.global_max_pool2d": lambda x, **rest: RELAX["nn.adaptive_max_pool2d"](x, 1, **rest),
+    "nn.layer_norm": lambda *operands, axis, **rest: RELAX["nn.layer_norm"](
+        *operands, axes=axis, **rest
+    ),
+    "nn.lrn": _lrn,
+    "nn.mirror_pad": lambda x, mode, pad_width: layout.padded(x, pad_width, mode.lower()),
+    "reshape": lambda x, newshape, allowzero=False: layout.reshape(x, newshape, allowzero),
+    "reshape_like": lambda x, like, lhs_begin, rhs_begin: x.reshape(
+        x.shape[:lhs_begin] + like.shape[rhs_begin:]
+    ),
+    "scatter_nd": lambda x, at, updates, mode="update": RELAX["scatter_nd"](
+        x, np.moveaxis(at, 0, -1), updates, mode
+    ),
+    "sort": lambda x, axis, is_ascend: RELAX["sort"](x, axis, not is_ascend),
+    "take": lambda x, at, batch_dims, **rest: {0: RELAX["take"]}[batch_dims](x, at, **rest),
+    "tile": lambda x, reps: np.tile(x, reps),
+    "topk": lambda x, is_ascend, **rest: RELAX["topk"](x, largest=not is_ascend, **rest),
+    "trilu": lambda x, k, upper: (np.triu if upper else np.tril)(x, k.item()),
+    "trunc_divide": lambda a, b: np.trunc(a / b) if a.dtype.kind == "f" else RELAX["divide"](a, b),
+    "variance": _variance,
+}
