@@ -85,6 +85,10 @@ RELAY = [
     "nn.prelu(%x, %v)",
     "nn.depth_to_space(%x, block_size=2)",
     "nn.global_max_pool2d(%x)",
+    "nn.space_to_depth(reshape(%x, newshape=[2, 5, 4, 6]), block_size=2)",
+    "slice_like(%x, %w, axes=[1, -1])",
+    'nn.upsampling(%x, scale_h=2.0, scale_w=3.0, method="nearest_neighbor")',
+    'image.grid_sample(%x, reshape(%x, newshape=[2, 2, 6, 10]), padding_mode="border")',
     "reshape(%x, newshape=[0, -1, 3])",
     "expand_dims(%m, axis=-2, num_newaxis=2)",
     'one_hot(%i, 3f, 1f, depth=4, axis=1, dtype="float32")',
@@ -128,7 +132,7 @@ def in_relay(line):
     params = ", ".join(
         f"%{k}: Tensor[{x.shape}, {x.dtype}]".replace(",)", ")") for k, x in used.items()
     )
-    body = re.sub(r"(\d\.\d+)\b", r"\1f", line)
+    body = re.sub(r"(?<!%)(\d\.\d+)\b", r"\1f", line)
     return f"{HEADER}def @main({params}) {{ {body} }}", used
 
 
@@ -183,12 +187,10 @@ def test_every_operator_of_the_corpus_has_a_meaning(workers, case):
 
 
 @pytest.fixture
-def wrong_sigmoid(tmp_path):
-    """An interpreter whose TVM computes tanh for a sigmoid, at every level."""
+def wrong_clip(tmp_path):
+    """An interpreter whose TVM clips wrongly at every level."""
     (tmp_path / "sitecustomize.py").write_text(
-        "import tvm.te, tvm.relay\n"
-        "compute = lambda attrs, x, kind: [tvm.topi.tanh(x[0])]\n"
-        "tvm.relay.op.register_compute('sigmoid', compute, level=11)\n"
+        "import tvm.topi\nclip = tvm.topi.clip\ntvm.topi.clip = lambda x, a, b: clip(x, a, b + 1)\n"
     )
     python = tmp_path / "python"
     python.write_text(f'#!/bin/sh\nPYTHONPATH={tmp_path} exec {sys.executable} "$@"\n')
@@ -196,34 +198,34 @@ def wrong_sigmoid(tmp_path):
     return str(python)
 
 
-def test_an_operator_that_is_wrong_at_every_level_is_found(wrong_sigmoid, tmp_path):
-    text, inputs = in_relay("exp(add(sigmoid(nn.dense(%m, %m)), sin(%v)))")
-    result = relayreduce.shrink(text, inputs, python=wrong_sigmoid, output=tmp_path / "out", jobs=1)
+def test_an_operator_that_is_wrong_at_every_level_is_found(wrong_clip, tmp_path):
+    text, inputs = in_relay("exp(add(clip(nn.dense(%m, %m), a_min=0.0, a_max=0.5), sin(%v)))")
+    result = relayreduce.shrink(text, inputs, python=wrong_clip, output=tmp_path / "out", jobs=1)
     assert (result.report["good"], result.verdict) == ("reference", "miscompile")
-    assert [operator["op"] for operator in result.report["operators"]] == ["sigmoid"]
+    assert [operator["op"] for operator in result.report["operators"]] == ["clip"]
     assert b"relayreduce's numpy reference" in result.files["issue.md"]
-    assert run_script(tmp_path / "out/repro.py", python=wrong_sigmoid).returncode
+    assert run_script(tmp_path / "out/repro.py", python=wrong_clip).returncode
     assert not run_script(tmp_path / "out/repro.py").returncode
 
 
-def test_the_reference_is_the_good_side_of_a_script_that_compares_with_numpy(wrong_sigmoid):
+def test_the_reference_is_the_good_side_of_a_script_that_compares_with_numpy(wrong_clip):
     script = """import numpy as np, tvm
 from tvm import relay
 x, data = relay.var("x", shape=[3]), np.float32([1, 2, 3])
-main = relay.create_executor("graph", tvm.IRModule.from_expr(relay.sigmoid(-x))).evaluate()
-np.testing.assert_allclose(main(data).numpy(), 1 / (1 + np.exp(data)), rtol=1e-4)
+main = relay.create_executor("graph", tvm.IRModule.from_expr(relay.clip(x, 0, 2))).evaluate()
+np.testing.assert_allclose(main(data).numpy(), data.clip(0, 2), rtol=1e-4)
 """
-    result = relayreduce.check(script, python=wrong_sigmoid, trust=True, jobs=1)
+    result = relayreduce.check(script, python=wrong_clip, trust=True, jobs=1)
     assert (result.kind, result.report["good"]) == ("mismatch", "reference")
 
 
-def test_an_operator_that_it_lacks_takes_tvms_value_and_is_named(wrong_sigmoid):
-    text, inputs = in_relay("sigmoid(nn.l2_normalize(%m, eps=0.1, axis=[1]))")
+def test_an_operator_that_it_lacks_takes_tvms_value_and_is_named(wrong_clip):
+    text, inputs = in_relay("clip(nn.l2_normalize(%m, eps=0.1, axis=[1]), a_min=0.0, a_max=0.1)")
     assert (
         "left unchecked: nn.l2_normalize"
         in relayreduce.check(text, inputs, jobs=1).report["message"]
     )
-    assert relayreduce.check(text, inputs, python=wrong_sigmoid, jobs=1).fails
+    assert relayreduce.check(text, inputs, python=wrong_clip, jobs=1).fails
 
 
 def test_rounding_alone_is_no_failure_against_the_reference():
@@ -266,7 +268,7 @@ BIG, TWO = np.int32([2**20]), np.float32([1, 2])
         (ONNX + BRANCH, {"c": np.array(False), "x": BIG}, None),
         (ONNX + BRANCH, {"c": np.array(True), "x": BIG}, "signed overflow"),
         (ONNX + SCATTER, {"x": np.ones(3, "f"), "i": np.int64([[2], [-1]]), "u": TWO}, "two updates"),
-        (ONNX + "(float[2] x) => (float[N] y) <int64[1] a = {0}> { y = Slice(x, a, a, a, a) }", {"x": TWO}, "a step of 0"),
+        (ONNX + "(float[2] x, int64[1] s) => (float[N] y) <int64[1] a = {0}> { y = Slice(x, a, a, a, s) }", {"x": TWO, "s": np.int64([0])}, "a step of 0"),
     ],
 )  # fmt: skip
 def test_what_a_program_leaves_open_is_found_wherever_it_lies(text, inputs, kind):

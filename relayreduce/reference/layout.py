@@ -197,6 +197,8 @@ LAYOUT: dict[str, Meaning] = {
     "index_tensor": lambda data, indices: data[indices],
     "meshgrid": lambda tensors, indexing="ij": tuple(np.meshgrid(*tensors, indexing=indexing)),
     "nn.batch_flatten": lambda data: data.reshape(len(data), -1),
+    "nn.dropout": lambda data, rate=0.5: (data, None),
+    "nonzero": lambda x: np.array(np.nonzero(x)),
     "nn.pad": pad,
     "nn.pixel_shuffle": lambda data, upscale_factor: depth_to_space(data, upscale_factor, "CRD"),
     "one_hot": _one_hot,

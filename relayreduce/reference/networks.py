@@ -16,6 +16,8 @@ from relayreduce.graph.operations import UncheckedError
 from relayreduce.reference.arithmetic import Meaning, along, axes_of, ordered
 from relayreduce.reference.layout import padded
 
+_MOST_SAMPLES = 20_000  # `onnx.reference` takes a second for this many.
+
 
 def _product(function: Meaning, *operands: Any) -> Any:
     """Multiplies integers without wrapping midway. Bytes go through float64, which is exact and quick."""
@@ -246,6 +248,27 @@ def _as_in_onnx(op: str, operands: dict[str, Any], names: list[str], **attribute
     return ReferenceEvaluator(node).run(None, operands)[0]  # type: ignore[index]
 
 
+def _grid_sample(
+    data: Any,
+    grid: Any,
+    method: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool = False,
+) -> Any:
+    """TVM's grid holds its coordinates on axis 1, and ONNX's on the last."""
+    if method != "bilinear" or grid.size * data.shape[1] > _MOST_SAMPLES:
+        raise UncheckedError("in this mode, or of that size")
+    operands = {"x": data, "grid": np.moveaxis(grid, 1, -1)}
+    return _as_in_onnx(
+        "GridSample",
+        operands,
+        [*operands],
+        mode="linear",
+        padding_mode=padding_mode,
+        align_corners=int(align_corners),
+    )
+
+
 def _resize(
     data: Any,
     size: Any,
@@ -302,6 +325,7 @@ NETWORKS: dict[str, Meaning] = {
     "linear": lambda data, weight, bias=0, out_dtype=None: matmul(data, weight.T, out_dtype) + bias,
     "matmul": matmul,
     "outer": np.outer,
+    "image.grid_sample": _channels_first(_grid_sample),
     "nn.batch_norm": _batch_norm,
     "nn.group_norm": group_norm,
     "nn.instance_norm": _instance_norm,

@@ -66,9 +66,54 @@ def _lrn(data: Any, size: int, axis: int, bias: float, alpha: float, beta: float
     return data / (bias + alpha * np.moveaxis(near, 0, axis) / size) ** beta
 
 
+def _slice_like(x: Any, like: Any, axes: Any = ()) -> Any:
+    axes = axes or range(min(x.ndim, like.ndim))
+    return layout.sliced(x, axes, [0] * len(axes), [like.shape[axis % x.ndim] for axis in axes])
+
+
+def _space_to_depth(x: Any, block_size: int, layout: str, mode: str = "") -> Any:
+    batch, depth, height, width = np.einsum(f"{layout}->NCHW", x).shape
+    blocks = np.einsum(f"{layout}->NCHW", x).reshape(
+        batch, depth, -1, block_size, width // block_size, block_size
+    )
+    deep = np.einsum("nchawb->nabchw", blocks).reshape(
+        batch, -1, height // block_size, width // block_size
+    )
+    return np.einsum(f"NCHW->{layout}", deep)
+
+
+def _upsampling(
+    x: Any, scale_h: float, scale_w: float, layout: str, method: str, align_corners: bool
+) -> Any:
+    size = [
+        round(x.shape[layout.index(axis)] * scale)
+        for axis, scale in (("H", scale_h), ("W", scale_w))
+    ]
+    mode = "align_corners" if align_corners else "asymmetric"
+    return RELAX["image.resize2d"](
+        x,
+        size,
+        layout=layout,
+        method=method.removeprefix("bi"),
+        coordinate_transformation_mode=mode,
+        rounding_method="",
+    )
+
+
+def _centred(product: Meaning) -> Meaning:
+    """Returns a quantised product, which takes one zero point off each operand and leaves the scales to its user."""
+
+    def apply(a: Any, b: Any, a_zero: Any, b_zero: Any, *scales: Any, **attributes: Any) -> Any:
+        return product(
+            a.astype(float) - a_zero.item(), b.astype(float) - b_zero.item(), **attributes
+        ).astype("int64")
+
+    return apply
+
+
 _RENAMED = """cast astype, concatenate concat, transpose permute_dims, reverse flip, gather gather_elements,
     nn.leaky_relu nn.leakyrelu, qnn.quantize quantize, qnn.dequantize dequantize, ndarray_size size, trunc_mod mod,
-    dyn.zeros zeros, dyn.ones ones, dyn.broadcast_to broadcast_to, dyn.tile tile"""
+    dyn.zeros zeros, dyn.ones ones, dyn.broadcast_to broadcast_to"""
 RELAY: dict[str, Meaning] = {
     **RELAX,
     **{own: RELAX[twin] for own, twin in map(str.split, _RENAMED.split(","))},
@@ -86,8 +131,18 @@ RELAY: dict[str, Meaning] = {
     "cast_like": lambda x, like: RELAX["astype"](x, like.dtype.name),
     "clip": lambda x, a_min, a_max: RELAX["clip"](x, a_min, a_max),
     "dyn.full": lambda value, shape, dtype=None: RELAX["full"](shape, value, dtype),
-    "dyn.nn.pad": lambda x, widths, value, pad_mode: layout.padded(x, widths, pad_mode, value),
-    "dyn.reshape": lambda x, shape, allowzero=False: layout.reshape(x, shape, allowzero),
+    "dyn.nn.pad": lambda x, widths, value, pad_mode, pad_width=(): layout.padded(
+        x, widths, pad_mode, value
+    ),
+    "dyn.image.resize2d": RELAX["image.resize2d"],
+    "dyn.one_hot": lambda *operands, depth, **rest: RELAX["one_hot"](*operands, **rest),
+    "dyn.squeeze": lambda x, axes: np.squeeze(x, tuple(axes)),
+    "dyn.expand_dims": lambda x, axis, **rest: RELAY["expand_dims"](x, axis.item(), **rest),
+    "dyn.tile": lambda x, times, reps=(): np.tile(x, times),
+    "dyn.topk": lambda x, count, k=0, **rest: RELAY["topk"](x, k=count.item(), **rest),
+    "dyn.reshape": lambda x, shape, allowzero=False, newshape=(): layout.reshape(
+        x, shape, allowzero
+    ),
     "einsum": lambda operands, equation: RELAX["einsum"](operands, equation),
     "expand_dims": lambda x, axis, num_newaxis=1: np.expand_dims(
         x, tuple(axis % (x.ndim + 1) + np.arange(num_newaxis))
@@ -104,7 +159,6 @@ RELAY: dict[str, Meaning] = {
     "nn.depth_to_space": lambda x, block_size, mode, layout: {"NCHW": depth_to_space}[layout](
         x, block_size, mode
     ),
-    "nn.dropout": lambda x, rate: (x, None),
     "nn.global_avg_pool2d": lambda x, **rest: RELAX["nn.adaptive_avg_pool2d"](x, 1, **rest),
     "nn.global_max_pool2d": lambda x, **rest: RELAX["nn.adaptive_max_pool2d"](x, 1, **rest),
     "nn.layer_norm": lambda *operands, axis, **rest: RELAX["nn.layer_norm"](
@@ -112,6 +166,11 @@ RELAY: dict[str, Meaning] = {
     ),
     "nn.lrn": _lrn,
     "nn.mirror_pad": lambda x, mode, pad_width: layout.padded(x, pad_width, mode.lower()),
+    "nn.space_to_depth": _space_to_depth,
+    "nn.upsampling": _upsampling,
+    "qnn.batch_matmul": _centred(lambda a, b, **rest: _matmul(a, b, transpose_b=True)),
+    "qnn.conv2d": _centred(RELAX["nn.conv2d"]),
+    "qnn.dense": _centred(lambda a, b, **rest: _matmul(a, b, transpose_b=True)),
     "reshape": lambda x, newshape, allowzero=False: layout.reshape(x, newshape, allowzero),
     "reshape_like": lambda x, like, lhs_begin, rhs_begin: x.reshape(
         x.shape[:lhs_begin] + like.shape[rhs_begin:]
@@ -119,6 +178,7 @@ RELAY: dict[str, Meaning] = {
     "scatter_nd": lambda x, at, updates, mode="update": RELAX["scatter_nd"](
         x, np.moveaxis(at, 0, -1), updates, mode
     ),
+    "slice_like": _slice_like,
     "sort": lambda x, axis, is_ascend: RELAX["sort"](x, axis, not is_ascend),
     "take": lambda x, at, batch_dims, **rest: {0: RELAX["take"]}[batch_dims](x, at, **rest),
     "tile": lambda x, reps: np.tile(x, reps),
