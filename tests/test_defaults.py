@@ -244,13 +244,17 @@ def test_a_relay_module_without_main_runs_the_functions_that_nothing_calls():
         (
             "def @main(%x: float32) { abs(%x) }",
             [("O0 graph", f"O{level} graph") for level in (3, 4, 2, 1)]
-            + [("O0 graph -SimplifyExpr -SimplifyExprPostAlterOp", "O0 graph")],
+            + [
+                ("O0 graph -SimplifyExpr -SimplifyExprPostAlterOp", "O0 graph"),
+                ("reference", "O0 graph"),
+            ],
         ),
         (
             "@R.function\ndef main(x: R.Tensor((2,), 'float32')):\n  return R.abs(x)",
             [
                 ("pipeline=default", f"{USUAL_FUSION} pipeline=default"),
                 ("-StaticPlanBlockMemory pipeline=default", "pipeline=default"),
+                ("reference", "pipeline=default"),
             ],
         ),
         (

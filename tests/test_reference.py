@@ -115,6 +115,7 @@ RELAX = [
     "collapse_sum_to(%x, (4, 1, 6))",
 ]
 ONLY_NEW = [
+    'maximum(%v, const("-inf", "float32"))',
     "nn.selu(%x)",
     "nn.softplus(%x, 2.0, 1.0)",
     'nn.pad(%m, [1, 2, 3, 0], "reflect")',

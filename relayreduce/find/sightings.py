@@ -104,26 +104,14 @@ class Sightings:
 
     def _with_right_side(self, seen: Sighting, mode: Mode) -> Sighting:
         """Takes the reference as the good side, if it shows that the side that was guessed to be good is wrong."""
-        context, (good, bad), reference = self._context, seen.pair, Side(REFERENCE)
-        is_guessed = self._question.good is None and self._question.bad is None
-        if (
-            is_guessed
-            and context.runners.own_reference
-            and seen.finding.symptom == Symptom(MISMATCH)
-            and not seen.trial
-        ):
-            finding = context.checker.observe(seen.graph, reference, good, mode)
-            if (
-                finding.symptom
-                and context.checker.observe(seen.graph, reference, bad, mode).is_healthy
-                and is_miscompile(context, seen.graph, good, finding)
-            ):
-                choice = (
-                    f"'{good}' and '{bad}' differ, and the reference says that '{good}' is wrong"
-                )
-                return Sighting(
-                    seen.graph, Pair(reference, good), finding, 0, (*seen.choices, choice)
-                )
+        context, pair = self._context, Pair(Side(REFERENCE), seen.pair.good)
+        is_guessed = self._question.good is None and self._question.bad is None and not seen.trial
+        is_wrong = seen.finding.symptom is not None and seen.finding.symptom.is_wrong_result
+        if is_guessed and is_wrong and context.runners.own_reference:
+            finding = context.checker.observe(seen.graph, *pair, mode)
+            if is_miscompile(context, seen.graph, pair.bad, finding):
+                choice = f"TVM's builds differ, and the reference says that '{pair.bad}' is wrong"
+                return Sighting(seen.graph, pair, finding, 0, (*seen.choices, choice))
         return seen
 
     def _rounds(self) -> Iterator[tuple[Mode, int, int]]:

@@ -136,7 +136,9 @@ class Evaluation:
             return _fitted(result, self.types.get(node.id))
         except UncheckedError as lack:
             reason = str(lack)
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        except UndefinedError:
+            raise
+        except Exception:  # numpy and onnx raise all kinds of errors for what they do not take.
             reason = "with these operands and attributes"
         self.unchecked[f"{node.op} {reason}".strip()] = None
         return self.stand_in(node, operands)

@@ -256,7 +256,11 @@ def _grid_sample(
     align_corners: bool = False,
 ) -> Any:
     """TVM's grid holds its coordinates on axis 1, and ONNX's on the last."""
-    if method != "bilinear" or grid.size * data.shape[1] > _MOST_SAMPLES:
+    if (
+        method != "bilinear"
+        or grid.shape[1] != data.ndim - 2
+        or grid.size * data.shape[1] > _MOST_SAMPLES
+    ):
         raise UncheckedError("in this mode, or of that size")
     operands = {"x": data, "grid": np.moveaxis(grid, 1, -1)}
     return _as_in_onnx(

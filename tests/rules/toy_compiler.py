@@ -87,6 +87,8 @@ class ToyCompiler:
 
     essential_passes, traces_kernels, ir = frozenset(["Lower"]), False, "Toy"
 
+    own_reference = None
+
     def __init__(self, *faults):
         self.faults, self.scripts, self.known_limits = faults, [], {}
 

@@ -27,6 +27,14 @@ class _NonFinite(ast.NodeTransformer):
         call = ast.Call(ast.Name("float", ast.Load()), [ast.Constant(node.id)], [])
         return ast.fix_missing_locations(ast.copy_location(call, node))
 
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        first = node.args[0] if is_call(node, "R.const") and node.args else None
+        if isinstance(first, ast.Constant) and first.value in ("nan", "inf", "-inf"):
+            node.args[0] = ast.copy_location(
+                ast.Call(ast.Name("float", ast.Load()), [first], []), first
+            )
+        return ast.fix_missing_locations(self.generic_visit(node))
+
 
 def spell_non_finite(module: ast.ClassDef) -> None:
     names = [node for node in ast.walk(module) if isinstance(node, ast.Name)]
