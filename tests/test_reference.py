@@ -285,3 +285,54 @@ def test_what_a_program_leaves_open_is_found_wherever_it_lies(text, inputs, kind
         bug = Bug(*question.pairs[0], Symptom("runtime-error"), Mode.FAST)
         found = find_undefined(context.probe(bug), question.graph)
     assert (found and found.kind[: len(kind or "")]) == kind
+
+
+KERNEL = (
+    '@T.prim_func\ndef main(A: T.Buffer((1,), "{0}"), B: T.Buffer((1,), "{0}")):\n    B[0] = {1}'
+)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value", "number", "flaw"),
+    [
+        ("int16", "A[0] * A[0]", 300, None),
+        ("uint64", "A[0] * A[0]", 2**40, "an unsigned wrap"),
+        ("int32", "T.clz(A[0])", 1, None),
+        ("int32", "T.clz(A[0])", 0, "leading zeros of 0"),
+        ("int32", "T.Select(A[0] < 1, A[A[0]], 0)", 5, "do not guard"),
+        ("int32", "T.if_then_else(A[0] < 1, A[A[0]], 0)", 5, None),
+    ],
+)
+def test_what_a_kernel_leaves_open(workers, dtype, value, number, flaw):
+    inputs = dict.fromkeys("AB", np.array([number], dtype))
+    form, graph, _ = read(workers, KERNEL.format(dtype, value), inputs)
+    assert [flaw in found.text for found in form.rules.flaws(graph, None)] == [True] * bool(flaw)
+
+
+def test_what_onnx_defines_is_not_excused_and_what_it_leaves_open_is(workers):
+    def rules_of(text, opset):
+        model = onnx.parser.parse_model(ONNX.replace("16", str(opset)) + text)
+        form, graph, _ = read(workers, model.SerializeToString())
+        return form.rules, graph, graph.operators[0]
+
+    shift = '(uint32[1] x) => (uint32[1] y) { y = BitShift <direction = "LEFT"> (x, x) }'
+    for opset, is_open in ((16, True), (28, False)):
+        rules, _, node = rules_of(shift, opset)
+        assert (rules.operation(node) is not None) == is_open
+    dropout = (
+        "(float[1] x) => (float[1] y) <float r = {0.5}, bool t = {%d}> { y = Dropout(x, r, t) }"
+    )
+    for trains in (False, True):
+        rules, graph, node = rules_of(dropout % trains, 16)
+        assert rules.is_random(node, graph) == trains
+    top = "(float[3] x) => (float[2] y) <int64[1] k = {2}> { y, i = TopK <sorted = %d> (x, k) }"
+    for is_sorted in (False, True):
+        rules, graph, _ = rules_of(top % is_sorted, 16)
+        assert bool(rules.flaws(graph, None)) != is_sorted
+
+
+def test_a_side_that_was_taken_as_good_gives_way_if_it_is_wrong_itself(wrong_clip):
+    text, _ = in_relay("(multiply(negative(%v), 0f), clip(%m, a_min=0.0, a_max=0.5))")
+    inputs = {"m": TENSORS["m"], "v": np.float32([1, np.nan, 2, 3])}
+    assert relayreduce.check(text, inputs, jobs=1).report["good"] == "O0 graph"
+    assert relayreduce.check(text, inputs, python=wrong_clip, jobs=1).report["good"] == "reference"
