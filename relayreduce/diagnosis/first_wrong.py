@@ -36,7 +36,9 @@ def wrong_values(probe: Probe, graph: Graph) -> list[int]:
     The list is empty where exposing the values hides the failure.
     """
     right, static = probe.record(graph), static_ids(graph, probe.rules)
-    ids = [n.id for n in main_level(graph) if n.id in right and n.id not in static and n.inputs]
+    # An importer works static values out itself, and may not be able to return them.
+    hidden = frozenset() if probe.bug.compares_reference else static
+    ids = [n.id for n in main_level(graph) if n.id in right and n.id not in hidden and n.inputs]
     exposed = Edit(outputs=ids).apply(graph)
     outputs = probe.outputs(exposed, probe.bug.bad) if 1 < len(ids) <= _MOST_VALUES else None
     if outputs is None or len(outputs) != len(ids):
@@ -45,7 +47,9 @@ def wrong_values(probe: Probe, graph: Graph) -> list[int]:
     inherited: dict[int, float] = {}
     for node in graph:  # A tuple, or a value that was not recorded, is as wrong as its operands.
         errors = (own.get(operand, inherited[operand]) for operand in node.inputs)
-        inherited[node.id] = 0 if node.id in static else max(errors, default=0)
+        inherited[node.id] = (
+            0 if node.id in static and node.id not in own else max(errors, default=0)
+        )
     on_the_way = {graph.main.result}
     for node in reversed(list(graph)):
         if node.id in on_the_way and own.get(node.id, inherited[node.id]):
