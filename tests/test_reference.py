@@ -229,10 +229,29 @@ def test_an_operator_that_it_lacks_takes_tvms_value_and_is_named(wrong_clip):
     assert relayreduce.check(text, inputs, python=wrong_clip, jobs=1).fails
 
 
-def test_rounding_alone_is_no_failure_against_the_reference():
-    text = "def @main(%x: Tensor[(3000), float16]) { sum(%x) }"
-    result = relayreduce.check(text, {"x": np.ones(3000, "float16")}, jobs=1)
-    assert not result.fails and "The reference differs, but" in result.report["message"]
+NEAREST = 'image.resize2d(%%x, size=[1, %d], roi=[0f, 0f, 0f, 0f], method="nearest_neighbor", rounding_method="round_prefer_%s")'
+
+
+@pytest.mark.parametrize(
+    ("body", "x", "says"),
+    [
+        ("sum(%x)", np.ones(3000, "float16"), "The reference differs, but"),
+        (
+            'cumsum(%x, attrs_type_key="relay.attrs.ScanopAttrs")',
+            np.ones(5000, "float16"),
+            "The reference differs, but",
+        ),
+        ("floor_mod(%x, 0.1f)", np.ones(1, "f"), "rounding of the quotient"),
+        (NEAREST % (17, "floor"), np.arange(14, dtype="f")[None, None, None], "equally near"),
+        (NEAREST % (11, "ceil"), np.arange(26, dtype="f")[None, None, None], "equally near"),
+        (NEAREST % (4, "floor"), np.arange(8, dtype="f")[None, None, None], "'reference' with"),
+        (NEAREST % (4, "ceil"), np.arange(8, dtype="f")[None, None, None], "'reference' with"),
+    ],
+)
+def test_rounding_alone_is_no_failure_against_the_reference(body, x, says):
+    text = f"def @main(%x: Tensor[({', '.join(map(str, x.shape))}), {x.dtype}]) {{ {body} }}"
+    result = relayreduce.check(text, {"x": x}, {}, bad="O0", jobs=1)
+    assert not result.fails and says in result.report["message"]
 
 
 def test_the_reference_is_only_a_good_side_of_tvms_own_languages():

@@ -16,6 +16,7 @@ from relayreduce.diagnosis.origin import early_values, operator_of
 from relayreduce.diagnosis.probe import Probe, operator_alone
 from relayreduce.graph import Edit, Graph, Kind, Tensor, leaf
 from relayreduce.graph.draws import domain_of
+from relayreduce.graph.operations import Operation
 from relayreduce.graph.tensor import Array
 from relayreduce.graph.types import tensors_in
 from relayreduce.oracle.compare import Difference, margins
@@ -57,6 +58,11 @@ def _terms(probe: Probe, graph: Graph, node_id: int, result: Array) -> int:
     """Estimates how many terms are summed for each element of a result, since each term adds a rounding error."""
     types, inputs = probe.types(graph), graph[operator_of(graph, node_id)].inputs
     reduced = [t.elements // max(result.size, 1) for i in inputs for t in tensors_in(types.get(i))]
+    if (
+        probe.rules.operation(graph[operator_of(graph, node_id)]) is Operation.ACCUMULATE
+        and 1 in reduced
+    ):
+        reduced += result.shape  # A scan sums along a whole axis, and keeps its size.
     return max(
         [1, *reduced, *(domain_of(graph, i, types, probe.rules).fan_in or 1 for i in inputs)]
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -47,6 +48,13 @@ def _broadcasting(function: Meaning) -> Meaning:
 
 def _divide(a: Any, b: Any) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _remainder(exact: Meaning, whole: Meaning, a: Any, b: Any) -> Any:
+    result = exact(a, b)
+    if a.dtype.kind == "f" and not np.allclose(a - whole(a / b) * b, result, 1e-4, 1e-5, True):
+        raise UncheckedError("where the rounding of the quotient decides")
+    return result
 
 
 def _sigmoid(x: Any) -> Any:
@@ -145,9 +153,9 @@ _OF_TWO: dict[str, Meaning] = {
     "atan2": np.arctan2,
     "divide": _divide,
     "floor_divide": lambda a, b: np.floor(a / b) if a.dtype.kind == "f" else a // b,
-    "floor_mod": np.mod,
+    "floor_mod": functools.partial(_remainder, np.mod, np.floor),
     "log_add_exp": np.logaddexp,
-    "mod": np.fmod,
+    "mod": functools.partial(_remainder, np.fmod, np.trunc),
 }
 ARITHMETIC: dict[str, Meaning] = {
     **{name: getattr(np, name) for name in [*_UNARY.split(), "tan", "tanh", "trunc"]},

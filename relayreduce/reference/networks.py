@@ -6,6 +6,7 @@ Convolutions and pools are views of numpy, since `onnx.reference` takes minutes 
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -273,6 +274,21 @@ def _grid_sample(
     )
 
 
+def _nearest(linear: Any, mode: str, rounding: str | None) -> Any:
+    """Rounds the coordinates that linear weights stand for. One on a boundary counts only if floats hold it exactly."""
+    count, have = linear.shape
+    rounding = rounding or ("floor" if rounding == "" and mode != "align_corners" else "round")
+    shifted = (linear @ np.arange(have)).round(9) + 0.5 * rounding.startswith("round")
+    is_close = (abs(shifted - shifted.round()) < 1e-3) & (shifted > 0)
+    steps = count // math.gcd(count, have)
+    is_exact = mode != "align_corners" and rounding != "round" and steps.bit_count() == 1
+    is_repeat = (mode, rounding, count % have) == ("asymmetric", "floor", 0)
+    if is_close.any() and not (is_exact or is_repeat or count == have):
+        raise UncheckedError("between two equally near elements")
+    ways: dict[str, Meaning] = {"ceil": np.ceil, "round_prefer_floor": lambda x: np.ceil(x) - 1}
+    return ways.get(rounding, np.floor)(shifted).astype(int)
+
+
 def _resize(
     data: Any,
     size: Any,
@@ -291,34 +307,24 @@ def _resize(
         method == "cubic" and cubic_alpha is None
     ):
         raise UncheckedError("in this mode")
-    roundings = [rounding_method]
-    if rounding_method in (None, "round") or (
-        not rounding_method and coordinate_transformation_mode == "align_corners"
-    ):
-        roundings = ["round_prefer_floor", "round_prefer_ceil"]
+    if not np.isfinite(data).all():
+        raise UncheckedError("of elements that are not finite")
+    mode = coordinate_transformation_mode
     for axis, count in enumerate(_each(size, data), 2):
         have = data.shape[axis]
-        first, *others = (
-            _as_in_onnx(
-                "Resize",
-                {"x": np.eye(have), "sizes": np.array([count, have])},
-                ["x", "", "", "sizes"],
-                mode=method.removesuffix("_neighbor"),
-                nearest_mode=rounding or "floor",
-                coordinate_transformation_mode=coordinate_transformation_mode,
-                cubic_coeff_a=float(cubic_alpha or 0),
-                exclude_outside=int(cubic_exclude),
-            )
-            for rounding in roundings
+        weights = _as_in_onnx(
+            "Resize",
+            {"x": np.eye(have), "sizes": np.array([count, have])},
+            ["x", "", "", "sizes"],
+            mode=method.replace("nearest_neighbor", "linear"),
+            coordinate_transformation_mode=mode,
+            cubic_coeff_a=float(cubic_alpha or 0),
+            exclude_outside=int(cubic_exclude),
         )
-        if any((other != first).any() for other in others) or not np.isfinite(data).all():
-            raise UncheckedError("between two equally near elements, or of infinite ones")
-        picks = method == "nearest_neighbor"
-        data = (
-            data.take(first.argmax(1), axis)
-            if picks
-            else np.moveaxis(np.tensordot(first, data, (1, axis)), 0, axis)
-        )
+        if method == "nearest_neighbor":
+            data = data.take(_nearest(weights, mode, rounding_method), axis)
+        else:
+            data = np.moveaxis(np.tensordot(weights, data, (1, axis)), 0, axis)
     return data
 
 
