@@ -14,7 +14,9 @@ from relayreduce.formats.source import Source
 TENSOR_SUFFIXES = (".npz", ".npy", ".params", ".pkl")
 _SURE_SUFFIXES = set(SUFFIXES) - {".py"}
 _NO_GRAPHS = re.compile(r"(fingerprint|keras_metadata|(in|out)put_\d+)\.pb")
-_PROGRAM_MARK = re.compile(rb'def @|@R\.function|@T\.prim_func|#\[version = "|\bfree_var %')
+_PROGRAM_MARK = re.compile(
+    rb'def @|@R\.function|@Ts?\.(prim_func|function)|#\[version = "|\bfree_var %'
+)
 _SAVED_MODULE = re.compile(rb'\W*\{\s*"root"\s*:')
 
 

@@ -17,6 +17,8 @@ import charset_normalizer
 import msgspec
 
 from relayreduce.errors import InputError
+from relayreduce.formats import type_parameters
+from relayreduce.formats.magics import without_magics
 
 # The encodings are limited, since charset_normalizer otherwise takes Western European text for Central European.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
@@ -29,9 +31,6 @@ _TYPOGRAPHY = str.maketrans(
     | {"\u2192": "->"}
 )
 _ESCAPED_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
-_TIMED = re.compile(r"(?m)^([ \t]*)%time(?:it)? +(?:-\w ?\d* +)*(?=\S)")
-_MAGIC = re.compile(r"(?m)^([ \t]*)((%%?[a-zA-Z]|![^=]|\?).*|[\w.]+\?\??[ \t]*$)")
-_DISPLAY = re.compile(r"(?m)^([ \t]*)display\(")
 _TYPO = re.compile(  # The prompt itself rejected this line, and no library was involved.
     r'(?m)^( *>>>) .*(?=\n(?: *Traceback.*\n)? *File "<(?:stdin|python-input-\d+)>".*\n'
     r'(?:(?! *File ")(?! *>>>).*\n){0,2}?'
@@ -81,10 +80,6 @@ class _Notebook(msgspec.Struct):
     cells: list[_Cell]
 
 
-def _without_magics(cell: str) -> str:
-    return _DISPLAY.sub(r"\1print(", _MAGIC.sub(r"\1pass", _TIMED.sub(r"\1", cell)))
-
-
 def _kept_as_underscore(typed: re.Match[str]) -> str:
     """Python's prompt keeps the last value that it has shown in `_`."""
     tree = None if typed[2].startswith("print(") else parse_python(typed[2])
@@ -98,7 +93,7 @@ def as_plain_python(passage: Passage) -> Passage:
         with contextlib.suppress(msgspec.DecodeError):
             cells = msgspec.json.decode(passage.text, type=_Notebook).cells
             code = ["".join(cell.source) for cell in cells if cell.cell_type == "code"]
-            code = [_without_magics(text) for text in code if not _OTHER_LANGUAGE.match(text)]
+            code = [without_magics(text) for text in code if not _OTHER_LANGUAGE.match(text)]
             text = "\n".join([*code, ""])
             return passage.repaired(text, "took the code cells of the notebook, without magics")
     text = re.sub(r"\x1b\[[\d;]*m", "", passage.text).replace("\u00a0", " ")
@@ -107,7 +102,8 @@ def as_plain_python(passage: Passage) -> Passage:
         text = _ECHOED.sub(_kept_as_underscore, text) if re.search(r"\b_\b", text) else text
         typed = (_PROMPT.match(line) for line in text.split("\n"))
         code = [match[1] or "" if match else "" for match in typed]
-        return passage.repaired("\n".join(code), "took what was typed at Python's prompts")
+        text = without_magics("\n".join(code))
+        return passage.repaired(text, "took what was typed at Python's prompts")
     return passage
 
 
@@ -117,11 +113,14 @@ def _with_plain_line_ends(passage: Passage) -> Passage:
 
 
 def parse_python(text: str) -> ast.Module | None:
-    """Parses Python source without running it, and returns None if the source is not valid."""
+    """Parses Python source without running it, and returns None if the source is not valid.
+
+    Plain type parameters are left out, so that every Python gives the same answer.
+    """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            return ast.parse(text)
+            return ast.parse(type_parameters.removed(text))
     return None
 
 

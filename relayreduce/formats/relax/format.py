@@ -44,7 +44,7 @@ class RelaxFormat(Format):
 
     @classmethod
     def read(cls, source: Source, host: Host) -> Program:
-        script = find_script(source, host, MARKER)
+        script = find_script(source, host, MARKER, cls.frontend)
         first_line = script.passage.first_line
         if not (functions := list(relax_functions(script.module).values())):
             raise InputError(f"{source.name}: the module has no Relax function")

@@ -41,7 +41,7 @@ from relayreduce.search.passes import Pass
 from relayreduce.workers import request
 from relayreduce.workers.host import Host
 
-MARKER = re.compile(r"@(?:[\w.]*\bir_module|T\.prim_func)\b")
+MARKER = re.compile(r"@(?:[\w.]*\bir_module|Ts?\.(?:prim_func|function))\b")
 _HEADER = "# from tvm.script import ir as I\n# from tvm.script import {} as T\n\n"
 _THREADS = re.compile(r"\b(T\.(thread_binding|launch_thread)|sch\.bind)\(.*(threadIdx|blockIdx)")
 
@@ -65,7 +65,7 @@ class TirFormat(Format):
 
     @classmethod
     def read(cls, source: Source, host: Host) -> Program:
-        script = find_script(source, host, MARKER)
+        script = find_script(source, host, MARKER, cls.frontend)
         script, breaks_parser = accept(script, source.name, host, cls.frontend)
         kernel, others = cls._kernel(script, source.name, host)
         if breaks_parser:

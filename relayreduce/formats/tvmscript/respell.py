@@ -15,6 +15,7 @@ _FUNCTIONS = {
     "R.func_ret_struct_info": "func_ret_type",
 }
 _KEYWORDS = {"out_sinfo": "out_ty", "sinfo_args": "ty_args", "struct_info": "ty", "sinfo": "ty"}
+_TYPES = ("R.Tensor", "R.DTensor", "R.Shape", "R.Prim", "R.Tuple", "R.Callable")
 
 
 class _NonFinite(ast.NodeTransformer):
@@ -40,6 +41,33 @@ def spell_non_finite(module: ast.ClassDef) -> None:
     bound = {name.id for name in names if isinstance(name.ctx, ast.Store)}
     bound |= {node.arg for node in ast.walk(module) if isinstance(node, ast.arg)}
     _NonFinite(bound).visit(module)
+
+
+class _Quoter(ast.NodeTransformer):
+    def __init__(self, symbols: set[str]) -> None:
+        self._symbols = symbols
+
+    def _quoted(self, size: ast.expr) -> ast.expr:
+        if isinstance(size, (ast.Name, ast.Tuple, ast.List)) or is_call(size, *_TYPES):
+            self.visit(size)
+            return size
+        if not any(dotted(node) in self._symbols for node in ast.walk(size)):
+            return size
+        return ast.copy_location(ast.Constant(ast.unparse(size)), size)
+
+    def visit_Tuple(self, node: ast.Tuple | ast.List) -> ast.AST:
+        node.elts = [self._quoted(size) for size in node.elts]
+        return node
+
+    visit_List = visit_Tuple
+
+
+def quote_sizes(module: ast.ClassDef, symbols: set[str]) -> None:
+    """Quotes sizes such as `n * 2` in signatures, since Python cannot compute with a `TypeVar`."""
+    functions = [node for node in ast.walk(module) if isinstance(node, ast.FunctionDef)]
+    for function in functions if symbols else ():
+        for part in filter(None, [function.args, function.returns]):
+            _Quoter(symbols).visit(part)
 
 
 def _scheduled(decorator: ast.expr) -> ast.expr:

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from relayreduce.errors import InputError
-from relayreduce.formats import pasted
+from relayreduce.errors import InputError, SetupError
+from relayreduce.formats import pasted, type_parameters
 from relayreduce.formats.rejection import is_internal_error
 from relayreduce.formats.source import Source
-from relayreduce.formats.tvmscript.respell import in_todays_spelling, spell_non_finite
+from relayreduce.formats.tvmscript.later_spelling import require_known_spelling
+from relayreduce.formats.tvmscript.respell import in_todays_spelling, quote_sizes, spell_non_finite
 from relayreduce.formats.tvmscript.vet import objections, rename_shadows
 from relayreduce.formats.tvmscript.worker import guard
 from relayreduce.formats.tvmscript.worker import text as tvmscript
@@ -33,6 +34,7 @@ from relayreduce.workers.remote.messages import Call
 
 _BOUND_CALL = re.compile(r"(?m)^[^#\n]*?(?: =|return) R\.(?!const|shape\(|prim_value)[a-z]")
 _STATEMENT = re.compile(r"(?m)^[ \t]+[A-Za-z_]")
+_LATER_SYMBOL = re.compile(r"(?m)^\w+ = [IT]\.dynamic\(")
 _TENSOR_TYPE = re.compile(r"R\.(D?Tensor|Shape|Prim)")
 _INTERNAL = re.compile(r"private=True|'(Primitive|Codegen|Composite)':")
 
@@ -48,7 +50,7 @@ def _definitions(passage: pasted.Passage, marker: re.Pattern[str]) -> Iterator[p
         start = text.rfind("\n", 0, match.start()) + 1
         indent = match.start() - start
         head = re.compile(r"\b(class|def)\b").search(text, match.end())
-        end = re.compile(rf"\n {{0,{indent}}}[^\s)#]").search(text, (head or match).end())
+        end = re.compile(rf"\n {{0,{indent}}}[^\s)\]#]").search(text, (head or match).end())
         at = end.start() if end else len(text)
         part = passage.part(start, at)
         yield replace(part, text=textwrap.dedent(part.text))
@@ -81,6 +83,7 @@ def _module_of(passage: pasted.Passage, name: str) -> ast.ClassDef:
             call.func, decorator = decorator, call
     module.decorator_list = [decorator]
     spell_non_finite(module)
+    quote_sizes(module, type_parameters.names_in(passage.text))
     return module
 
 
@@ -99,13 +102,18 @@ class ModuleSource:
         return type_variables(sorted(self.symbols)) + ast.unparse(self.module)
 
 
-def find_script(source: Source, host: Host, marker: re.Pattern[str]) -> ModuleSource:
+def find_script(
+    source: Source, host: Host, marker: re.Pattern[str], frontend: Frontend
+) -> ModuleSource:
     """Returns the module or function that starts at `marker`, vetted unless the user gave `--trust`."""
     (whole,) = pasted.passages(source.text, marker, looks_in_strings=False)
     found = list(_definitions(whole, marker))
     if not found:
         raise InputError(f"{source.name}: found no TVMScript module in it")
     passage = pasted.pick(found, host.options.pick, source.name, host.say)
+    require_known_spelling(passage, source.name, host, frontend)
+    if later := _LATER_SYMBOL.search(whole.text):
+        require_known_spelling(whole.part(*later.span()), source.name, host, frontend)
     require_few_operators(len(_BOUND_CALL.findall(passage.text)))
     statements = len(_STATEMENT.findall(passage.text))
     require_within(statements, MAX_OPERATORS, "number of statements")
@@ -119,6 +127,7 @@ def find_script(source: Source, host: Host, marker: re.Pattern[str]) -> ModuleSo
             "and TVM would run it as code. Give --trust if you trust the file"
         )
     symbols = set(re.findall(r"(?m)^(\w+) = TypeVar\(", whole.text))
+    symbols |= type_parameters.names_in(passage.text)
     saved = re.search(r'(?ms)^metadata = tvm\.ir\.load_json\((""".*?""")\)', whole.text)
     return ModuleSource(module, symbols, saved and ast.literal_eval(saved[1]), passage, spellings)
 
@@ -156,6 +165,8 @@ def parsing(host: Host, text: str, metadata: str | Sequence[Tensor] | None = Non
 
 
 def require_unrefused(reply: Reply[Any], name: str) -> None:
+    if reply.kind == "build-fault":
+        raise SetupError(f"{reply.message}. This says nothing about {name}")
     if reply.kind == "refused":
         raise InputError(
             f"{name}: it holds {reply.cause}, which can run code from outside the module. "

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from typing import Any
 
 import tvm
 
+_PREAMBLE = ("#", "from __future__ import")
 structural_hash = (
     getattr(tvm.ir, "structural_hash", None) or importlib.import_module("tvm_ffi").structural_hash
 )
+
+
+def warm_up() -> None:
+    """Has TVM raise once. Its first backtrace loads all symbols, and forked workers save that."""
+    with contextlib.suppress(Exception):
+        tvm.ir.Op.get("")
 
 
 def quick_target(target: Any) -> Any:
@@ -19,4 +27,4 @@ def quick_target(target: Any) -> Any:
 
 def readable(module: Any) -> str:
     lines = module.script().splitlines()
-    return "\n".join(line for line in lines if not line.startswith("#")).strip()
+    return "\n".join(line for line in lines if not line.startswith(_PREAMBLE)).strip()

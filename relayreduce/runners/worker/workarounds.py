@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import TypeVar
 
 from relayreduce.runners.messages import PassOptions
 from relayreduce.workers.remote.messages import BuildFaultError
-from relayreduce.workers.remote.server import logged, note
+from relayreduce.workers.remote.server import forget_log, logged, note
 
 Result = TypeVar("Result")
 _DEBUG_RECORD_FAULT = "#dbg_declare"
@@ -32,5 +31,5 @@ def with_workarounds(build: Callable[[PassOptions], Result], options: PassOption
         except Exception as error:
             if _DEBUG_RECORD_FAULT not in str(error) + logged():
                 raise
-            os.ftruncate(2, 0)
+            forget_log()
     raise BuildFaultError("LLVM rejects the #dbg_declare records of this TVM build")

@@ -53,6 +53,12 @@ def logged() -> str:
     return os.read(2, _LOG_TAIL).decode(errors="replace")
 
 
+def forget_log() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os.ftruncate(2, 0)
+
+
 def _log_to(path: str) -> None:
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND)
     os.dup2(descriptor, 1)

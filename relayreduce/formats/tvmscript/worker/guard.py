@@ -7,23 +7,37 @@ variable or dropping a binding can change what the module does.
 from __future__ import annotations
 
 import ast
+import contextlib
+import functools
 import re
 import sys
+import textwrap
 from collections.abc import Iterator
 from typing import Any
 
 import tvm
 import tvm.script
-from tvm.script.parser.core.entry import _default_globals
 
 from relayreduce.formats.tvmscript.vet import is_size, objections
-from relayreduce.formats.tvmscript.worker.text import loaded
+from relayreduce.formats.tvmscript.worker.samples import blame_checked, unreadable
+from relayreduce.formats.tvmscript.worker.text import loaded, printed_names
 from relayreduce.runners.worker import foreign
 from relayreduce.workers.remote.messages import RefusedError
+from relayreduce.workers.remote.server import forget_log
 
-_GLOBALS = ("I", "R", "T", "Axis", "TypeVar")
 _SYMBOL = re.compile(r"(\w+) = TypeVar\('\1'\)")
 _CONSTANTS = ("Constant", "GenericConst", "NDArray", "Tensor")
+_PROBE = """
+@R.function
+def main(x: R.Tensor(({size},), "float32")):
+    return {result}
+"""
+# Each probe does what a guard must stop. None of them does harm if it gets through.
+_PROBES = {
+    "a name that it was not given": _PROBE.format(size="tvm.__name__.count('t')", result="x"),
+    "a computed size": _PROBE.format(size="'len(' + '[0])'", result="x"),
+    "an external function": _PROBE.format(size="1", result="R.ExternFunc('f')"),
+}
 
 
 class _Sizes:
@@ -76,12 +90,32 @@ def _constants(metadata: str) -> dict[str, list[Any]]:
     return table
 
 
-def parse(text: str, metadata: Any) -> Any:
-    _refuse(_objections_to(text))
-    names = {name: item for name, item in _default_globals().items() if name in _GLOBALS}
+def _parsed(text: str, metadata: Any) -> Any:
+    names = printed_names()
     if metadata is not None:
         names["metadata"] = _constants(metadata) if isinstance(metadata, str) else loaded(metadata)
     module = _sizes.parse(text, names)
     _refuse(foreign.in_nodes(module))
     _refuse(foreign.in_symbols(module))
     return module
+
+
+@functools.lru_cache(None)
+def _what_gets_through() -> str:
+    """Tries the guards on this TVM, since they rest on how its parser works and how it saves IR."""
+    for what, probe in _PROBES.items():
+        with contextlib.suppress(Exception):
+            _parsed(f"@I.ir_module\nclass Module:{textwrap.indent(probe, '    ')}", None)
+            return what
+    forget_log()  # What TVM said of the probes would be taken for what it says of the program.
+    return ""
+
+
+def parse(text: str, metadata: Any) -> Any:
+    _refuse(_objections_to(text))
+    if what := _what_gets_through():
+        raise unreadable(
+            f"its parser takes {what}, so a file could run code. Give --trust if you trust the file"
+        )
+    with blame_checked(_parsed, text):
+        return _parsed(text, metadata)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 import tvm
 import tvm.script
 from tvm import relax
 
+from relayreduce.formats.tvmscript.worker.samples import blame_checked
 from relayreduce.runners.worker.outputs import array_of
 from relayreduce.workers.remote.messages import Call, perform
 
@@ -20,11 +21,36 @@ def loaded(metadata: Any) -> Any:
     return {"table": [relax.const(array.copy(), array.dtype.name) for array in metadata]}
 
 
-def parse(text: str, metadata: Any = None) -> Any:
+def printed_names() -> dict[str, Any]:
+    """Returns the global names that printed TVMScript uses."""
+    names = {"I": tvm.script.ir, "R": import_module("tvm.script.parser.relax"), "TypeVar": TypeVar}
+    if not hasattr(tvm, "tirx"):
+        return {**names, "T": import_module("tvm.script.parser.tir")}
+    layout = import_module("tvm.tirx.layout")
+    return {**names, "T": import_module("tvm.script.parser.tirx"), "Axis": layout.Axis}
+
+
+def _parsed(text: str, metadata: Any) -> Any:
     if metadata is None:
         return tvm.script.from_source(text)
-    names = import_module("tvm.script.parser.core.entry")._default_globals()
+    names = printed_names()
+    names |= {"tvm": tvm, "ir": names["I"], "relax": names["R"], "tir": names["T"]}
+    if hasattr(tvm, "tirx"):
+        dialect = import_module("tvm.script.tirx")
+        names |= {"tirx": dialect, "Tx": dialect.tile}
     return tvm.script.from_source(text, {**names, "metadata": loaded(metadata)})
+
+
+def parse(text: str, metadata: Any = None) -> Any:
+    with blame_checked(_parsed, text):
+        return _parsed(text, metadata)
+
+
+def has_name(dotted: str) -> bool:
+    """Returns whether this TVM has a name such as `T.function`."""
+    space, _, name = dotted.partition(".")
+    scheduled = getattr(getattr(tvm, "s_tir", None), "script", None)
+    return hasattr(scheduled if space == "Ts" else printed_names()[space], name)
 
 
 def try_parsing(load: Call) -> None:

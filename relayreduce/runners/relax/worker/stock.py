@@ -18,7 +18,7 @@ from relayreduce.runners.worker.checks import build_and_run
 from relayreduce.runners.worker.environment import describe
 from relayreduce.runners.worker.pass_watcher import follow_listed, watcher
 from relayreduce.runners.worker.stages import Stages
-from relayreduce.runners.worker.tvmscript import quick_target, readable, structural_hash
+from relayreduce.runners.worker.tvmscript import quick_target, readable, structural_hash, warm_up
 from relayreduce.runners.worker.workarounds import with_workarounds
 from relayreduce.workers.remote.messages import Environment, Outputs, perform
 
@@ -34,6 +34,7 @@ _modules = Cache[Any](2)  # Sides share a module, as loading it costs as much as
 
 
 def start() -> Environment:
+    warm_up()
     return describe()
 
 

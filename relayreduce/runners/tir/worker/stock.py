@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import sys
@@ -31,7 +32,7 @@ from relayreduce.runners.tir.worker.terms import CannotRunError
 from relayreduce.runners.worker.checks import build_and_run
 from relayreduce.runners.worker.environment import describe
 from relayreduce.runners.worker.pass_watcher import follow_listed, watcher
-from relayreduce.runners.worker.tvmscript import quick_target, readable, structural_hash
+from relayreduce.runners.worker.tvmscript import quick_target, readable, structural_hash, warm_up
 from relayreduce.runners.worker.workarounds import with_workarounds
 from relayreduce.workers.remote.messages import (
     RECURSION_LIMIT,
@@ -56,7 +57,10 @@ _modules, _builds = Cache[Any](16), Cache[Built](16)
 
 
 def start() -> Environment:
-    tvm.script.from_source(_TRIVIAL_MODULE)  # Load the parser now, so that no forked worker has to.
+    # The parser is loaded now, so that no forked worker has to. The reader reports a failure.
+    with contextlib.suppress(Exception):
+        tvm.script.from_source(_TRIVIAL_MODULE)
+    warm_up()
     return describe()
 
 
