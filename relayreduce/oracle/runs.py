@@ -39,6 +39,7 @@ class Outcome:
     workaround: Mapping[str, bool] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     is_only_built: bool = False  # A build for a GPU has no result to compare.
+    replaces_lets: bool = False  # The build needed the code of `runners/debug_records.py`.
 
     @property
     def bytes(self) -> int:

@@ -19,6 +19,7 @@ from relayreduce.oracle.symptom import COMPILE_ERROR, NONDETERMINISTIC, TEST, TI
 from relayreduce.report.data import ReportData
 from relayreduce.report.imports import imports_for
 from relayreduce.report.wording import side_names
+from relayreduce.runners.debug_records import REGISTRATION, WITHOUT_LETS
 from relayreduce.runners.draft import TENSOR_FILE, Draft, SideCode
 from relayreduce.runners.frontend import RELAY
 from relayreduce.runners.python_text import collection, indented, literal
@@ -171,6 +172,8 @@ class _Writer:
             if side.kind is SideKind.TVM and (side.python, side.tvm) == (built.python, built.tvm):
                 options = {**dict(side.options), **outcome.workaround}
                 side = replace(side, options=tuple(options.items()))
+                if outcome.replaces_lets:
+                    draft.define(f"{WITHOUT_LETS}\n\n\n{REGISTRATION}")
         return self._runners.of(side).script(draft, side)
 
     def _spelled_options(self, level: int | None = None) -> str:

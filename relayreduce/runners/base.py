@@ -104,11 +104,15 @@ def failure_of(reply: Reply[Any]) -> Symptom | None:
 
 
 def outcome_of(reply: Reply[Any], is_incremental: bool = False) -> Outcome:
-    workaround = dict(item for note in reply.notes for item in note.get("workaround", {}).items())
+    tried = dict(item for note in reply.notes for item in note.get("workaround", {}).items())
+    workaround = {option: True for option, is_needed in tried.items() if is_needed}
+    replaces_lets = any("replaces_lets" in note for note in reply.notes)
     trace = [(size, total) for note in reply.notes for size, total in note.get("trace", ())]
     is_only_built = any("is_only_built" in note for note in reply.notes)
     failure, runs = failure_of(reply), reply.result or ()
-    return Outcome(failure, runs, is_incremental, trace, workaround, reply.usage, is_only_built)
+    return Outcome(
+        failure, runs, is_incremental, trace, workaround, reply.usage, is_only_built, replaces_lets
+    )
 
 
 def refuse_words(side: Side, owner: str, **words: object) -> None:

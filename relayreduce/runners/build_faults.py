@@ -25,6 +25,7 @@ def past_aborts(run: Callable[[Side], Outcome], side: Side) -> Outcome:
     if not _aborts(outcome := run(side.with_option(_WORKAROUND, True))):
         return replace(outcome, workaround={**outcome.workaround, _WORKAROUND: True})
     message = (
-        f"LLVM aborts on this build's {DEBUG_RECORD_FAULT} records, which hides an error of TVM's"
+        f"LLVM aborts on this build's {DEBUG_RECORD_FAULT} records, which hides an error of TVM's. "
+        "A model, Relax or TIR can be checked with --tvm 0.27"
     )
     return Outcome(Symptom(COMPILE_ERROR, BUILD_FAULT, message=message))

@@ -11,8 +11,6 @@ from typing import Any
 from relayreduce.capture.messages import Attempt, Form, Stored
 from relayreduce.capture.worker import lineage
 from relayreduce.capture.worker.hooks import Hooks, Watch, observe
-from relayreduce.runners.messages import PassOptions
-from relayreduce.runners.worker.workarounds import with_workarounds
 
 
 @dataclass(frozen=True)
@@ -92,27 +90,6 @@ def _target_of(given: Any) -> tuple[list[str], str]:
     return words, "" if "cpu" in target.keys else str(target.kind.name)
 
 
-def _with_llvm_workaround(call: Callable[[], Any]) -> Any:
-    """Builds with a workaround for an LLVM fault of the installed TVM, which the script's author never met."""
-    import tvm
-
-    context = pass_context()
-    given = PassOptions(
-        opt_level=int(context.opt_level),
-        required_pass=list(context.required_pass),
-        disabled_pass=list(context.disabled_pass),
-        config=dict(context.config),
-    )
-
-    def build(options: PassOptions) -> Any:
-        if options["config"].keys() == given["config"].keys():
-            return call()
-        with tvm.transform.PassContext(**options):
-            return call()
-
-    return with_workarounds(build, given)
-
-
 def begin(
     compiler: str,
     name: str,
@@ -133,7 +110,7 @@ def watch(build: Build, then: Callable[[Any], Any] | None = None) -> Watch:
         parts = (getattr(result, "__dict__", {}).get(part) for part in ("mod", "module", "lib"))
         own(build, result, *parts)
 
-    return Watch(build.attempt, then=then or own_result, through=_with_llvm_workaround)
+    return Watch(build.attempt, then=then or own_result)
 
 
 def _libraries(module: Any) -> None:

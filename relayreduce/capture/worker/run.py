@@ -28,6 +28,7 @@ from relayreduce.capture.worker import (
     relay,
     testing,
 )
+from relayreduce.runners.worker.workarounds import replacing_lets
 from relayreduce.workers.remote.messages import Environment
 
 _OBSERVERS = (builds, passes, relay, relax, kernels, models, comparisons, testing)
@@ -95,10 +96,11 @@ def run(
         with contextlib.suppress(ImportError), hooks.unobserved():
             import_module("relayreduce.formats.keras.worker.sides").import_keras()
     try:
-        if tests is not None:
-            testing.run_tests(f"{path}::{tests}".removesuffix("::"), "tvm.testing" in text)
-        else:
-            _run_as_main(path, text)
+        with replacing_lets():  # The script's author never met this fault of the installed TVM.
+            if tests is not None:
+                testing.run_tests(f"{path}::{tests}".removesuffix("::"), "tvm.testing" in text)
+            else:
+                _run_as_main(path, text)
     except BaseException as error:
         if not isinstance(error, SystemExit) or error.code not in (None, 0):
             record.complain(error)

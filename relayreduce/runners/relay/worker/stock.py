@@ -20,7 +20,7 @@ from relayreduce.runners.relay.worker.build import (
 )
 from relayreduce.runners.relay.worker.shortcuts import shortcuts
 from relayreduce.runners.worker.checks import build_and_run
-from relayreduce.runners.worker.workarounds import with_workarounds
+from relayreduce.runners.worker.workarounds import replacing_lets, with_workarounds
 from relayreduce.workers.remote.messages import Arrays, Outputs, perform
 from relayreduce.workers.remote.stand_ins import name_of
 
@@ -43,7 +43,8 @@ def _module_and_weights(payload: Payload, side: RelaySettings) -> tuple[Any, Arr
     program = perform(payload["load"])
     if side["importer"] is None:
         return program, payload["params"]
-    return side["importer"](program, payload["inputs"], side["layout"])
+    with replacing_lets():  # An importer compiles and runs whatever it folds.
+        return side["importer"](program, payload["inputs"], side["layout"])
 
 
 def module_of(payload: Payload, side: RelaySettings) -> Any:
