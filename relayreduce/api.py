@@ -6,7 +6,6 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -145,18 +144,18 @@ def _case(
     program: object, inputs: Tensors | None, params: Tensors | None, options: Options
 ) -> Iterator[Case]:
     with contextlib.ExitStack() as stack:
+        with_tensors: Callable[[Case], Case] = Case.with_tensors_beside
         if archives.is_attachment(source := _source(program)) and source.path is not None:
-            files = stack.enter_context(archives.case_in(source.path, options.trust))
-            name = f"{source.name}/{files.program.name}"
-            source = replace(Source.read(files.program), name=name)
-            inputs, params = inputs or files.inputs, params or files.params
+            archive = stack.enter_context(archives.unpacked(source.path, options.trust))
+            source = archive.source
+            with_tensors = archive.with_tensors
         case = Case.of(source, inputs, params, options)
         is_run = options.trust and options.pick is None and Script.of(case.source) is not None
         if source.test and not is_run:
             raise InputError(
                 f"{source.name}: only a script that is run with --trust has tests to choose from"
             )
-        yield case if is_run else case.with_tensors_beside()  # A script brings its own tensors.
+        yield case if is_run else with_tensors(case)  # A script brings its own tensors.
 
 
 def _source(program: Any) -> Source:

@@ -122,7 +122,10 @@ def test_tensors_beside_a_program_that_do_not_fit_it_are_named_and_left(tmp_path
     np.savez(tmp_path / "inputs.npz", x=np.ones(7))
     assert "has shape [7]" in cli("check", "a.relay", "-j1", cwd=tmp_path).stderr
     (tmp_path / "b.relay").write_text(TIMES_ZERO)
-    assert "inputs.npz" not in cli("check", "a.relay", "-j1", cwd=tmp_path).stderr
+    assert (
+        "left aside the tensors in inputs.npz"
+        in cli("check", "a.relay", "-j1", cwd=tmp_path).stderr
+    )
 
 
 def test_a_kernel_too_large_for_the_interpreter_is_checked_smaller_and_loses_its_names():

@@ -8,11 +8,14 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from relayreduce.campaign.case_files import CaseFiles
 from relayreduce.campaign.cases import find_cases
 from relayreduce.errors import InputError
+from relayreduce.find.case import Case
+from relayreduce.formats import loose_tensors
 from relayreduce.formats.source import Source
 from relayreduce.limits import MAX_TENSOR_BYTES, require_within
 
@@ -35,8 +38,31 @@ def is_attachment(source: Source) -> bool:
     return True
 
 
+@dataclass(frozen=True)
+class Unpacked:
+    archive: Path
+    folder: Path
+    files: CaseFiles
+
+    @property
+    def source(self) -> Source:
+        program = self.files.program
+        return replace(Source.read(program), name=f"{self.archive}/{program.name}")
+
+    def _name_of(self, path: Path) -> str:
+        return str(self.archive / path.relative_to(self.folder))
+
+    def with_tensors(self, case: Case) -> Case:
+        """Takes the tensors that are named after the program, or else the only ones in any folder."""
+        holders = loose_tensors.holders_among(self.folder.rglob("*"))
+        inputs = self.files.inputs
+        if inputs is None and self.files.params is None:
+            inputs = loose_tensors.only_one(holders)
+        return case.with_found(inputs, self.files.params, holders, self._name_of)
+
+
 @contextlib.contextmanager
-def case_in(path: Path, is_trusted: bool) -> Iterator[CaseFiles]:
+def unpacked(path: Path, is_trusted: bool) -> Iterator[Unpacked]:
     with tempfile.TemporaryDirectory(prefix="relayreduce-") as scratch:
         folder = Path(scratch, path.name)
         try:
@@ -54,4 +80,4 @@ def case_in(path: Path, is_trusted: bool) -> Iterator[CaseFiles]:
             )
         if not listing.cases:
             raise InputError(f"{path}: found no program in it{listing.first_reasons}")
-        yield listing.cases[0]
+        yield Unpacked(path, folder, listing.cases[0])

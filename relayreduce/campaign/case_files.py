@@ -23,6 +23,7 @@ class Bundle:
     settings: Mapping[str, Any]
     fuzzer_log: FuzzerLog | None = None
     system: str = "tvm"
+    loose_tensors: str = ""  # The inputs come from this file, and are drawn if they do not fit.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class CaseFiles:
     read_log: Callable[[], FuzzerLog] | None = None
     log_files: tuple[Path, ...] = ()
     system: str = "tvm"  # The system is the compiler in which the fuzzer found the failure.
+    has_loose_tensors: bool = False  # The inputs are not named after the program.
 
     @property
     def paths(self) -> list[Path]:
@@ -49,7 +51,8 @@ class CaseFiles:
         source = Source(self.name, read_file(self.program), self.program.absolute())
         inputs, params = tensors(self.inputs), tensors(self.params)
         log = self.read_log() if self.read_log else None
-        return Bundle(source, inputs, params, self.settings, log, self.system)
+        loose = self.inputs.name if self.inputs and self.has_loose_tensors else ""
+        return Bundle(source, inputs, params, self.settings, log, self.system, loose)
 
 
 def first_of(folder: Path, *names: str) -> Path | None:

@@ -12,6 +12,7 @@ from relayreduce.campaign.fuzzers import gencog_case, is_fuzzer_file, is_nnsmith
 from relayreduce.campaign.stamps import other_files_of
 from relayreduce.capture.script import Script
 from relayreduce.formats import neighbours
+from relayreduce.formats.loose_tensors import holders_among, only_one
 from relayreduce.formats.neighbours import TENSOR_SUFFIXES, head_of, holds_program, is_program
 from relayreduce.formats.source import Source
 
@@ -69,7 +70,10 @@ def _cases_among(
         if is_trusted and _is_script(program):  # A script loads the tensor files that it names.
             inputs, params = (p if p and not _names(program, p) else None for p in (inputs, params))
         name = own if is_alone and folder != root else program.relative_to(root).as_posix()
-        yield CaseFiles(name, program, inputs, params)
+        loose = None
+        if is_alone and not (inputs or params or (is_trusted and _is_script(program))):
+            loose = only_one([path for path in holders_among(paths) if path != folder])
+        yield CaseFiles(name, program, inputs or loose, params, has_loose_tensors=bool(loose))
 
 
 def _why_left_out(path: Path) -> str:

@@ -65,6 +65,10 @@ def shrink_case(bundle: Bundle, options: Mapping[str, Any], known: Sequence[BugK
         result, files = _shrunk(bundle, options, known, files_read)
     except Exception as error:  # One bad case must not stop the run.
         result, files = _without_bug(error), {}
+        if bundle.loose_tensors and result.outcome is Outcome.NO_FAILURE:
+            remark = f"{bundle.loose_tensors} was taken for its inputs if it fits them"
+            result.message = f"{result.message}. {remark}"
+            result.remarks = ". ".join(filter(None, [result.remarks, remark]))
     result.files_read, result.state_of_files_read = files_read, stamps.state_of_files(files_read)
     return result, files
 
@@ -93,6 +97,8 @@ def _shrunk(
         return CaseResult(Outcome.OTHER_SYSTEM, message), {}
     settings = Options(**{**own, **options, "jobs": 1})
     case = replace(Case.of(bundle.source, bundle.inputs, bundle.params, settings), fuzzer_log=log)
+    if bundle.loose_tensors:
+        case = replace(case, found_beside=(bundle.loose_tensors,))
     with open_session(settings, Listener()) as session:
         failing = failure_in(case, settings, session, on_script_read=files_read.extend)
         report, result = shrink_bugs(failing, None, known)

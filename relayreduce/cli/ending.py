@@ -24,6 +24,18 @@ def explained(error: Exception) -> RelayReduceError:
     return SetupError(f"unexpected {type(error).__name__}: {detail} (-v shows where)")
 
 
+def open_closed_streams() -> None:
+    """Puts the null device in place of a closed stdin, stdout or stderr, which Python gives as None.
+
+    They are opened in this order so that each gets its own descriptor, which a file would else take.
+    """
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            stream = open(os.devnull, mode)  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
+
+
 def write(stream: TextIO, text: str) -> None:
     try:
         print(text, file=stream, flush=True)

@@ -18,8 +18,8 @@ import typer
 
 import relayreduce
 from relayreduce.cli import options as o
-from relayreduce.cli.ending import complain, explained, show
-from relayreduce.errors import InputError, NoFailureError
+from relayreduce.cli.ending import complain, explained, open_closed_streams, show
+from relayreduce.errors import InputError, NoFailureError, SetupError
 from relayreduce.options import Listener, Options
 
 INTERRUPTED = 130
@@ -196,11 +196,17 @@ def passes() -> None:
 
 
 def main() -> None:
+    open_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
         code = app(prog_name="relayreduce", standalone_mode=False)
+    except SystemExit as ending:  # Typer exits with 1 if its help meets a broken pipe.
+        if not isinstance(ending.__context__, BrokenPipeError):
+            raise
+        complain(f"cannot write to stdout: {ending.__context__.strerror}")
+        code = SetupError.exit_code
     except Exception as caught:
         error = explained(caught)
         complain(str(error))

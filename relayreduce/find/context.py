@@ -14,6 +14,7 @@ from relayreduce.find.recording import Recorder
 from relayreduce.find.session import Session
 from relayreduce.find.tensors import Supplied, TensorError, supply
 from relayreduce.formats.base import Format, Program
+from relayreduce.formats.loose_tensors import left_aside
 from relayreduce.formats.registry import read_program
 from relayreduce.graph import Graph
 from relayreduce.options import Options
@@ -106,6 +107,8 @@ def subjects_of(
 
     first, misfits = read(options.entry), list[tuple[Program, TensorError]]()
     is_one_of_several = bool(first.other_entries)
+    if case.left_aside:
+        say(left_aside(case.left_aside))
     for entry in (None, *first.other_entries):
         program, notes = read(entry) if entry else first, list[str]()
         try:
