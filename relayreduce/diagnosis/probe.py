@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from relayreduce.graph import Edit, Graph, Kind, Rules, Types, Values, leaf
 from relayreduce.graph.code import Flaw
+from relayreduce.graph.scopes import operands_of
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.checker import Checker
 from relayreduce.oracle.compare import Outputs, compare
@@ -14,7 +15,6 @@ from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.same_bug import shows
 from relayreduce.oracle.sides import Side
 from relayreduce.reference.evaluator import Evaluation
-from relayreduce.search.retype import operands_of
 
 
 @dataclass(frozen=True)

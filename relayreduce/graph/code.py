@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -12,6 +13,11 @@ class Code(ABC):
 
     is_as_read: bool = False
     """Unedited code is also in the graph's `extras`, so it is left out of its node's label."""
+
+    @property
+    def telling_names(self) -> Sequence[str]:
+        """Returns the names in the code that may reveal what it is for."""
+        return ()
 
     @property
     @abstractmethod
@@ -42,7 +48,7 @@ class Flaw:
     kind: str
     text: str
     severity: Severity = Severity.DOUBTFUL
-    node: int = -1  # An UNDEFINED flaw holds the id of the operator at fault.
+    node: int = -1  # A flaw of one operator holds that operator's id.
 
     @property
     def is_fatal(self) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from relayreduce.graph.indices import index_bounds
 from relayreduce.graph.model import Graph, Kind, Node, digest_of
 from relayreduce.graph.rules import Domain, Rules
 from relayreduce.graph.tensor import Tensor, dtype_kind
@@ -48,14 +49,14 @@ def generator(*content: object) -> np.random.Generator:
 def domain_of(graph: Graph, node_id: int, types: Types, rules: Rules) -> Domain:
     """Returns the range of values that suits every operator that uses a node."""
     merged = Domain()
+    bounds = list(index_bounds(graph, node_id, types, rules))
     for user in graph.users[node_id]:
         if user.kind is Kind.OP and node_id in user.inputs:
             operands = [next(tensors_in(types.get(i)), TensorType((), "")) for i in user.inputs]
             asked = rules.domain(user, user.inputs.index(node_id), operands)
-            bounds = [bound for bound in (merged.below, asked.below) if bound is not None]
-            positive, fan_in = merged.positive or asked.positive, merged.fan_in or asked.fan_in
-            merged = Domain(positive, min(bounds, default=None), fan_in)
-    return merged
+            bounds += [] if asked.below is None else [asked.below]
+            merged = Domain(merged.positive or asked.positive, None, merged.fan_in or asked.fan_in)
+    return replace(merged, below=min(bounds, default=None))
 
 
 def draw(

@@ -18,6 +18,7 @@ class Edit:
     outputs: Sequence[int] = ()  # New outputs replace main's result; several become a tuple.
     pin: Sequence[int] = ()  # Pinned nodes join main's effects, so they stay even when unused.
     extras: Attrs = field(default_factory=dict)  # New extras override the graph's extras.
+    functions: Mapping[str, int] = field(default_factory=dict)  # These functions are added.
 
     @staticmethod
     def merged(edits: Iterable[Edit]) -> Edit:
@@ -29,6 +30,7 @@ class Edit:
             outputs=[output for edit in edits for output in edit.outputs],
             pin=[node_id for edit in edits for node_id in edit.pin],
             extras={name: value for edit in edits for name, value in edit.extras.items()},
+            functions={name: i for edit in edits for name, i in edit.functions.items()},
         )
 
     def apply(self, graph: Graph) -> Graph:
@@ -54,7 +56,7 @@ class Edit:
                     nodes[node.id] = replace(node, inputs=inputs, regions=regions)
             main = relink(main)
         extras = {**graph.extras, **self.extras}
-        return Graph.of(nodes, main, graph.functions, extras, graph.next_id)
+        return Graph.of(nodes, main, {**graph.functions, **self.functions}, extras, graph.next_id)
 
     def _final_targets(self) -> dict[int, int]:
         final: dict[int, int] = {}

@@ -42,6 +42,12 @@ class Indexing:
     # A scatter without a reduction sets one of these: the axis that its indices replace, or that of their coordinates.
     written_axis: int | None = None
     coordinate_axis: int | None = None
+    ignored: int | None = None  # The operator skips an index of this value.
+
+    @property
+    def bounds(self) -> dict[int, Array | int]:
+        """Returns the size of the indexed axis for each operand of indices, by its position."""
+        return dict(enumerate((self.sizes, *self.further_sizes), self.position))
 
 
 @dataclass(frozen=True)

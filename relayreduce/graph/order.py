@@ -25,7 +25,6 @@ class Size(NamedTuple):
     attributes: int
     values: int
     text: tuple[int, str]
-    odd_names: int
 
 
 def size_of(graph: Graph) -> Size:
@@ -43,7 +42,6 @@ def size_of(graph: Graph) -> Size:
         attributes=sum(attribute_cost(node.attrs) + attribute_cost(node.carried) for node in graph),
         values=sum(value.complexity for value in values),
         text=(sum(len(node.op) for node in graph), graph.structure),
-        odd_names=_odd_names(graph),
     )
 
 
@@ -66,19 +64,3 @@ def attribute_cost(value: object) -> int:
     if isinstance(value, float):
         return int(element_costs(np.asarray(value)))
     return isinstance(value, str) and value not in SIMPLEST_DTYPES
-
-
-def canonical_names(graph: Graph) -> dict[int, str]:
-    """Names inputs x0, x1 ... and constants c0, c1 ... in the order of their first use."""
-    names: dict[int, str] = {}
-    for kind, prefix in ((Kind.INPUT, "x"), (Kind.CONSTANT, "c")):
-        ids = [node.id for node in graph.leaves if node.kind is kind]
-        names.update({node_id: f"{prefix}{position}" for position, node_id in enumerate(ids)})
-    return names
-
-
-def _odd_names(graph: Graph) -> int:
-    names = canonical_names(graph)
-    in_order = [node.id for node in graph.parameters] == list(names)
-    odd = sum(graph[node_id].name != name for node_id, name in names.items())
-    return odd + (not in_order) + (graph.entry != "main")

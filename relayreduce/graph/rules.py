@@ -10,10 +10,14 @@ from typing import Any
 
 from relayreduce.graph.code import Flaw
 from relayreduce.graph.edit import Edit
-from relayreduce.graph.model import Attrs, Graph, Kind, Node
+from relayreduce.graph.model import Attrs, Graph, Kind, Node, Region
+from relayreduce.graph.names import names_in, renamed
 from relayreduce.graph.operations import Indexing, Operation, UncheckedError, Window
-from relayreduce.graph.tensor import Tensor, Values
+from relayreduce.graph.tensor import Array, Tensor, Values
 from relayreduce.graph.types import TensorType
+
+# It takes a region and the values of its parameters, and returns the region's results.
+RunRegion = Callable[[Region, Sequence[Array]], list[Array]]
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,33 @@ class Rules:
     def is_random(self, node: Node, graph: Graph) -> bool:
         return self.operation(node) is Operation.RANDOM
 
-    def taken_region(self, node: Node, condition: bool) -> int | None:
-        """Returns the position of the region that runs, if `node` is a conditional on its one operand."""
-        return int(not condition) if node.op.endswith(("cond", "if")) else None
+    def run_regions(self, node: Node, operands: Sequence[Array], run: RunRegion) -> None:
+        """Calls `run` as the branch or loop `node` runs its regions, or raises `UncheckedError`."""
+        if node.op.endswith(("cond", "if")):
+            run(node.regions[0 if operands[0].any() else 1], [])
+        elif node.op.endswith(("while", "while_loop")):
+            condition, body = node.regions
+            carried = list(operands)
+            while run(condition, carried)[0].any():
+                results = run(body, carried)
+                carried[: len(results)] = results
+        else:
+            raise UncheckedError
+
+    def inlined(self, node: Node, graph: Graph) -> Edit | None:
+        """Returns the edit that inlines an operator which is really a call of the model's function."""
+        return None
+
+    def names(self, graph: Graph) -> Iterator[str]:
+        """Yields the names that the user chose for all but parameters and what lies in kernels."""
+        return names_in(graph)
+
+    def renamed(self, graph: Graph, names: Mapping[str, str]) -> Graph:
+        return renamed(graph, names)
+
+    def is_known(self, node: Node) -> bool:
+        """Tells whether all that can make `node` undefined is described here, or checked as it runs."""
+        return True
 
     def indexing(self, node: Node, shapes: Sequence[Sequence[int]]) -> Indexing | None:
         """Describes the indices of an operator that is undefined out of range, given its operands' shapes."""

@@ -15,6 +15,15 @@ Path = tuple[RegionKey, ...]
 MAIN: RegionKey = (-1, 0)
 
 
+def operands_of(graph: Graph, node: Node) -> list[int]:
+    """Returns the values that `node` reads, looking through tuples to their fields."""
+    values = []
+    for operand in node.inputs:
+        is_tuple = graph[operand].kind is Kind.TUPLE
+        values += operands_of(graph, graph[operand]) if is_tuple else [operand]
+    return values
+
+
 def free_variables(graph: Graph) -> dict[int, frozenset[int]]:
     """Returns, for each node, the region parameters that the node needs and does not bind itself."""
     nothing: frozenset[int] = frozenset()

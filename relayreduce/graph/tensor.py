@@ -111,3 +111,11 @@ def element_costs(array: Array) -> Array:
         costs = np.where(np.abs(wide) == 1, 1, costs)
         costs = np.where(wide == 0, 0, costs) + np.signbit(wide)
         return np.where(np.isfinite(wide), costs, 50)
+
+
+def count_of_detailed(array: Array) -> int:
+    """Counts the finite elements that have more than one digit, and the strings that are not empty."""
+    if array.dtype.kind == "U":
+        return int(np.count_nonzero(array))
+    wide = np.abs(array).astype(np.float64) if array.dtype.kind == "c" else array
+    return int(np.count_nonzero(np.isfinite(wide) & (round_to_digits(wide, 1) != wide)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ from relayreduce.search.passes import Pass
 from relayreduce.search.problem import State, Trial
 from relayreduce.workers.pool import Cancelled
 
+_FLAWS_KEPT = 8
 _ROUNDING_MARGIN = 0.01  # This share of the tolerance is some 80 ulps of float32.
 
 
@@ -31,6 +33,7 @@ class BugProblem:
         self.rules, self.seed = context.form.rules, context.options.seed
         self._context, self._bug, self._progress = context, bug, progress
         self._guards, self._probe = guards, context.probe(bug)
+        self._flaws = functools.lru_cache(_FLAWS_KEPT)(functools.partial(all_flaws, self._probe))
 
     def infer(self, graph: Graph) -> Types | None:
         return self._context.form.types(graph) or None
@@ -48,14 +51,13 @@ class BugProblem:
         doubts = self._probe.flaws(current.graph)
         if not same_bug.stays_valid(doubts, self._probe.flaws(graph)):
             return Trial(graph, is_hopeless=True)
-        flaws = [*doubts, *filter(None, [bug.undefined])]
         finding = same_bug.look(checker, bug, graph)
         if same_bug.keeps(bug, current.evidence, finding, is_faithful):
             if (
                 same_bug.keeps_error(checker, bug, current.graph, graph)
                 and same_bug.keeps_wrong_operator(checker, bug, current.graph, graph)
                 and same_bug.is_as_frequent(checker, bug, graph)
-                and same_bug.stays_valid(flaws, all_flaws(self._probe, graph))
+                and same_bug.stays_valid(self._flaws(current.graph), self._flaws(graph))
                 and same_bug.meets(self._guards, graph)
             ):
                 types = self._context.form.types

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from relayreduce.graph.code import Flaw
 from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Side, SideKind
@@ -42,7 +41,6 @@ class Bug:
     cures_of_original: tuple[Cure, ...] | None = None
     """The original's cures are set only if `cures` do not heal the original, which then holds several bugs."""
     verdict: str | None = None
-    undefined: Flaw | None = None  # The bug shows only with this undefined behaviour.
     witness: Witness | None = None
     is_as_recorded: bool = True  # The flag is False if a fuzzer recorded a different failure.
     tolerance: Tolerance = Tolerance(least_size=1.0)  # noqa: RUF009

@@ -8,13 +8,13 @@ from typing import Any
 
 from relayreduce.graph import Edit, Graph, Kind, Node, Tensor, TupleType, leaf
 from relayreduce.graph.operations import UncheckedError, UndefinedError
+from relayreduce.graph.scopes import operands_of
 from relayreduce.oracle.runs import Effort, Outcome
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import OUT_OF_REACH, RUNTIME_ERROR, Symptom
 from relayreduce.reference.evaluator import Evaluation, arrays_in
 from relayreduce.runners.base import Runner
 from relayreduce.runners.frontend import Runnable
-from relayreduce.search.retype import operands_of
 from relayreduce.workers.host import Host
 
 _MOST_FROM_TVM = 24

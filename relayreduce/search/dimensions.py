@@ -15,8 +15,9 @@ import numpy as np
 
 from relayreduce.graph import Kind, Node, Tensor, TensorType, TupleType, Type
 from relayreduce.graph.draws import domain_of
+from relayreduce.graph.scopes import operands_of
 from relayreduce.search.problem import Facts
-from relayreduce.search.retype import Retyped, fitted, operands_of, retype
+from relayreduce.search.retype import Retyped, fitted, retype
 
 Slot = tuple[int, int]  # A slot is a node id and one axis of that node's value.
 _MOST_PROBES = 12

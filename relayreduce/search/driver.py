@@ -54,7 +54,6 @@ class Search:
         return self.state
 
     def _accept(self, state: State) -> None:
-        assert state.size < self.state.size
         self.state, self._facts = state, Facts(self._problem, state)
         self._on_step(state)
 
@@ -86,6 +85,7 @@ class Search:
             for keys, state in self._in_order(self._attempts(chosen, edits, group_size)):
                 if state is not None:
                     self._accept(state)
+                    tried.update(keys if chosen.is_cosmetic else ())
                     break
                 tried.update(keys)
             else:
@@ -98,7 +98,12 @@ class Search:
         while group := list(itertools.islice(edits, group_size)):
             with self._catching_faults(chosen):
                 candidate = Edit.merged(group).apply(current.graph)
-                if size_of(candidate) < current.size and self._is_sound(candidate, facts):
+                is_better = (
+                    candidate.digest != current.graph.digest
+                    if chosen.is_cosmetic
+                    else size_of(candidate) < current.size
+                )
+                if is_better and self._is_sound(candidate, facts):
                     yield [edit.key for edit in group], self._attempt(chosen, candidate, current)
 
     def _is_sound(self, candidate: Graph, facts: Facts) -> bool:

@@ -18,15 +18,6 @@ class Retyped:
     stuck_at: Node | None = None  # Retyping stops at the first node that no attributes can fit.
 
 
-def operands_of(graph: Graph, node: Node) -> list[int]:
-    """Returns the values that `node` reads, looking through tuples to their fields."""
-    values = []
-    for operand in node.inputs:
-        is_tuple = graph[operand].kind is Kind.TUPLE
-        values += operands_of(graph, graph[operand]) if is_tuple else [operand]
-    return values
-
-
 def type_alone(facts: Facts, node: Node, types: Types) -> Type | None:
     """Returns the type that `node` would have if its operands had `types`."""
     graph, nodes = facts.graph, {node.id: node}

@@ -37,7 +37,9 @@ def test_every_step_is_smaller_and_the_search_ends_whatever_the_predicate(graph,
         return int(candidate.content_digest, 16) % modulus == 0
 
     _, steps, _ = shrunk(graph, fails)
-    assert all(after.size < before.size for before, after in itertools.pairwise(steps))
+    for before, after in itertools.pairwise(steps):
+        is_renamed = after.graph.content_digest == before.graph.content_digest
+        assert after.size < before.size or (is_renamed and after is steps[-1])
     assert all(fails(step.graph) for step in steps[1:])
 
 

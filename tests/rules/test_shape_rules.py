@@ -348,7 +348,6 @@ def test_attributes_follow_an_operand_that_loses_one_of_three_axes(rules, operat
         (RELAY, node("floor_mod"), [(2,), (2,)], [ANY, POSITIVE]),
         (RELAY, node("nn.batch_norm"), [(2,)] * 5, [ANY, POSITIVE, ANY, ANY, POSITIVE]),
         (RELAY, node("take", {"axis": 1}), [(3, 7), (2,)], [ANY, Domain(below=7)]),
-        (RELAY, node("gather_nd"), [(7, 3), (2,)], [ANY, Domain(below=3)]),
         (RELAY, node("take"), [(), (2,)], [ANY, ANY]),
         (RELAY, node("nn.conv2d"), [(1, 4, 9, 9), (8, 4, 3, 3)], [ANY, Domain(fan_in=36)]),
         (
@@ -363,10 +362,6 @@ def test_attributes_follow_an_operand_that_loses_one_of_three_axes(rules, operat
         (ONNX, node("Log"), [(2,)], [POSITIVE]),
         (ONNX, node("Div"), [(2,), (2,)], [ANY, POSITIVE]),
         (ONNX, node("BatchNormalization"), [(2,)] * 5, [ANY, POSITIVE, ANY, ANY, POSITIVE]),
-        (ONNX, node("Gather"), [(7, 3), (2,)], [ANY, Domain(below=7)]),
-        (ONNX, node("GatherElements", {"axis": -1}), [(3, 7), (3, 2)], [ANY, Domain(below=7)]),
-        (ONNX, node("GatherND"), [(7, 5, 3), (4, 2)], [ANY, Domain(below=5)]),
-        (ONNX, node("ScatterND"), [(7, 5), (4, 1), (4, 5)], [ANY, Domain(below=7), ANY]),
         (ONNX, node("Gather"), [(), (2,)], [ANY, ANY]),
         (ONNX, node("Conv"), [(1, 4, 9, 9), (8, 4, 3, 3), (8,)], [ANY, Domain(fan_in=36), ANY]),
         (ONNX, node("MatMul"), [(2, 5), (5, 8)], [ANY, Domain(fan_in=5)]),

@@ -10,9 +10,10 @@ from toy_compiler import ERROR, WRONG, ToyCompiler, fault, off_by, shrink, toy_j
 
 from relayreduce import NoFailureError
 from relayreduce.diagnosis.departures import Departure
+from relayreduce.diagnosis.hazards import faults
 from relayreduce.diagnosis.measurements import Measurements, WideRun
 from relayreduce.diagnosis.noise import ulps
-from relayreduce.diagnosis.undefined import faults, find_undefined
+from relayreduce.diagnosis.undefined import find_undefined
 from relayreduce.diagnosis.verdict import weigh
 from relayreduce.graph import Edit, Tensor, leaf
 from relayreduce.graph.code import Flaw, Severity
@@ -167,7 +168,7 @@ TOP = 2**63 - 1
         ("POWER", [3, 40], "int64", "signed overflow"),
         ("ABSOLUTE", [-(2**31)], "int32", "signed overflow"),
         ("DIVIDE", [-(2**31), -1], "int32", "signed overflow"),
-        ("REMAINDER", [-(2**31), -1], "int32", None),
+        ("REMAINDER", [-(2**31), -1], "int32", "signed overflow"),
         ("REMAINDER", [1, 0], "uint8", "integer division by zero"),
         ("SHIFT", [1, 31], "uint32", None),
         ("SHIFT", [1, 32], "uint32", "a shift out of range"),

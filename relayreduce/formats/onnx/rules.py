@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
@@ -10,12 +11,22 @@ import numpy as np
 import onnx
 
 from relayreduce.formats import refit
+from relayreduce.formats.onnx import loops
+from relayreduce.formats.onnx.names import own_names, with_names
 from relayreduce.formats.onnx.reader import DOMAIN, GRAPHS, Reader, attribute_value
 from relayreduce.formats.onnx.writer import noted
 from relayreduce.graph import Attrs, Domain, Edit, Graph, Kind, Node, Rules, TensorType, Values
 from relayreduce.graph.code import Flaw
 from relayreduce.graph.codec import Verbatim
-from relayreduce.graph.operations import Indexing, Operation, Window, operations_named
+from relayreduce.graph.operations import (
+    Indexing,
+    Operation,
+    UncheckedError,
+    Window,
+    operations_named,
+)
+from relayreduce.graph.rules import RunRegion
+from relayreduce.graph.tensor import Array
 
 _POSITIVE_OPERANDS = {
     "BatchNormalization": (1, 4),
@@ -25,7 +36,9 @@ _POSITIVE_OPERANDS = {
     "Div": (1,),
 }
 _INDEXED = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
+_LOSSES = ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 _SHIFTS_ARE_DEFINED = 28  # From this opset on, a shift by the width or more has a result.
+_LAST_WITH_BATCHED_SCAN = 8
 _UNARY = {"Sin", "Cos", "Tanh", "Sigmoid", "Neg", "Erf", "Relu"}
 
 
@@ -67,9 +80,22 @@ class OnnxRules(Rules):
             return trains is None or bool(trains.array.any())
         return super().is_random(node, graph)
 
-    def taken_region(self, node: Node, condition: bool) -> int | None:
-        name = "then_branch" if condition else "else_branch"
-        return list(noted(node, GRAPHS, ())).index(name) if node.op == "If" else None
+    def run_regions(self, node: Node, operands: Sequence[Array], run: RunRegion) -> None:
+        regions = dict(zip(noted(node, GRAPHS, ()), node.regions, strict=True))
+        if node.op == "If":
+            run(regions["then_branch" if operands[0].any() else "else_branch"], [])
+        elif node.op == "Loop":
+            loops.run_loop(node, operands, functools.partial(run, regions["body"]))
+        elif node.op == "Scan" and self._opset > _LAST_WITH_BATCHED_SCAN:
+            loops.run_scan(node, operands, functools.partial(run, regions["body"]))
+        else:
+            raise UncheckedError
+
+    def names(self, graph: Graph) -> Iterator[str]:
+        return own_names(graph)
+
+    def renamed(self, graph: Graph, names: Mapping[str, str]) -> Graph:
+        return with_names(graph, names)
 
     def flaws(self, graph: Graph, record: Callable[[Graph], Values]) -> Sequence[Flaw]:
         what = "with sorted=0, TopK may give its elements in any order"
@@ -78,6 +104,8 @@ class OnnxRules(Rules):
         return [Flaw(what, f"ONNX leaves the result open: {what}")] * is_open
 
     def indexing(self, node: Node, shapes: Sequence[Sequence[int]]) -> Indexing | None:
+        if node.op in _LOSSES and len(shapes) > 1 and len(shapes[0]) > 1:
+            return Indexing(1, shapes[0][1], ignored=node.attrs.get("ignore_index"))
         if node.op not in _INDEXED or len(shapes) < 2:
             return None
         sets = node.op.startswith("Scatter") and node.attrs.get("reduction", "none") == "none"
@@ -159,10 +187,6 @@ class OnnxRules(Rules):
         data, own = operands[0].known_shape, operands[position].known_shape
         if position in _POSITIVE_OPERANDS.get(node.op, ()):
             return Domain(positive=True)
-        if node.op in _INDEXED and position == 1 and data:
-            if node.op.endswith("ND"):
-                return Domain(below=min(data[: max(own[-1:] or [1])] or [1]))
-            return Domain(below=data[node.attrs.get("axis", 0)])
         if node.op in ("Conv", "Gemm", "MatMul") and position == 1 and data:
             return Domain(fan_in=abs(math.prod(own[1:]) if node.op == "Conv" else data[-1]))
         return Domain()
@@ -174,7 +198,9 @@ class OnnxRules(Rules):
         return ["Abs"] if node.op in _UNARY else ["Add"] if node.op in ("Sub", "Mul", "Div") else []
 
     def expand(self, node: Node, graph: Graph, values: Callable[[], Values]) -> Iterator[Edit]:
-        """Inlines a call to one of the model's local functions."""
+        return filter(None, [self.inlined(node, graph)])
+
+    def inlined(self, node: Node, graph: Graph) -> Edit | None:
         callee = noted(node, DOMAIN, ""), node.op, node.carried.get("overload", "")
         for function in map(onnx.FunctionProto.FromString, graph.extras["functions"]):
             is_called = (function.domain, function.name, function.overload) == callee
@@ -184,4 +210,5 @@ class OnnxRules(Rules):
                 scope = dict(zip(function.input, node.inputs, strict=True))
                 result = reader.body(function.node, function.output, scope)
                 added = [new for new in reader.nodes.values() if new.id >= graph.next_id]
-                yield Edit(node.id, added, {node.id: result})
+                return Edit(node.id, added, {node.id: result})
+        return None

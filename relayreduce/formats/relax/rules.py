@@ -13,9 +13,14 @@ import numpy as np
 from relayreduce.formats import refit
 from relayreduce.formats.relax import meaning
 from relayreduce.formats.relax.reader import AS_SHAPE, CODE, KEYWORDS
-from relayreduce.graph import Attrs, Domain, Kind, Node, Rules, Tensor, TensorType
+from relayreduce.graph import Attrs, Domain, Graph, Kind, Node, Rules, Tensor, TensorType
 from relayreduce.graph.operations import Indexing, Window, operations_named
+from relayreduce.graph.types import tensors_in
+from relayreduce.reference.table import RELAX
 
+_VARIABLE = re.compile(r"(?<![\w.])[^\W\d]\w*(?![\w.(])")
+# Of the keys that `R.func_attr` takes, those that TVM reads itself tell nothing.
+_QUOTED = re.compile(r"'(?!(?:num_input|global_symbol|relax\.\w+|tirx?_\w+)')([^']+)'")
 _POSITIVE_OPERAND = {"sqrt": 0, "rsqrt": 0, "log": 0, "divide": 1, "nn.batch_norm": 4}
 
 
@@ -40,6 +45,27 @@ class RelaxRules(Rules):
     def evaluate(self, node: Node, operands: Sequence[Any], scope: Any) -> Any:
         return meaning.evaluate(node, operands, scope)
 
+    def names(self, graph: Graph) -> Iterator[str]:
+        """Adds the variables and functions that are kept as text, and the texts in attributes."""
+        code = [node.attrs for node in graph] + [graph.extras.get("preamble")]
+        used = set(re.findall(r"\w+", f"{graph.structure} {code}"))
+        whole = [name for name, _ in graph.extras.get("kept whole", ())]
+        editable = {name for each in graph.code for name in each.telling_names}
+        yield from graph.functions
+        yield from (name for name in graph.extras.get("symbols", ()) if name in used)
+        yield from (name for name in whole if name in used and name not in editable)
+        for node in graph:
+            yield from (node.carried[key] for key in ("name", "parameter") if key in node.carried)
+            sizes = (size for kind in tensors_in(node.type) for size in kind.shape)
+            yield from (word for size in sizes for word in _VARIABLE.findall(str(size)))
+        for notes in (graph.extras, *(node.attrs for node in graph if node.kind is Kind.CLOSURE)):
+            for line in getattr(notes.get("preamble"), "content", ()):
+                yield from _QUOTED.findall(line)
+
+    def is_known(self, node: Node) -> bool:
+        """The kernel that `call_tir` calls is checked by the interpreter."""
+        return node.op in RELAX or node.op == "call_tir"
+
     def can_inline(self, value: Tensor) -> bool:
         return True
 
@@ -61,7 +87,7 @@ class RelaxRules(Rules):
     def domain(self, node: Node, position: int, operands: Sequence[TensorType]) -> Domain:
         if _POSITIVE_OPERAND.get(node.op) == position:
             return Domain(positive=True)
-        if (node.op, position) == ("take", 1):
+        if (node.op, position) == ("take", 1):  # Its modes that clip get varied indices too.
             return Domain(below=min(operands[0].known_shape, default=1))
         if position == 1 and node.op in ("matmul", "linear", "nn.conv2d") and operands[1].shape:
             return Domain(fan_in=operands[1].elements // max(operands[1].known_shape[0], 1) or 1)
@@ -70,6 +96,10 @@ class RelaxRules(Rules):
     def indexing(self, node: Node, shapes: Sequence[Sequence[int]]) -> Indexing | None:
         data, attrs = shapes[0], node.attrs
         axis = attrs.get("axis", attrs.get("#3" if node.op == "scatter_elements" else "#2"))
+        if node.op == "nn.nll_loss" and data:
+            return Indexing(
+                1, data[:2][-1], ignored=attrs.get("ignore_index", attrs.get("#4", -100))
+            )
         if len(shapes) < 2 or not data or not isinstance(axis, int | None):
             return None
         if node.op == "take" and attrs.get("mode", attrs.get("#3", "fast")) == "fast":
@@ -84,7 +114,7 @@ class RelaxRules(Rules):
             return Indexing(1, sizes, coordinate_axis=-1 if sets and "#3" not in attrs else None)
         if node.op in ("index_tensor", "index_put"):
             count = len(shapes) - 1 - (node.op == "index_put")
-            return Indexing(1, data[0], further_sizes=tuple(data[1:count]))
+            return Indexing(1, data[0], counts_back=True, further_sizes=tuple(data[1:count]))
         return None
 
     def window(self, node: Node, rank: int) -> Window | None:

@@ -33,6 +33,7 @@ from relayreduce.reference.table import RELAY
 _REQUIRED = {"required": True}
 # These attributes, and those of these forms, say nothing that the operands do not.
 _REPEATED = re.compile(r"channels|kernel_size|units|index_rank|attrs_type_key|\w+_schedule\w+")
+_READ_BY_TVM = re.compile(r"[A-Z]\w+|relay\..*|global_symbol|hash|dots_follow|\w+_layout")
 _NO_VALUES = ("required", "operand", "expression", "literal")
 _UNARY = {"sin", "cos", "tan", "atan", "tanh", "sigmoid", "erf", "negative", "sqrt", "log", "sign"}
 _BINARY = {"subtract", "maximum", "minimum", "divide", "power"}
@@ -44,7 +45,6 @@ _POSITIVE_OPERANDS = {
         ["divide", "floor_divide", "mod", "floor_mod", "trunc_divide", "trunc_mod"], (1,)
     ),
 }
-_TAKE_INDICES = ("take", "gather", "gather_nd", "scatter_elements", "scatter_nd", "adv_index")
 _IS_CONVOLUTION = re.compile(r"nn\.conv(\d)d(_transpose)?")
 _PER_AXIS = ("pad_width", "reps", "shape", "newshape")
 
@@ -84,6 +84,29 @@ class RelayRules(Rules):
         attrs = {k: x for k, x in attrs.items() if x is not None}
         attrs = {k: x for k, x in attrs.items() if x not in ("", "void") or k == "rounding_method"}
         return RELAY[node.op](*operands, **attrs)
+
+    def names(self, graph: Graph) -> Iterator[str]:
+        """Adds the data types that the program uses, and the texts in its functions' attributes."""
+        yield from super().names(graph)
+        used = set(re.findall(r"\w+", graph.structure))
+        for names, text in reversed(graph.extras.get("type definitions", ())):
+            if used.intersection(names):
+                yield from names
+                used.update(re.findall(r"\w+", text))
+        attributes = [
+            item for node in graph if node.kind is Kind.CLOSURE for item in node.attrs.items()
+        ]
+        attributes += graph.extras.get("attributes of main", ())
+        for key, value in attributes:
+            if key == "type params":
+                yield from re.findall(r"\w+", value.content)
+            elif not _READ_BY_TVM.fullmatch(key):
+                yield key
+            if isinstance(value, str):
+                yield value
+
+    def is_known(self, node: Node) -> bool:
+        return node.op in RELAY
 
     def can_inline(self, value: Tensor) -> bool:
         return literal_text(value) is not None
@@ -153,7 +176,9 @@ class RelayRules(Rules):
         if position in _POSITIVE_OPERANDS.get(node.op, ()):
             return Domain(positive=True)
         data = operands[0].known_shape
-        if position == 1 and data and node.op in _TAKE_INDICES:
+        if (
+            position == 1 and data and node.op == "take"
+        ):  # Its modes that clip get varied indices too.
             axis = node.attrs.get("axis")
             return Domain(below=data[axis] if isinstance(axis, int) else min(data))
         weight = operands[position].known_shape
@@ -177,6 +202,8 @@ class RelayRules(Rules):
             return Indexing(1, math.prod(data) if axis is None else data[axis])
         if node.op == "adv_index" and 1 < len(shapes) <= len(data) + 1:
             return Indexing(1, data[0], further_sizes=tuple(data[1 : len(shapes) - 1]))
+        if node.op == "nn.nll_loss":
+            return Indexing(1, data[:2][-1], ignored=node.attrs.get("ignore_index"))
         reduction = node.attrs.get("reduction", node.attrs.get("mode", "update"))
         sets = "scatter" in node.op and reduction == "update"
         if node.op in ("gather", "scatter_elements"):

@@ -36,6 +36,9 @@ class TensorFlowRules(Rules):
         axis = node.attrs.get("#2", 0) if node.op == "Gather" or "#2" in node.attrs else None
         if len(shapes) == 2 and node.op == "GatherNd":
             return Indexing(1, np.array(shapes[0][: max(shapes[1][-1], 0)]))
+        if len(shapes) == 3 and node.op.startswith("TensorScatter"):
+            sizes = np.array(shapes[0][: max(shapes[1][-1], 0)])
+            return Indexing(1, sizes, coordinate_axis=-1 if node.op.endswith("Update") else None)
         if len(shapes) == 2 and node.op in ("Gather", "GatherV2") and isinstance(axis, int):
             return Indexing(1, shapes[0][axis])
         return None

@@ -14,6 +14,7 @@ from relayreduce.formats.tvmscript.script import parsing, type_variables
 from relayreduce.formats.tvmscript.vet import dotted
 from relayreduce.graph import TensorType
 from relayreduce.graph.code import Code
+from relayreduce.graph.names import TELLING
 from relayreduce.graph.order import SIMPLEST_DTYPES, attribute_cost
 from relayreduce.graph.tensor import dtype_kind
 from relayreduce.workers.host import Host
@@ -21,9 +22,6 @@ from relayreduce.workers.remote.messages import Call
 
 _TERMS_OF_A_STATEMENT = 30  # Statements weigh much, so inlining a variable is usually a gain.
 _ODD_DTYPE_COST = 50
-_TELLING = re.compile(
-    r"(?<![A-Za-z])(?!(main|root|var|handle)(?![A-Za-z]))[A-Za-z]{3}|[^\x00-\x7f]"
-)
 _OPERATIONS = {
     ast.FloorDiv: "floordiv",
     ast.Mod: "floormod",
@@ -174,7 +172,7 @@ class Kernel(Code):
         values = (node.value for node in within([self.module], ast.Constant))
         odd = sum(dtype not in SIMPLEST_DTYPES for dtype in self.dtypes)
         numbers = sum(attribute_cost(x) for x in values if isinstance(x, (int, float)))
-        return _ODD_DTYPE_COST * odd + numbers + len(self.telling_names)
+        return _ODD_DTYPE_COST * odd + numbers
 
     @cached_property
     def telling_names(self) -> list[str]:
@@ -184,4 +182,4 @@ class Kernel(Code):
         names += [n.id for n in within(self.module.body, ast.Name) if isinstance(n.ctx, ast.Store)]
         names += [str(label.value) for label in syntax.block_names(self.module)]
         names += sorted(self.symbols & set(re.findall(r"\w+", _printed(self.module))))
-        return [name for name in dict.fromkeys(names) if _TELLING.search(name)]
+        return [name for name in dict.fromkeys(names) if TELLING.search(name)]

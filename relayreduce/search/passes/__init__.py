@@ -44,7 +44,7 @@ class Pass:
     is_faithful: bool = False  # A faithful pass keeps the values of all remaining nodes.
     is_batched: bool = False  # A batched pass's edits can be merged, and make no new node ids.
     enlarges: bool = False  # An enlarging pass may grow the program for other passes to shrink.
-    is_cosmetic: bool = False  # A cosmetic pass helps no other pass, so it runs once, at the end.
+    is_cosmetic: bool = False  # A cosmetic pass changes no size, and runs once, at the end.
     rescue: Rescue | None = None  # A rescue retries an edit that lost the bug with other tensors.
 
     @property
@@ -101,7 +101,7 @@ PASSES = (
     Pass("swap", "use a simpler operator", swap.propose),
     Pass("values", "move values toward 0, 1 and few digits", values.propose),
     Pass("order", "put the operands of commutative operators in a fixed order", names.commute),
-    Pass("names", "give parameters fixed names and a fixed order",
+    Pass("names", "give parameters, functions and symbolic sizes neutral names",
          names.propose, is_faithful=True, is_cosmetic=True),
 )
 # fmt: on
@@ -132,9 +132,12 @@ def for_garbage(passes: Sequence[Pass]) -> list[Pass]:
     """Returns the passes that suit a bug whose wrong result comes from uninitialised or stray memory.
 
     A few stray bytes are often zero in another process, and an unrestricted search would end at a program
-    that fails only by luck. So sizes shrink only together and not far, and values are kept.
+    that fails only by luck. So sizes shrink only together and not far, and values are only drawn anew.
     """
     roomy = partial(shapes.cap, limits=(16, 32))
     harmless = ("cap", "static", "defaults", "names")
     kept = [p for p in passes if p.is_structural or p.name in harmless]
+    kept += [
+        replace(p, propose=values.redraw, is_cosmetic=True) for p in passes if p.name == "values"
+    ]
     return [replace(p, propose=roomy, rescue=None) if p.name == "cap" else p for p in kept]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from relayreduce.graph import Edit, Graph, Kind, Node
+from relayreduce.graph.scopes import operands_of
 from relayreduce.search.problem import Facts
-from relayreduce.search.retype import operands_of
 
 
 def _sources(graph: Graph, node: Node) -> list[int]:

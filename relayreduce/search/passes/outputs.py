@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from relayreduce.graph import Edit, Kind, Node
-from relayreduce.graph.scopes import main_level
+from relayreduce.graph.scopes import main_level, operands_of
 from relayreduce.search.problem import Facts
-from relayreduce.search.retype import operands_of
 
 _FEW, _MANY = 6, 16
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from relayreduce.graph import Edit, Kind, Node, Tensor
-from relayreduce.graph.draws import domain_of
+from relayreduce.graph.draws import domain_of, drawn
+from relayreduce.graph.nudge import float_leaves
 from relayreduce.graph.tensor import Array, round_to_digits
 from relayreduce.search.problem import Facts
 
@@ -60,3 +62,16 @@ def propose(facts: Facts) -> Iterator[Edit]:
         elif count > 1:
             for start, stop in ((0, count // 2), (count // 2, count)):
                 yield Edit((node.id, start), [_changed(facts, node, "zeros", slice(start, stop))])
+
+
+def redraw(facts: Facts) -> Iterator[Edit]:
+    """Replaces the user's floats by drawn ones of one digit."""
+    floats = [node for node, _ in float_leaves(facts.graph)]
+    sized = [replace(node, type=node.value.type) for node in floats if node.value]
+    fresh = drawn(facts.graph, sized, facts.types, facts.rules, facts.seed, 0)
+    put = [
+        old.holding(Tensor(round_to_digits(new.value.array, 1)))
+        for old, new in zip(floats, fresh, strict=True)
+        if new.value
+    ]
+    yield Edit("drawn", put)

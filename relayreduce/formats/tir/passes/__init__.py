@@ -34,6 +34,7 @@ KERNEL_PASSES = (
     _of("expressions", "replace an expression by an operand or a number", expressions.simplify),
     _of("factors", "shrink the factors of the schedule", steps.shrink),
     _of("sizes", "shrink extents and shapes", sizes.shrink),
+    _of("crop", "keep the one slice of a buffer that is used", buffers.crop),
     _of("ranks", "drop axes of size 1", sizes.drop_axes),
     _of("numbers", "shrink numbers", expressions.shrink_numbers),
     _of("names", "replace names that tell what it is for", names.rename, is_cosmetic=True),

@@ -10,6 +10,7 @@ from relayreduce.formats.tir.kernel import Kernel, Parameter, type_of
 from relayreduce.formats.tir.passes.change import Change, Site
 from relayreduce.formats.tir.rules import stand_in
 from relayreduce.formats.tir.syntax import Changes, Declaration, deleting
+from relayreduce.formats.tvmscript.vet import dotted
 from relayreduce.graph import Tensor, TensorType
 
 
@@ -72,3 +73,19 @@ def cut(site: Site) -> Iterator[Change]:
         value = _drawn(kernel, declaration, kind) if seen is None else Tensor(seen)
         swaps = _as_parameter(kernel, declaration, False) | deleting(gone)
         yield Change(name, swaps, tensors={name: value}, prunes=True)
+
+
+def crop(site: Site) -> Iterator[Change]:
+    """Keeps one slice of a parameter, where every access has the same number on that axis."""
+    kernel = site.kernel
+    accesses = list(syntax.within(kernel.function.body, ast.Subscript))
+    for declaration in (d for d in kernel.declarations if d.name in site.tensors):
+        name, array = declaration.name, site.tensors[declaration.name].array
+        indices = [syntax.items(x.slice) for x in accesses if dotted(x.value) == name]
+        for axis, size in enumerate(declaration.sizes):
+            column = [row[axis] for row in indices if axis < len(row)]
+            numbers = {syntax.number(index) for index in column}
+            if len(numbers) == 1 and (at := numbers.pop()) and at < array.shape[axis]:
+                swaps: Changes = {size: ast.Constant(1)}
+                swaps |= {index: ast.Constant(0) for index in column}
+                yield Change((name, axis), swaps, tensors={name: Tensor(array.take([at], axis))})

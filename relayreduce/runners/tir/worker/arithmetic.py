@@ -122,7 +122,7 @@ def faults(op: str, operands: Sequence[Array], dtype: str) -> Iterator[tuple[str
     """Yields each way in which the result can be undefined, with a mask of the affected elements."""
     first, result = operands[0], numpy_dtype(dtype)
     if _is_float(first):
-        if op in ("Min", "Max", "NE") or (op, dtype) == ("Cast", "bool"):
+        if op in ("Min", "Max", "NE"):
             yield NAN_ORDER, np.isnan(first) | np.isnan(operands[-1])
         elif op == "Cast" and result.kind in "iu":
             whole, limits = np.trunc(first.astype(np.float64)), np.iinfo(result)
