@@ -7,9 +7,10 @@ import getpass
 import os
 import re
 
-_LOCAL_PATH = re.compile(
-    r"(?<![\w./:*-])(?:~/|(?:/|[A-Za-z]:\\)[^\s\"'`/\\]+[/\\])(?:[^\s\"'`/\\]+[/\\])*([^\s\"'`/\\]*)"
-)
+# A folder's name may hold single spaces. A colon or a comma tells that a path has ended before them.
+_WORD, _PLAIN_WORD = r"[^\s\"'`/\\]+", r"[^\s\"'`/\\:,]+"
+_FOLDER = rf"(?:{_WORD}|{_PLAIN_WORD}(?: {_PLAIN_WORD})+)[/\\]"
+_LOCAL_PATH = re.compile(rf"(?<![\w./:*-])(?:~/|(?:/|[A-Za-z]:\\){_FOLDER})(?:{_FOLDER})*")
 
 
 def split_at_home(text: str) -> list[str]:
@@ -27,7 +28,7 @@ def without_home(text: str) -> str:
 
 def anonymous(text: str) -> str:
     """Removes the user's name, and the folders of all paths, from `text`."""
-    text = _LOCAL_PATH.sub(r"\1", without_home(text))
+    text = _LOCAL_PATH.sub("", without_home(text))
     with contextlib.suppress(OSError, KeyError):
         return re.sub(rf"\b{re.escape(getpass.getuser())}(?=@)", "user", text)
     return text

@@ -105,6 +105,10 @@ def test_the_home_folder_is_known_by_both_its_names(tmp_path, monkeypatch):
         without_home(f"{tmp_path}/link/a:{tmp_path}/al {tmp_path}/alps") == f"~/a:~ {tmp_path}/alps"
     )
     assert anonymous(f"in {tmp_path}/al/x.py and /opt/y/z.cc") == "in x.py and z.cc"
+    assert (
+        anonymous(f"{tmp_path}/al/My Work (old)/x.cc:3: Check failed: a/b")
+        == "x.cc:3: Check failed: a/b"
+    )
 
 
 def test_a_home_folder_that_takes_no_files_stops_nothing(tmp_path):

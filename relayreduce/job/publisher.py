@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -16,14 +16,19 @@ from relayreduce.find.context import Context
 from relayreduce.find.limits import limit_of
 from relayreduce.graph import Graph
 from relayreduce.graph.nudge import float_leaves
+from relayreduce.graph.tensor import count_of_detailed
 from relayreduce.job.confirmation import confirm, script_command
 from relayreduce.job.destination import Destination
 from relayreduce.job.progress import Progress, Reduction
 from relayreduce.oracle import same_bug
 from relayreduce.oracle.bug import Bug
+from relayreduce.report.data import ReportData
 from relayreduce.report.files import case_files, files_of, report_of
+from relayreduce.report.markdown import counted
 from relayreduce.report.report import Other, Report, Status
 from relayreduce.report.result import Result
+from relayreduce.report.script import Script
+from relayreduce.search.passes.names import telling_names
 from relayreduce.search.problem import State
 
 _SECONDS_BETWEEN = 20
@@ -84,8 +89,9 @@ class Publisher:
         if shown is None:
             return None
         (data, script), self.confirmed = shown, reduction
-        if script.own_files:
-            progress.notes.say(f"attachments.zip holds your {', '.join(script.own_files)}")
+        data = replace(data, is_finished=diagnosis is not None and status is not Status.DUPLICATE)
+        if data.is_finished:
+            progress.notes.say(*_what_is_private(data, script, reduction.question.graph))
         others, files = self._others(progress, claimed) if status is Status.REDUCED else ([], {})
         seconds, checks = context.session.deadline.elapsed, len(progress.checked)
         report = msgspec.structs.replace(
@@ -125,6 +131,18 @@ class Publisher:
                 files |= {f"{folder}/{name}": x for name, x in case_files(*shown, "bug").items()}
                 kept.append(Other(folder, str(shown[0].symptom)))
         return kept, files
+
+
+def _what_is_private(data: ReportData, script: Script, given: Graph) -> Iterator[str]:
+    """Yields a note on each thing of the user's that the files for publishing hold."""
+    if script.own_files:
+        yield f"attachments.zip holds your {', '.join(script.own_files)}"
+    if names := telling_names(data.graph, data.form.rules):
+        yield f"issue.md and its attachment hold your names {', '.join(names)}; read them first"
+    is_any_given = any(node.value is not None for node in given.leaves)
+    arrays = (node.value.array for node in data.graph.leaves if node.value is not None)
+    if is_any_given and (count := sum(map(count_of_detailed, arrays))):
+        yield f"issue.md and its attachment hold {counted(count, 'value')} that may be your own"
 
 
 def _is_valid(context: Context, bug: Bug, graph: Graph) -> bool:

@@ -186,7 +186,8 @@ def diagnose(
         and piece is not graph
         and size_of(piece).elements <= _MOST_ELEMENTS_TO_LOCATE
     ):
-        location = again if (again := located(piece)).layer else location
+        if (again := located(piece)).layer:  # Its IR would show the user's names and values.
+            location = replace(again, ir="")
     if verdict.name == IMPORTER and location.layer not in (None, Layer.IMPORT):
         verdict = replace(verdict, name=MISCOMPILE if bug.symptom.is_wrong_result else None)
     return replace(diagnosis, verdict=verdict, location=location)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +18,7 @@ from relayreduce.oracle.runs import Outcome
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.report.report import Condition, Release, ReleaseOutcome
-from relayreduce.runners.messages import GOOD_SIDES, SOURCES, of_good_side
+from relayreduce.runners.messages import GOOD_SIDES, SOURCES, of_good_side, release_of
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,7 @@ class ReportData:
     outcomes: tuple[Outcome, Outcome] = (Outcome(), Outcome())
     conditions: Sequence[Condition] = ()
     releases: Sequence[Release] = ()
+    is_finished: bool = True  # An unfinished result still holds the user's names and values.
 
     @property
     def is_regression(self) -> bool:
@@ -48,13 +48,13 @@ class ReportData:
     def is_fixed_later(self) -> bool:
         """Returns whether the good side's TVM is a later release, so that the bug is no regression."""
         good = of_good_side(self.environment).get("tvm", "")
-        return _release_of(good) > _release_of(self.environment.get("tvm", ""))
+        return release_of(good) > release_of(self.environment.get("tvm", ""))
 
     @property
     def fixed_in(self) -> str:
         """Returns the newest release that was tried, if it is later than the job's and lacks the bug."""
         if tried := [release for release in self.releases if release.outcome.is_an_answer]:
-            is_later = _release_of(tried[-1].tvm) > _release_of(self.environment["tvm"])
+            is_later = release_of(tried[-1].tvm) > release_of(self.environment["tvm"])
             return tried[-1].tvm if is_later and tried[-1].outcome is ReleaseOutcome.PASSES else ""
         return of_good_side(self.environment)["tvm"] if self.is_fixed_later else ""
 
@@ -110,7 +110,3 @@ def several_bugs(cures_of_original: tuple[Cure, ...]) -> str:
     needed = " and ".join(culprits_of(cures_of_original))
     rest = f"; it takes {needed} off together" if needed else ""
     return f"The original holds several bugs, and this is one of them: its cure does not heal the original{rest}."
-
-
-def _release_of(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:2]]

@@ -14,6 +14,7 @@ from relayreduce import __version__
 from relayreduce.diagnosis.kinship import BugKey
 from relayreduce.diagnosis.origin import Divergence
 from relayreduce.graph import Graph, size_of
+from relayreduce.oracle.symptom import TEST
 from relayreduce.privacy import anonymous, without_home
 from relayreduce.report.data import ReportData
 from relayreduce.report.issue import issue_text
@@ -111,12 +112,14 @@ def _without_home(content: bytes) -> bytes:
 
 def files_of(data: ReportData, script: Script, report: Report) -> dict[str, bytes]:
     files = case_files(data, script, "reduced")
-    if script.attachments:
+    if script.attachments and data.is_finished:
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
             for name in dict.fromkeys(["repro.py", *script.attachments]):
                 is_text = name.endswith((".py", ".relay")) or name in script.files
                 content = _without_home(files[name]) if is_text else files[name]
+                if name == "repro.py" and data.symptom.kind == TEST:
+                    content = anonymous(script.text).encode()
                 archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 1)
         files["attachments.zip"] = buffer.getvalue()
     issue = issue_text(data, script, len(files.get("attachments.zip", b"")))

@@ -18,7 +18,7 @@ from relayreduce.report.markdown import code, mermaid_label
 from relayreduce.report.picture import label_of, visible_operands
 from relayreduce.report.script import Script
 from relayreduce.report.templates import render
-from relayreduce.report.witness import witness_entry, witness_text
+from relayreduce.report.witness import public_witness, witness_text
 from relayreduce.runners.python_text import nested
 
 BODY_LIMIT = 65_536  # GitHub allows this many characters in the body of an issue.
@@ -137,8 +137,10 @@ def _size(graph: Graph) -> str:
 
 def issue_text(data: ReportData, script: Script, zip_bytes: int) -> str:
     """Renders the issue, leaving out the details and then the script if GitHub's size limit requires it."""
+    if not data.is_finished:
+        return render("unfinished.md", title=wording.title_of(data))
     good, bad = wording.side_names(data, code)
-    witness, doubt = witness_entry(data), wording.doubt_of(data)
+    witness, doubt = public_witness(data), wording.doubt_of(data)
     is_smaller = _size(data.graph) != _size(data.original)
     is_told = is_smaller and not doubt
     is_one = len(data.graph.operators) == 1 and not data.graph.code

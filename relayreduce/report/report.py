@@ -14,7 +14,7 @@ from relayreduce.diagnosis.kinship import BugKey
 from relayreduce.diagnosis.location import Layer, Suspect
 from relayreduce.oracle.symptom import Symptom
 
-SCHEMA = 1  # The schema number changes only if a key is removed or changes its meaning.
+SCHEMA = 2  # The schema number changes only if a key is removed or changes its meaning.
 FORMAT_VERSION = 3  # The version covers all stored data; `folder/migrate.py` opens earlier ones.
 
 

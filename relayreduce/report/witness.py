@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from relayreduce.diagnosis.verdict import ROUNDING
 from relayreduce.graph import Graph
 from relayreduce.oracle.symptom import Symptom
@@ -31,6 +33,19 @@ def witness_entry(data: ReportData) -> WitnessEntry | None:
         witness.original_passes,
         witness.alike,
     )
+
+
+def public_witness(data: ReportData) -> WitnessEntry | None:
+    """Returns the witness without its places in the original, and without its functions' names."""
+    if (entry := witness_entry(data)) is None:
+        return None
+    own = set(data.form.rules.names(data.original))
+
+    def public(operator: Operator) -> Operator:
+        return Operator("call" if operator.op in own else operator.op, "")
+
+    first_wrong = entry.first_wrong and public(entry.first_wrong)
+    return replace(entry, operators=list(map(public, entry.operators)), first_wrong=first_wrong)
 
 
 def named(operator: Operator) -> str:

@@ -121,7 +121,8 @@ def subject_of(data: ReportData, quote: Quote) -> str:
     is_long = len({node.op for node in graph.operators}) > _MOST_NAMED
     nodes = sorted(graph.operators, key=lambda node: is_long and node.id != origin)
     names = (n.op.removesuffix(".default") for n in nodes if n.op and not graph.code)
-    ops = list(dict.fromkeys(names))
+    own = set(data.form.rules.names(graph))
+    ops = list(dict.fromkeys("call" if name in own else name for name in names))
     if not ops:
         return "a kernel" if graph.code else "a program without operators"
     more = [f"{len(ops) - _MOST_NAMED + 1} more operators"] if len(ops) > _MOST_NAMED else []
@@ -183,7 +184,7 @@ def statement(data: ReportData) -> str:
         good, bad = tvm_names(data)
         words.append(f"on {bad}, but not on {good}")
     text = " ".join(words)
-    if data.symptom.is_error:
+    if data.symptom.is_error and data.is_finished:
         lead = r"Check failed:.*?(?:\) *:|is false:)|^(?!KeyError)\w+: "
         message = re.split(lead, anonymous(data.symptom.message))[-1].strip()
         text += f": {message}" if 0 < len(message) <= _LONGEST_ERROR else ""

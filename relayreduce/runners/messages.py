@@ -130,3 +130,8 @@ class Imported(TypedDict):
     text: str  # The text is the program in a form for people to read.
     inputs: Arrays
     params: Arrays
+
+
+def release_of(version: str) -> list[int]:
+    """Returns the major and the minor number. A source build's version need not follow PEP 440."""
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
