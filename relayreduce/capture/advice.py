@@ -21,6 +21,8 @@ _LACKING_API = re.compile(
 # TVM 0.27 has neither tvm.relay nor tvm.tir.
 _GONE_WITH_RELAY = re.compile(r"(module|from) 'tvm\.(relay|tir)\b")
 _MISSING_MODULE = re.compile(r"No module named '(\w+)")
+_MISSING_FILE = re.compile("FileNotFoundError|No such file|NO_SUCHFILE|File doesn't exist")
+_NO_CONNECTION = re.compile("URLError|ConnectionError|HTTPError")
 _ONLY_CPUS = (
     "Only CPU targets can be run: change it to llvm if the bug shows there too, "
     "or else give a --test that runs a candidate on the device"
@@ -42,13 +44,20 @@ def _remedy(message: str, tvm: Environment, python: str) -> str:
     if missing := _MISSING_MODULE.search(message):
         install = install_command(python, _PACKAGES.get(missing[1], missing[1]))
         return f"Put that module beside the script if it is the reporter's own, or else run `{install}`"
-    if re.search("FileNotFoundError|No such file|NO_SUCHFILE|File doesn't exist", message):
+    if _MISSING_FILE.search(message):
         return "The script runs in its own folder: put the file there, or correct its path"
-    if re.search("URLError|ConnectionError|HTTPError", message):
+    if _NO_CONNECTION.search(message):
         return "Download what it needs, and let it read that from beside the script"
     if _DEVICE.search(message):
         return _ONLY_CPUS
     return ""
+
+
+def lacks_something(seen: Observation) -> bool:
+    """Tells whether a script stopped for want of a module, a file, a device or another release's API."""
+    summaries = [_error_summary(complaint) for complaint in seen.complaints[:1]]
+    lacks = (_LACKING_API, _MISSING_MODULE, _MISSING_FILE, _NO_CONNECTION, _DEVICE)
+    return any(lack.search(summary) for lack in lacks for summary in summaries)
 
 
 def _error_summary(complaint: Complaint) -> str:

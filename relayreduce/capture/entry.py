@@ -143,18 +143,22 @@ class _Capture:
         certain = next((at for at, failure in enumerate(failures) if failure.is_certain), None)
         if certain is not None:
             unrepeated = self._unrepeated(failures[certain], reasons.get(certain, []))
-            return self._extracted_or_raise(unrepeated)
+            if self._obstacle(failures[certain]):
+                return self._extracted_or_raise(unrepeated)
+            raise unrepeated
         errors = [error for listed in reasons.values() for error in listed]
         is_asserted = any(complaint["is_assertion"] for complaint in seen.complaints)
         if seen.unseen and (is_asserted or (seen.ended_well and not seen.steps)):
             reason = f"{self._name}: not all that it does could be followed ({seen.unseen[0]})"
-            return self._extracted_or_raise(InputError(reason))
+            raise InputError(reason)
         if not seen.ended_well:
             python = self.host.python_for()
             reason = advice.own_failure(self._name, seen, self._environment, python)
             if is_asserted and any(isinstance(e, NothingFoundError) for e in errors):
                 reason += ". The usual sides agree on its program, so its own numbers may differ only by rounding"
-            return self._extracted_or_raise(InputError(reason))
+            if advice.lacks_something(seen):
+                return self._extracted_or_raise(InputError(reason))
+            raise InputError(reason)
         return self._passing(seen, errors)
 
     @property
@@ -273,7 +277,12 @@ class _Capture:
         )
 
     def _extracted_or_raise(self, error: InputError | NoFailureError) -> Failing:
-        """Looks for a failure of the program in the script's text, without a run. Raises `error` if there is none."""
+        """Tries the program in the text of a script that never got to it, and else raises `error`.
+
+        The text holds the programs of all its tests, so it cannot stand for one that was named.
+        """
+        if self.script.source.test:
+            raise error
         try:
             failing = self._failing(self.given, self.host.options)
         except (InputError, NoFailureError, SetupError):

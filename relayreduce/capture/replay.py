@@ -26,7 +26,7 @@ from relayreduce.options import Options
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.compare import Tolerance, compare
 from relayreduce.oracle.runs import Mode
-from relayreduce.oracle.same_bug import is_same_error
+from relayreduce.oracle.same_bug import is_same_error, shows
 from relayreduce.oracle.sides import DEFAULT_TARGET, EXECUTORS, REFERENCE, Pair, Side, SideKind
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
 from relayreduce.runners.frontend import TIR
@@ -236,18 +236,35 @@ class Replay:
 
     def _require_same(self, found: Found, bad: Side) -> None:
         theirs, bug = self.failure.symptom, found.bug
-        if theirs is None:
-            if bug.bad == bad and bug.symptom.is_wrong_result:
-                self._require_same_values(bug)
+        options = self.context.options
+        is_overruled = not self.has_own_tensors or options.good or options.target != DEFAULT_TARGET
+        if theirs is None and is_overruled:
             return
         if bug.bad != bad:
             raise OtherFailureError(f"'{bug.bad}' fails in place of '{bad}': {bug.symptom}")
+        if theirs is None:
+            self._require_possible(found)
+            return
         if theirs.is_wrong_result != bug.symptom.is_wrong_result or not (
             theirs.is_wrong_result or is_same_error(theirs, bug.symptom)
         ):
             raise OtherFailureError(f"it fails in another way: {bug.symptom}")
         if theirs.is_wrong_result:
             self._require_same_values(bug)
+
+    def _require_possible(self, found: Found) -> None:
+        """Where the script's own failure was not seen, only one that its steps bring about counts."""
+        bug, step = found.bug, self.failure.step
+        if step.outputs and not bug.symptom.is_wrong_result:
+            raise OtherFailureError(f"it fails where the script's own run did not: {bug.symptom}")
+        if step.outputs:
+            self._require_same_values(bug)
+        elif step.attempt["stage"] == "pass" and not self.form["is_model"]:
+            plain = replace(bug, bad=replace(bug.bad, required=()))
+            if shows(self.context.checker, plain, found.original.graph):
+                raise OtherFailureError(
+                    f"it has a failure that needs none of the script's passes: {bug.symptom}"
+                )
 
     def _require_same_values(self, bug: Bug) -> None:
         """A model is written anew for the replay, and an importer may have another bug in that spelling."""

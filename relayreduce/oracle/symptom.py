@@ -32,6 +32,7 @@ _LACKS = re.compile(
     r"|can't be converted to MLDataType|No corresponding Numpy type",
     re.I,
 )
+_MISSING_FUNCTION = re.compile(r"Cannot find (?:PackedFunc|ffi::Function|function) ([\w.]*\w)")
 _BACKTRACE = re.compile(
     r'\s*(\d+: |at \S+:\d+|File ".*", line |Stack trace|.*Traceback \(most recent)'
 )
@@ -73,6 +74,17 @@ class Symptom:
     @property
     def says_unsupported(self) -> bool:
         return self.is_error and bool(_LACKS.search(self.message))
+
+    @property
+    def missing_function(self) -> str:
+        """Returns the name of a packed function that the run did not find."""
+        return "".join(_MISSING_FUNCTION.findall(self.message)[:1])
+
+    @property
+    def time_limit(self) -> float | None:
+        """Returns the seconds that a timeout was given."""
+        found = re.search(r"within ([\d.e+-]+) s", self.message) if self.kind == TIMEOUT else None
+        return float(found[1]) if found else None
 
     def with_current_signature(self) -> Symptom:
         """Recomputes the signature of a stored symptom, which an earlier release may have derived by other rules."""
