@@ -30,4 +30,4 @@ class SetupError(RelayReduceError):
 
 
 class UnfinishedError(SetupError):
-    """`--max-time` ran out before there was an answer."""
+    """There is no answer, since `--max-time` ran out or the user's test gave none."""

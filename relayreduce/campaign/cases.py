@@ -9,8 +9,9 @@ from pathlib import Path
 
 from relayreduce.campaign.case_files import CaseFiles
 from relayreduce.campaign.fuzzers import gencog_case, is_fuzzer_file, is_nnsmith_case, nnsmith_case
-from relayreduce.campaign.stamps import other_files_of
+from relayreduce.campaign.stamps import is_named_in, other_files_of
 from relayreduce.capture.script import Script
+from relayreduce.folder.folder import OutputFolder
 from relayreduce.formats import neighbours
 from relayreduce.formats.loose_tensors import holders_among, only_one
 from relayreduce.formats.neighbours import TENSOR_SUFFIXES, head_of, holds_program, is_program
@@ -34,7 +35,7 @@ def _is_script(path: Path) -> bool:
 
 
 def _names(script: Path, other: Path) -> bool:
-    return os.fsencode(other.name) in head_of(script)
+    return is_named_in(head_of(script), other.name)
 
 
 def _names_path(script: Path, below: Path) -> bool:
@@ -102,8 +103,7 @@ def _why_not_entered(folder: Path, output: Path, entered: set[str]) -> str | Non
         return "it is a hidden folder"
     if not os.access(folder, os.R_OK | os.X_OK):
         return "the folder cannot be read"
-    is_result = all(os.path.exists(folder / name) for name in ("report.json", "repro.py"))
-    if is_result or os.path.exists(folder / "triage.json") or real == os.path.realpath(output):
+    if OutputFolder(folder).holds_results or real == os.path.realpath(output):
         return "it holds results of relayreduce"
     return None
 

@@ -11,26 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from relayreduce.campaign.case_files import CaseFiles
-from relayreduce.campaign.stamps import files_of_test, other_files_of
-from relayreduce.formats.neighbours import head_of
+from relayreduce.campaign.stamps import files_in, files_of_test, named_by, other_files_of
 from relayreduce.formats.source import read_file
 from relayreduce.limits import MAX_FILE_BYTES, require_within
 from relayreduce.runners.user_test import words_of
-
-
-def _files_in(path: Path) -> list[Path]:
-    inside = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [file for file in inside if file.is_file() and "__pycache__" not in file.parts]
-
-
-def _named_by(script: Path) -> list[Path]:
-    """Returns what lies beside a script and is named in its text, or in that of a module which is."""
-    reached, beside = [script], sorted(script.parent.iterdir())
-    for file in reached:
-        text = head_of(file) if file.suffix.lower() in (".py", ".ipynb") else b""
-        names = (p for p in beside if os.fsencode(p.stem if p.suffix == ".py" else p.name) in text)
-        reached += [found for path in names for found in _files_in(path) if found not in reached]
-    return reached
 
 
 @dataclass(frozen=True)
@@ -44,7 +28,7 @@ class Luggage:
         paths, program = [p for p in other_files_of(case) if p not in case.log_files], case.program
         if program.suffix.lower() in (".py", ".ipynb"):
             is_alone = not case.name.endswith(program.name)
-            paths = _files_in(program.parent) if is_alone else _named_by(program)
+            paths = files_in(program.parent) if is_alone else named_by(program)
         words = words_of(test) if isinstance(test, str) else []
         paths += [program] * bool(paths) + files_of_test([x for x in words if os.path.isabs(x)])
         paths = [path.absolute() for path in paths if path.is_file()]

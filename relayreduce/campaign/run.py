@@ -135,7 +135,10 @@ class Triage:
         is_answer = result.outcome in (*_ANSWERS, Outcome.OTHER_SYSTEM)
         state = stamps.state_of_files(result.files_read)
         is_unchanged = result.stamp == stamp and result.state_of_files_read == state
-        is_kept = self._issue_of(case) is not None if result.bugs else result.release == own_build()
+        if result.bugs:
+            is_kept = self._issue_of(case) is not None
+        else:  # Nothing tells all that a test depends on, and asking it again costs one run.
+            is_kept = result.release == own_build() and self._checked.test is None
         holds = is_answer and is_unchanged and is_kept and result.tvm in self._tvms
         return result if holds else None
 

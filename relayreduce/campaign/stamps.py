@@ -13,6 +13,7 @@ from pathlib import Path
 from relayreduce.campaign.case_files import CaseFiles
 from relayreduce.errors import InputError
 from relayreduce.folder.identity import content_of, shaping_options
+from relayreduce.formats.neighbours import head_of
 from relayreduce.formats.source import read_file
 from relayreduce.graph.model import digest_of
 from relayreduce.options import Options
@@ -38,6 +39,27 @@ def installed(options: Options) -> Installed:
         return [workers.greeting(runtime).result for runtime in runtimes]
 
 
+def is_named_in(text: bytes, name: str) -> bool:
+    """Looks for the whole name, so that `11.relay` does not name `1.relay`."""
+    pattern = rb"(?<![\w-])(?<!\w\.)%s(?![\w-])" % re.escape(os.fsencode(name))
+    return re.search(pattern, text) is not None
+
+
+def files_in(path: Path) -> list[Path]:
+    inside = sorted(path.rglob("*")) if path.is_dir() else [path]
+    return [file for file in inside if file.is_file() and "__pycache__" not in file.parts]
+
+
+def named_by(script: Path) -> list[Path]:
+    """Returns what lies beside a script and is named in its text, or in that of a module which is."""
+    reached, beside = [script], sorted(script.parent.iterdir())
+    for file in reached:
+        text = head_of(file) if file.suffix.lower() in (".py", ".ipynb") else b""
+        names = (p for p in beside if is_named_in(text, p.stem if p.suffix == ".py" else p.name))
+        reached += [found for path in names for found in files_in(path) if found not in reached]
+    return reached
+
+
 def other_files_of(case: CaseFiles) -> list[Path]:
     """Returns a case's fuzzer logs, a model's external weight files, and the files that a script names."""
     program, named = case.program, list[Path]()
@@ -50,7 +72,7 @@ def other_files_of(case: CaseFiles) -> list[Path]:
             named = [program.parent / name.decode(errors="replace") for name in sorted(names)]
         elif program.suffix.lower() in (".py", ".ipynb"):
             text = read_file(program)
-            named = sorted(p for p in program.parent.iterdir() if os.fsencode(p.name) in text)
+            named = sorted(p for p in program.parent.iterdir() if is_named_in(text, p.name))
     return [*case.log_files, *named]
 
 
@@ -63,10 +85,13 @@ def state_of_files(paths: Iterable[str | Path]) -> str:
 
 
 def files_of_test(words: Sequence[str]) -> list[Path]:
-    """Returns the files among a command's words, and the modules beside any Python file among them."""
+    """Returns the files among a command's words, and the modules and packages beside a Python file."""
     files = [Path(word) for word in words if os.path.isfile(word)]
-    folders = [file.parent for file in files if file.suffix == ".py"]
-    return files + [module for folder in folders for module in sorted(folder.glob("*.py"))]
+    for script in [file for file in files if file.suffix == ".py"]:
+        modules = sorted(script.parent.glob("*.py"))
+        files += modules
+        files += [path for path in named_by(script) if path.suffix == ".py" and path not in modules]
+    return files
 
 
 def _test_stamp(test: object) -> object:

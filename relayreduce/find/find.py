@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
+from relayreduce.diagnosis.measurements import Measurements
+from relayreduce.diagnosis.probe import prefix_for
 from relayreduce.diagnosis.undefined import defined_part, find_undefined
+from relayreduce.diagnosis.verdict import NO_BUGS, UNDECIDED, weigh
 from relayreduce.errors import InputError
 from relayreduce.find.context import Context, Question
 from relayreduce.find.outcome import Found, NotFound, Reason, state_of
 from relayreduce.find.recorded import recorded_first, why_unseen
 from relayreduce.find.sightings import Sighting, Sightings, Tally
-from relayreduce.graph import Edit, Graph
+from relayreduce.graph import Edit, Graph, Kind, Tensor
 from relayreduce.graph.model import post_order
 from relayreduce.graph.operations import Operation
 from relayreduce.oracle import same_bug
@@ -18,7 +22,14 @@ from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.compare import Bounds
 from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.runs import Mode
-from relayreduce.oracle.symptom import BUILD_FAULT, MISMATCH, NONDETERMINISTIC, OWN_FAULT, TEST
+from relayreduce.oracle.symptom import (
+    BUILD_FAULT,
+    MISMATCH,
+    NONDETERMINISTIC,
+    OWN_FAULT,
+    TEST,
+    Symptom,
+)
 
 _DIVISIONS = (Operation.DIVIDE, Operation.REMAINDER)
 
@@ -32,11 +43,57 @@ def find(context: Context, question: Question, is_stock: bool = False) -> Found 
     return _not_found(context, question, sightings.tally)
 
 
+def find_bug_behind(context: Context, question: Question) -> Found | None:
+    """Looks for a failure that is TVM's fault, where the first one was not.
+
+    A difference may be rounding in one output and a miscompile in another, so each is judged alone.
+    """
+    sightings = Sightings(context, question, context.options.stock)
+    judged: set[object] = set()
+    for sighting in sightings:
+        for part, results in _by_output(context, sighting):
+            if results is not None and results in judged:
+                continue
+            judged.add(results)
+            found = _vetted(context, question, part, sightings.tally)
+            if found is not None and _is_bug(context, found):
+                return replace(found, given=sighting.graph)
+    return None
+
+
+def _by_output(context: Context, sighting: Sighting) -> Iterator[tuple[Sighting, object]]:
+    """Yields the sighting for each output that differs alone, and then whole, each with its results."""
+    graph, checker = sighting.graph, context.checker
+    if sighting.finding.symptom != Symptom(MISMATCH) or sighting.trial:
+        yield sighting, None
+        return
+    mode = Mode.FAST if sighting.finding.is_incremental else Mode.STOCK
+    parts = [prefix_for(graph, [output]) for output in graph.outputs] if graph.outputs[1:] else []
+    for part in [*parts, graph]:
+        finding = checker.observe(part, *sighting.pair, mode)
+        if finding.symptom == Symptom(MISMATCH):
+            runs = (checker.run(part, side, mode).runs[0] for side in sighting.pair)
+            results = tuple(Tensor(array).digest for run in runs for array in run)
+            yield replace(sighting, graph=part, finding=finding), results
+
+
+def _is_bug(context: Context, found: Found) -> bool:
+    facts = Measurements(context.probe(found.bug), found.original.graph)
+    verdict = weigh(facts).name
+    if verdict == UNDECIDED:  # In a large program, the noise is often out of reach.
+        return facts.wide is not None and facts.wide.sides_differ
+    return verdict not in NO_BUGS
+
+
 def _vetted(context: Context, question: Question, sighting: Sighting, tally: Tally) -> Found | None:
     """Turns a sighting into a failure, or returns None if the program is undefined only on drawn tensors."""
     (bug, finding), graph = _bug_of(context, sighting), sighting.graph
     if bug.symptom.is_wrong_result and (why := _randomness(context, question)):
         raise InputError(why)
+    if (name := bug.symptom.missing_function) and repr(name) in context.form.text(graph).replace(
+        '"', "'"
+    ):
+        raise InputError(f"the program calls the function {name}, which is not registered here")
     notes = [*tally.notes, *sighting.choices]
     original, probe = state_of(graph, finding), context.probe(bug)
     if (undefined := find_undefined(probe, graph)) is not None:
@@ -51,8 +108,6 @@ def _vetted(context: Context, question: Question, sighting: Sighting, tally: Tal
                 f"Some drawn tensors were left out, as with them it meets {undefined.kind}"
             )
             return None
-        else:
-            bug = replace(bug, undefined=undefined)
     if (log := question.fuzzer_log) is not None and not same_bug.is_recorded(log, bug.symptom):
         bug = replace(bug, is_as_recorded=False)
         notes.append(log.not_as_recorded)
@@ -104,7 +159,10 @@ def _depends_on_draws(context: Context, question: Question, graph: Graph, node_i
     drawn_ids = {node.id for node in question.graph.leaves if node.value is None}
     is_division = context.form.rules.operation(graph[node_id]) in _DIVISIONS
     deciding = graph[node_id].inputs[1:] if is_division else [node_id]
-    return any(node.id in drawn_ids for node in post_order(graph.nodes, deciding))
+    sources = list(post_order(graph.nodes, deciding))
+    if any(node.kind is Kind.PARAM for node in sources):  # Any tensor may reach a function.
+        return bool(drawn_ids)
+    return any(node.id in drawn_ids for node in sources)
 
 
 def _randomness(context: Context, question: Question) -> str | None:

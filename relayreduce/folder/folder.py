@@ -73,6 +73,11 @@ class OutputFolder:
             return _json_object(self.path / "report.json")
         return {}
 
+    @property
+    def holds_results(self) -> bool:
+        """Tells whether relayreduce wrote this folder. A fuzzer's may have files of the same names."""
+        return "job" in self.report or "groups" in _json_object(self.path / "triage.json")
+
     def holds_this_job(self) -> bool:
         return self.report.get("job") == self._job
 

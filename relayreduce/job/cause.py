@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from relayreduce.diagnosis.kinship import BugKey
-from relayreduce.diagnosis.measurements import Measurements
-from relayreduce.diagnosis.verdict import ROUNDING
+from relayreduce.diagnosis.verdict import NO_BUGS
 from relayreduce.find.context import Context
+from relayreduce.find.find import find_bug_behind
 from relayreduce.graph import Graph
 from relayreduce.job.progress import Progress, Reduction
 from relayreduce.job.removal import piece_of
@@ -41,7 +41,7 @@ def shrink_while_verifying(
     Returns None if no thread is spare or the cause is in doubt. The search has then left no trace in `progress`.
     """
     threads = context.checker.threads
-    if not threads.are_spare or small.bug.verdict == ROUNDING:
+    if not threads.are_spare or small.bug.verdict in NO_BUGS:
         return None
     tests = [threads.submit(test) for test in _tests(context, small, small.original.graph)]
     go_back = progress.saved()
@@ -75,19 +75,19 @@ def verify_on_original(
     return _with_verdict(context, small, ())
 
 
-def rule_out_rounding(
+def look_behind(
     context: Context, progress: Progress, small: Reduction, passes: Sequence[Pass]
 ) -> Reduction:
-    """Restarts the search if the result is mere rounding although the original's failure is not."""
-    bug, original = small.bug, small.original.graph
-    if bug.verdict != ROUNDING:
+    """Starts again if the result is no bug, but the original has one in some output or on some sides."""
+    verdict = small.bug.verdict
+    if verdict not in NO_BUGS or (found := find_bug_behind(context, small.question)) is None:
         return small
-    wide = Measurements(context.probe(bug), original).wide
-    if wide is None or not wide.sides_differ or verdict_on(context, bug, original) == ROUNDING:
-        return small
-    guard = same_bug.other_verdict_guard(ROUNDING, functools.partial(verdict_on, context, bug))
-    reason = "was mere rounding, which the original is not"
-    return _with_verdict(context, _again(context, progress, small, passes, reason, guard), ())
+    progress.notes.say(
+        f"the first result was no bug ({verdict}), but the original also has one", *found.notes
+    )
+    guard = same_bug.other_verdict_guard(verdict, functools.partial(verdict_on, context, found.bug))
+    small = structural_search(context, progress, Reduction.of(found), passes, guard)
+    return verify_on_original(context, progress, find_cause(context, progress, small, ()), passes)
 
 
 def _again(

@@ -80,9 +80,7 @@ def _explained(failing: Failing) -> tuple[Bug, Diagnosis]:
     small = stages.remove_operators(context, progress, found, passes)
     small = cause.find_cause(context, progress, small, ())
     small = cause.verify_on_original(context, progress, small, passes)
-    small = prove_witness(
-        context, progress, cause.rule_out_rounding(context, progress, small, passes)
-    )
+    small = prove_witness(context, progress, cause.look_behind(context, progress, small, passes))
     return small.bug, stages.diagnose(
         context, progress, small, lambda low: _explained(low)[1].location
     )

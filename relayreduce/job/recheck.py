@@ -13,7 +13,13 @@ from pathlib import Path
 import msgspec
 from packaging.version import Version
 
-from relayreduce.errors import InputError, NoFailureError, OptionError, RelayReduceError
+from relayreduce.errors import (
+    InputError,
+    NoFailureError,
+    OptionError,
+    RelayReduceError,
+    UnfinishedError,
+)
 from relayreduce.find.case import Case
 from relayreduce.find.context import Context, Subject, subjects_of
 from relayreduce.find.first import Failing, first_failure
@@ -27,7 +33,7 @@ from relayreduce.oracle.sides import Side, SideKind
 from relayreduce.oracle.symptom import NONDETERMINISTIC, TEST, Symptom
 from relayreduce.privacy import anonymous
 from relayreduce.report.report import FolderReport, Release, ReleaseOutcome, Status, StoredBug
-from relayreduce.runners.messages import tvm_named
+from relayreduce.runners.messages import release_of, tvm_named
 from relayreduce.runners.relax.worker import stock
 from relayreduce.workers.environments import exact_release, python_with_tvm
 from relayreduce.workers.host import Host
@@ -47,6 +53,7 @@ class _Stored(msgspec.Struct):
     exact_integers: bool = False
     rate: float = 1
     culprit_passes: list[str] = []
+    environment: dict[str, str] = {}
 
 
 def outcome_of(find: Find, options: Options, wanted: Symptom | None, name: str) -> Release:
@@ -63,11 +70,8 @@ def outcome_of(find: Find, options: Options, wanted: Symptom | None, name: str) 
     except NoFailureError:
         return Release(name, ReleaseOutcome.PASSES)
     except RelayReduceError as error:
-        outcome = (
-            ReleaseOutcome.UNCHECKED
-            if isinstance(error, NotComparedError)
-            else ReleaseOutcome.UNREADABLE
-        )
+        is_unchecked = isinstance(error, NotComparedError | UnfinishedError)
+        outcome = ReleaseOutcome.UNCHECKED if is_unchecked else ReleaseOutcome.UNREADABLE
         return Release(name, outcome, anonymous(str(error)))
     is_same = wanted is None or (seen.is_wrong_result and wanted.is_wrong_result)
     if is_same or (wanted and (seen.kind, seen.signature) == (wanted.kind, wanted.signature)):
@@ -121,7 +125,8 @@ def _finder(folder: Path, stored: _Stored, session: Session) -> Find:
         own = replace(
             options,
             stock=True,
-            repeat=repeat,
+            repeat=max(repeat, options.repeat),
+            timeout=options.timeout or stored.symptom.time_limit,
             schedule=schedule,
             pick=None,
             entry=None,
@@ -204,6 +209,11 @@ def check_folder(folder: Path, options: Options, session: Session) -> FolderRepo
             _require_harmless(stored, options)
         find, wanted = _finder(path, stored, session), stored.symptom.with_current_signature()
         here = outcome_of(find, options, wanted, environment["tvm"])
+        found_on = stored.environment.get("tvm", "")
+        if here.outcome is ReleaseOutcome.PASSES and release_of(here.tvm) < release_of(found_on):
+            release = ".".join(map(str, release_of(found_on)))
+            older = f"it passes, but it was found on a later TVM. Give --tvm {release}, or --python"
+            here = Release(here.tvm, ReleaseOutcome.UNCHECKED, older)
         bugs.append(StoredBug(str(path), here, on_releases(find, options, wanted, session)))
         shown += (
             [wanted]

@@ -45,7 +45,7 @@ def _run_stages(
     smaller = None if known else cause.shrink_while_verifying(context, progress, small, edits)
     if smaller is None:
         small = cause.verify_on_original(context, progress, small, edits)
-        small = cause.rule_out_rounding(context, progress, small, edits)
+        small = cause.look_behind(context, progress, small, edits)
         if any(map(BugKey.of(small.bug, small.best.graph).is_like, known)):
             return _publish_duplicate(context, progress, publisher, small)
         publisher.publish_partial(progress, small)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -84,6 +85,12 @@ def _last_lines(ending: Ending) -> list[str]:
     return ending.output.strip().splitlines()[-_SHOWN_LINES:]
 
 
+def _ends_in_an_exception(ending: Ending) -> bool:
+    """Python exits 1 for any exception, such as a failed import, and not only for a failed assertion."""
+    _, has_traceback, last = ending.output.rpartition("Traceback (most recent call last):")
+    return bool(has_traceback) and not re.search("(?m)^AssertionError", last)
+
+
 class UserTest(Runner):
     def __init__(
         self, host: Host, program: Runnable, test: str | Callable[[Path], bool | None]
@@ -123,6 +130,11 @@ class UserTest(Runner):
                 f"the test ran out of time on the program; raise --timeout or --max-time{said}"
             )
         ended = f"exits with code {code}" if code >= 0 else f"is killed by signal {-code}"
+        if code != 1 or _ends_in_an_exception(self._last):
+            return UnfinishedError(
+                f"the test gave no answer: it {ended} on the program. It must exit 0 if the bug "
+                f"shows, and else 1 with no exception but a failed assertion{said}"
+            )
         return NoFailureError(
             f"no failure found: the test {ended} on the program, and 0 means that the bug shows{said}"
         )
