@@ -21,7 +21,9 @@ TWO_OUTPUTS = (
 )
 SLOW = (
     HEADER
-    + """def @spin(%n: int32) -> int32 { if (less(%n, 2)) { %n } else { add(@spin(divide(%n, 2)), @spin(right_shift(%n, 1))) } }
+    + """def @spin(%n: int32) -> int32 {
+  if (less(%n, 2)) { %n } else { add(@spin(divide(%n, 2)), @spin(right_shift(%n, 1))) }
+}
 def @main(%n: int32) { @spin(%n) }"""
 )
 SIN = HEADER + "def @main(%x: Tensor[(2), float32]) { abs(sin(%x)) }"

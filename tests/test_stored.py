@@ -80,7 +80,40 @@ def test_a_folder_without_a_location_is_checked_and_then_located(stored, name):
     assert not list((stored / name).rglob("*.bak"))
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+RELEASED = "3-f207990"
+RELEASED_JOBS = {
+    "finished": EVERY_VERSION["finished"],
+    "model": JOBS[1, "model"],
+    "every": "several.relay --inputs several.npz --all",
+}
+
+
+@pytest.mark.parametrize("version", [RELEASED])
+@pytest.mark.parametrize(
+    ("name", "bugs"), [("finished", 1), ("model", 1), ("model/ir", 1), ("every", 2), ("triaged", 2)]
+)
+def test_every_bug_of_a_released_folder_is_tried_again(stored, name, bugs):
+    before = files_in(stored / name)
+    report = json.loads(cli("check", name, "-j1", "--json", cwd=stored).stdout)
+    assert [bug["on"]["outcome"] for bug in report["bugs"]] == ["fails"] * bugs
+    assert files_in(stored / name) == before
+
+
+@pytest.mark.parametrize("version", [RELEASED])
+@pytest.mark.parametrize("name", RELEASED_JOBS)
+@pytest.mark.slow
+def test_the_same_command_takes_a_released_folder_up_whole(stored, name):
+    before = files_in(stored / name)
+    done = cli("shrink", *RELEASED_JOBS[name].split(), "-j1", "-o", name, cwd=stored)
+    assert done.returncode == 0, done.stderr
+    after = files_in(stored / name)
+    old, new = (json.loads(files["report.json"]) for files in (before, after))
+    assert before.keys() <= after.keys() and not list((stored / name).rglob("*.bak"))
+    assert old.keys() <= new.keys() and (old["schema"], new["schema"]) == (1, 2)
+    assert len(new.get("bugs", ())) == len(old.get("bugs", ()))
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, RELEASED])
 @pytest.mark.slow
 def test_a_stored_triage_groups_new_cases_with_the_old(stored):
     old = json.loads((stored / "triaged/triage.json").read_text())
