@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import json
 import os
 from collections.abc import Callable, Iterable
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from relayreduce.capture.lending import pytest_folders
 from relayreduce.capture.messages import (
     EVENTS,
     Attempt,
@@ -31,7 +31,6 @@ from relayreduce.workers import request
 from relayreduce.workers.host import Host
 from relayreduce.workers.remote import wire
 
-_PYTEST_MODULES = "pytest _pytest py pluggy iniconfig packaging pygments exceptiongroup tomli"
 _ARRAYS_HELD = 256
 
 
@@ -105,15 +104,6 @@ def _events_in(folder: Path) -> list[Event]:
     return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
 
 
-def _pytest_folders() -> dict[str, str]:
-    specs = filter(None, map(importlib.util.find_spec, _PYTEST_MODULES.split()))
-    return {
-        spec.name: str(Path(spec.origin).parents[bool(spec.submodule_search_locations)])
-        for spec in specs
-        if spec.origin
-    }
-
-
 def _places(script: Script, folder: Path) -> tuple[Path, Path]:
     """Returns the file to run and its working folder. TVMScript and pytest reread the file, so repairs are saved."""
     source, copy = script.source, folder / "script.py"
@@ -128,12 +118,10 @@ def observe(script: Script, host: Host, folder: Path, seconds: float) -> Observa
     if "torch" in script.imports:
         host.require_torch(str(USUAL_RELEASE))
     runtime, (path, home) = host.tvm_runtime(run.start), _places(script, folder)
-    host.environment(runtime)
+    lent = pytest_folders(host, runtime)
     text, seed = script.code.text, host.options.seed
     tests = script.source.test or ("" if script.is_tests else None)
-    running = request(
-        run.run, str(path), text, str(home), tests, str(folder), seed, _pytest_folders()
-    )
+    running = request(run.run, str(path), text, str(home), tests, str(folder), seed, lent)
     reply = host.workers.call(runtime, running, seconds, lane=None)
     if reply.status == "error" or reply.is_out_of_memory:
         was_killed = reply.is_out_of_memory or "FileExistsError" in reply.message

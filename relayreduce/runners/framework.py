@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+
+from packaging.version import Version
 
 from relayreduce.graph import Graph
 from relayreduce.oracle.runs import Effort, Mode, Outcome
@@ -12,6 +15,20 @@ from relayreduce.runners.frontend import Framework, Runnable
 from relayreduce.runners.worker import checks
 from relayreduce.workers import Runtime, request
 from relayreduce.workers.host import Host
+from relayreduce.workers.remote.messages import Environment
+
+
+def newest_runtime(host: Host, name: str, start: Callable[[], Environment]) -> Runtime:
+    """Returns our runtime, or that of `--python` if that has a newer release of the framework `name`."""
+    ours = Runtime(start, sys.executable)
+    if host.options.python is None:
+        return ours
+
+    def release(runtime: Runtime) -> Version:
+        greeting = host.workers.greeting(runtime)
+        return Version(greeting.result.get(name, "0") if greeting.is_ok else "0")
+
+    return max(ours, Runtime(start, host.options.python), key=release)
 
 
 class FrameworkRunner(Runner):
@@ -22,7 +39,9 @@ class FrameworkRunner(Runner):
     def runtime(self, side: Side) -> Runtime:
         if self.framework.start is None:
             return super().runtime(side)
-        return Runtime(self.framework.start, side.python or sys.executable)
+        if side.python:
+            return Runtime(self.framework.start, side.python)
+        return newest_runtime(self.host, self.framework.name, self.framework.start)
 
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
         self.environment(side)

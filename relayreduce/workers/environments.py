@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.metadata
 import os
 import re
 import shlex
@@ -13,6 +14,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from filelock import FileLock
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from relayreduce.errors import InputError, SetupError
@@ -21,7 +24,10 @@ from relayreduce.workers.pool import Workers
 from relayreduce.workers.variables import cache_folder
 
 # tvm-ffi is pinned, since each TVM release accepts later ones with which it fails to load or to save a constant.
+# A release that is not listed gets the oldest tvm-ffi that its own wheel accepts.
 _FFI = {"0.25": "0.1.12", "0.26": "0.1.13.post3", "0.27": "0.1.14.post0"}
+_FFI_PACKAGE = "apache-tvm-ffi"
+_PIP_OPTIONS = ["--only-binary=:all:", "--no-user", "--disable-pip-version-check"]
 # The importer needs onnx, and repro.py needs onnxruntime. ml-dtypes 0.7.0 takes seconds to load.
 _FOR_ONNX = ["onnx>=1.19", "onnxruntime", "ml-dtypes!=0.7.0"]
 LATEST = "latest"
@@ -43,7 +49,7 @@ def requirements(release: str) -> list[str]:
         offered = ", ".join([_RELAY_RELEASE, *_FFI])
         raise InputError(f"TVM {release} has no wheel. Take one of {offered}, or give --python")
     exact = f"{version}.*" if str(version) == version.base_version else str(version)
-    ffi = [f"apache-tvm-ffi=={_FFI[series]}"] if series in _FFI else []
+    ffi = [f"{_FFI_PACKAGE}=={_FFI[series]}"] if series in _FFI else []
     return [f"apache-tvm=={exact}", *ffi, *_FOR_ONNX]
 
 
@@ -53,12 +59,50 @@ def exact_release(release: str, workers: Workers) -> str:
     if release != LATEST:
         requirements(release)
         return release
+    newest = max(_releases_of("apache-tvm", workers))
+    return ".".join(map(str, newest.release)).removesuffix(".0")
+
+
+def _pip(workers: Workers) -> list[str]:
     python = _environment(cache_folder() / "pip", ["pip"], "pip", workers, lambda note: None)
-    asking = [python, "-I", "-m", "pip", "index", "versions", "--only-binary=:all:", "apache-tvm"]
+    return [python, "-I", "-m", "pip"]
+
+
+def _releases_of(package: str, workers: Workers) -> list[Version]:
+    asking = [*_pip(workers), "index", "versions", "--only-binary=:all:", package]
     output = run_command(workers, asking, cache_folder(), None).output
-    if (found := re.search(r"apache-tvm \((\S+)\)", output)) is None:
-        raise SetupError(f"cannot tell the newest TVM release: {output.strip()[-300:]}")
-    return ".".join(map(str, Version(found[1]).release)).removesuffix(".0")
+    if (found := re.search(r"Available versions: (.+)", output)) is None:
+        raise SetupError(f"cannot tell the releases of {package}: {output.strip()[-300:]}")
+    return [Version(text) for text in found[1].split(",")]
+
+
+def _oldest_ffi(folder: Path, workers: Workers) -> list[str]:
+    """Returns a pin of the oldest tvm-ffi that the TVM in `folder` accepts, which it was made with."""
+    found = importlib.metadata.distributions(name="apache-tvm", path=[str(_site_packages(folder))])
+    for need in (Requirement(text) for wheel in found for text in wheel.requires or ()):
+        if canonicalize_name(need.name) == _FFI_PACKAGE and need.specifier:
+            accepted = sorted(need.specifier.filter(_releases_of(_FFI_PACKAGE, workers)))
+            return [f"{_FFI_PACKAGE}=={version}" for version in accepted[:1]]
+    return []
+
+
+def packages_for(
+    python_version: str, packages: Sequence[str], workers: Workers, say: Callable[[str], None]
+) -> Path:
+    """Returns a folder that holds `packages` in releases for another Python, installed on first use."""
+    series = ".".join(python_version.split(".")[:2])
+    folder = cache_folder() / f"{packages[0]}-py{series}"
+    marker = folder / "installed"
+    options = [*_PIP_OPTIONS, "--no-compile", "--upgrade", "--python-version", series]
+    installing = [*_pip(workers), "install", *options, "--target", str(folder), *packages]
+    with FileLock(f"{folder}.lock"):
+        if not marker.exists():
+            say(f"installing {packages[0]} for Python {series} into {folder}; this happens once")
+            ending = run_command(workers, installing, cache_folder(), None)
+            if ending.code != 0:
+                raise SetupError(f"cannot install {packages[0]}: {ending.output.strip()[-300:]}")
+            marker.touch()
+    return folder
 
 
 def python_with_tvm(
@@ -125,8 +169,9 @@ def _environment(
                     adding = f"import site; site.addsitedir({str(_site_packages(base))!a})\n"
                     (_site_packages(folder) / "tvm.pth").write_text(adding)
                 # With -I, pip does not mistake a package on PYTHONPATH for an installed one.
-                options = ["--only-binary=:all:", "--no-user", "--disable-pip-version-check"]
-                run(python, "-I", "-m", "pip", "install", *options, *packages)
+                run(python, "-I", "-m", "pip", "install", *_PIP_OPTIONS, *packages)
+                if _FFI_PACKAGE not in listed and (pin := _oldest_ffi(folder, workers)):
+                    run(python, "-I", "-m", "pip", "install", *_PIP_OPTIONS, *pin)
                 importing = f"import os; os.environ.pop('TVM_LIBRARY_PATH', 0); import {module}"
                 run(python, "-I", "-c", importing)
                 marker.write_text(listed)

@@ -39,8 +39,9 @@ def _tail(log: Path) -> str:
 class _Meter:
     """Measures the time and memory of one call, and ends the call once it exceeds a limit."""
 
-    def __init__(self, pid: int, seconds: float, most: Usage | None) -> None:
+    def __init__(self, pid: int, seconds: float, most: Usage | None, cap: int) -> None:
         self._pid, self._seconds, self._most = pid, seconds, most
+        self._cap = cap
         self._started, (_, self._bytes_before) = time.monotonic(), self._read()
         self._run_started: float | None = None
         self.usage, self.is_over = Usage(), threading.Event()
@@ -63,6 +64,8 @@ class _Meter:
     def _excess(self) -> Reply[Any] | None:
         if time.monotonic() - self._started > self._seconds:
             return Reply("timeout", None, message=f"no answer within {self._seconds:.3g} s")
+        if self.usage.bytes > self._cap:  # It ends as if the system had killed it for its memory.
+            return Reply("crash", None, message="SIGKILL")
         if self._most is not None and self.usage.run_seconds > self._most.run_seconds:
             return Reply("runaway", None, message="it runs far longer than the original")
         if self._most is not None and self.usage.bytes > self._most.bytes:
@@ -80,8 +83,16 @@ class _Meter:
 
 class Worker:
     def __init__(
-        self, pid: int, reader: IO[bytes], writer: IO[bytes], log: Path, end: Callable[[], int]
+        self,
+        pid: int,
+        reader: IO[bytes],
+        writer: IO[bytes],
+        log: Path,
+        end: Callable[[], int],
+        memory_bytes: int,
     ):
+        """`memory_bytes` is watched from here too, as a process's own limit does not count all memory."""
+        self._memory_bytes = memory_bytes
         self._reader, self._writer, self._log, self._end = reader, writer, log, end
         self._lock = threading.Lock()
         self.exit_code: int | None = None
@@ -96,7 +107,7 @@ class Worker:
 
     def call(self, request: bytes, seconds: float, most: Usage | None = None) -> Reply[Any]:
         notes: list[Note] = []
-        meter = _Meter(self._pid, seconds, most)
+        meter = _Meter(self._pid, seconds, most, self._memory_bytes)
         threading.Thread(target=meter.watch, args=[self.kill], daemon=True).start()
         self.served += 1
         try:
@@ -188,7 +199,7 @@ class Parent:
             process.kill()
             return process.wait()
 
-        worker = Worker(process.pid, process.stdout, process.stdin, log, end)
+        worker = Worker(process.pid, process.stdout, process.stdin, log, end, self._memory_bytes)
         return worker, self._read_greeting(process.stdout, log)
 
     def _greet_once(self) -> Reply[Any]:
@@ -220,7 +231,9 @@ class Parent:
                 pid = self._ask(b"f", settings, [theirs.fileno()])
             process = self._process
             reader, writer = ours.makefile("rb"), ours.makefile("wb")
-            return Worker(pid, reader, writer, log, lambda: self._end(process, pid))
+            return Worker(
+                pid, reader, writer, log, lambda: self._end(process, pid), self._memory_bytes
+            )
 
     def _ask(self, command: bytes, argument: object, descriptors: list[int]) -> int:
         if sys.platform == "win32":

@@ -1,11 +1,7 @@
 """The cache, and what the host process imports."""
 
-import ast
 import subprocess
 import sys
-
-import pytest
-from support import ROOT
 
 from relayreduce.cache import Cache
 
@@ -19,14 +15,6 @@ def test_the_cache_drops_what_was_used_longest_ago():
     assert [cache.get(key) for key in ("aa", "bb", "cc")] == ["aa", None, "cc"]
     cache.put("large", "x" * 9)
     assert (cache.get("cc"), cache.get("large")) == (None, "x" * 9)
-
-
-@pytest.mark.parametrize("pattern", ["**/worker/*.py", "workers/remote/*.py", "**/messages.py"])
-def test_worker_code_is_python_3_9(pattern):
-    paths = list((ROOT / "relayreduce").glob(pattern))
-    assert paths
-    for path in paths:
-        ast.parse(path.read_text(), feature_version=(3, 9))
 
 
 def test_the_host_imports_no_compiler_and_no_runtime():

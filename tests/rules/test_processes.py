@@ -10,13 +10,15 @@ import pytest
 from support import is_alive, wait_until
 
 from relayreduce import InputError
+from relayreduce.formats.onnx.worker import own_runtime
 from relayreduce.oracle.symptom import OUT_OF_REACH
 from relayreduce.oracle.threads import Threads
 from relayreduce.runners.base import failure_of
-from relayreduce.workers import Reply, Workers, memory
+from relayreduce.workers import Reply, Runtime, Workers, memory, request
 from relayreduce.workers.commands import run_command
 from relayreduce.workers.environments import requirements
 from relayreduce.workers.pool import Cancelled
+from relayreduce.workers.remote import scripts
 
 
 def child_of(folder):
@@ -96,3 +98,17 @@ def test_each_release_gets_the_ffi_that_it_works_with():
     assert "apache-tvm-ffi==0.1.13.post3" in requirements("0.26")
     with pytest.raises(InputError, match=r"no wheel. Take one of 0.19, 0.25"):
         requirements("0.22")
+
+
+def test_a_worker_ends_whose_memory_its_own_limit_does_not_count(tmp_path, monkeypatch):
+    """Linux leaves shared memory out of RLIMIT_DATA, as macOS does with all that is mapped."""
+    (tmp_path / "grow.py").write_text(
+        "import mmap, time\n"
+        "block = mmap.mmap(-1, 400 << 20)\n"
+        "block[::4096] = bytes(len(block) // 4096)\n"
+        "time.sleep(600)\n"
+    )
+    monkeypatch.setattr(memory, "available_bytes", lambda: 600 << 20)
+    with Workers() as workers:
+        growing = request(scripts.run, str(tmp_path / "grow.py"), [])
+        assert workers.call(Runtime(own_runtime.start), growing, 60).is_out_of_memory

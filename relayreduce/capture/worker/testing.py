@@ -72,6 +72,10 @@ class _Lender:
         return importlib.machinery.PathFinder.find_distributions(there)
 
 
+def has_pytest() -> bool:
+    return importlib.util.find_spec("pytest") is not None
+
+
 def borrow(folders: Mapping[str, str]) -> None:
     """Falls back on the main process's pytest, since `tvm.testing` imports pytest and no TVM wheel installs it."""
     sys.meta_path.append(_Lender(folders))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -28,10 +27,11 @@ from relayreduce.graph.tensor import Array
 from relayreduce.graph.types import tensors_in
 from relayreduce.limits import require_within
 from relayreduce.runners.draft import Draft
+from relayreduce.runners.framework import newest_runtime
 from relayreduce.runners.frontend import RELAX, RELAY, Framework, Frontend
 from relayreduce.runners.messages import Payload
 from relayreduce.runners.worker import checks
-from relayreduce.workers import Runtime, request
+from relayreduce.workers import request
 from relayreduce.workers.host import Host
 from relayreduce.workers.remote.messages import Call
 
@@ -106,7 +106,7 @@ class OnnxFormat(Format):
         try:
             infer(graph, declared)
         except REJECTIONS as error:
-            runtime = Runtime(own_runtime.start, sys.executable)
+            runtime = newest_runtime(host, "onnxruntime", own_runtime.start)
             if not host.ask(runtime, request(own_runtime.require_loadable, load)).is_ok:
                 raise
             objection = str(error).strip()[:200]
