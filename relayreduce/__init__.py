@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,9 @@ from relayreduce.errors import (
 
 if TYPE_CHECKING:
     from relayreduce.api import Listener, Result, check, shrink, triage
+
+if not hasattr(os, "fork"):
+    raise ImportError("relayreduce forks its workers, so on Windows it needs WSL")
 
 __version__ = "0.2.0"
 __all__ = [

@@ -31,3 +31,7 @@ class SetupError(RelayReduceError):
 
 class UnfinishedError(SetupError):
     """There is no answer, since `--max-time` ran out or the user's test gave none."""
+
+
+class NoAnswerError(SetupError):
+    """A call to a worker failed, so what it was to measure is not known."""

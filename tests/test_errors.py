@@ -99,9 +99,9 @@ def test_a_limit_refuses_under_a_memory_cap(tmp_path, name):
 
 
 def test_a_test_that_rejects_the_original_is_quoted():
-    result = relayreduce.check(TIMES_ZERO, WITH_NAN, test="sh -c 'echo no device; exit 127'")
+    result = relayreduce.check(TIMES_ZERO, WITH_NAN, test="sh -c 'echo no device; exit 1'")
     assert not result.fails
-    assert "code 127" in result.report["message"]
+    assert "code 1" in result.report["message"]
     assert result.report["message"].endswith("\n    no device")
     with pytest.raises(relayreduce.UnfinishedError, match="ran out of time"):
         relayreduce.check(TIMES_ZERO, WITH_NAN, test="sh -c 'sleep 600'", timeout=0.1)

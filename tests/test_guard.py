@@ -10,6 +10,7 @@ import pytest
 from support import HEADER, read, run_side
 
 from relayreduce import InputError
+from relayreduce.errors import NoAnswerError
 from relayreduce.formats.pickles import pickled_inputs
 from relayreduce.formats.tir.bare import kernel_of
 from relayreduce.graph import Edit, Tensor
@@ -171,8 +172,8 @@ def test_a_name_in_saved_relay_cannot_start_a_metadata_section(workers):
 
 def test_what_a_worker_runs_cannot_read_its_requests(workers):
     """Relay's `debug` operator starts a debugger, which takes commands from stdin."""
-    reply = workers.call(Runtime(startup.start), request(input), 60)
-    assert "EOFError" in reply.message
+    with pytest.raises(NoAnswerError, match="EOFError"):
+        workers.call(Runtime(startup.start), request(input), 60)
 
 
 @pytest.mark.parametrize("name", [b"numpy\ndtype", b"_codecs\nencode", b"collections\nOrderedDict"])

@@ -139,7 +139,6 @@ def test_markup_stays_text_in_each_kind_of_file():
     nasty = "'''\"\\N```\n<b>&amp;</b> | \x07\n"
     assert ast.literal_eval(string_literal(nasty)) == nasty
     assert markdown.block(nasty).startswith("````\n")
-    assert re.fullmatch(r"[\w #;]*", markdown.mermaid_label(nasty))
     canvas = pygraphviz.AGraph()
     canvas.add_node("n", label=picture._text('<b>&amp;\\N"</b>'))
     assert '<b>&amp;\\N"</b>' in "".join(
@@ -176,7 +175,7 @@ def test_a_build_stops_once_it_is_past_the_stage_of_the_error(workers):
     form, graph, _ = read(workers, program_of(case).read_bytes(), case / "inputs.npz")
     assert run_side(form, graph, "O3", Mode.FAST).failure.stage == "passes"
     stopped = run_side(form, graph, "O1", Mode.FAST, last_stage="passes")
-    assert (stopped.failure, stopped.runs) == (None, ())
+    assert stopped.failure is None and not stopped.runs
 
 
 @pytest.mark.parametrize(

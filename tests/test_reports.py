@@ -152,11 +152,8 @@ def test_an_option_that_is_a_table_becomes_a_word_of_the_side(check):
 
 
 def test_a_build_for_a_gpu_is_taken_as_far_as_its_code_generator(check):
-    report = check(UNBOUND).report
-    assert "Memory verification failed" in report["symptom"]["detail"] and "cuda" in report["bad"]
-    assert report["symptom"]["message"].endswith("Did you forget to bind?")
-    explained = check(UNBOUND, explain=True).report
-    assert (explained["verdict"], explained["cures"]) == ("undecided", [])
+    with pytest.raises(InputError, match="no pass of this build schedules the kernel"):
+        check(UNBOUND)
     with pytest.raises(InputError, match="the rest needs a device"):
         relayreduce.check(TIMES_ZERO, WITH_NAN, target="cuda", bad="O1", jobs=1)
 

@@ -6,14 +6,12 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from support import CORPORA, HEADER, TIMES_ZERO, WITH_NAN, python_with, read, run_script, run_side
+from support import CORPORA, TIMES_ZERO, WITH_NAN, python_with, read, run_script
 
 import relayreduce
-from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.runners.selection import Runners
-from relayreduce.workers import Workers, process
 
 newer_tvm, tensorflow = pytest.mark.newer_tvm, pytest.mark.tensorflow
 TIMES_ZERO_MODEL = onnx.parser.parse_model(
@@ -105,10 +103,3 @@ def test_triage_links_to_the_issue_of_an_imported_model(tmp_path):
     (group,) = found["groups"] + found["rounding"]
     assert group["issue"] == "cases/m.h5/ir/issue.md"
     assert (tmp_path / "out" / group["issue"]).is_file()
-
-
-def test_workers_serve_without_fork(monkeypatch):
-    monkeypatch.setattr(process, "CAN_FORK", False)
-    with Workers() as workers:
-        form, graph, _ = read(workers, HEADER + "def @main(%x: float32) { abs(%x) }", {"x": -2.0})
-        assert run_side(form, graph, "O0", Mode.FAST).runs == [[2]]

@@ -7,10 +7,6 @@ import shutil
 import pytest
 from support import CORPORA, ROOT, cli
 
-from relayreduce.campaign.cases import find_cases
-from relayreduce.folder import migrate
-from relayreduce.folder.journal import Journal
-
 # The command that wrote each folder.
 EVERY_VERSION = {
     "finished": "findings/nan.relay --inputs findings/nan.npz",
@@ -23,12 +19,6 @@ JOBS = {
     (2, "relax"): "relax.py --bad +ExpandMatmulOfSum",
     (2, "kernel"): "kernel.py",
     (2, "script"): "report.py --trust",
-}
-RUNTIMES_THEN = {
-    "onnx": "1.24.0",
-    "onnxruntime": "1.32.0",
-    "tensorflow": "2.22.1",
-    "tf-keras": "2.22.0",
 }
 
 
@@ -128,24 +118,3 @@ def test_a_stored_triage_groups_new_cases_with_the_old(stored):
     assert [item["case"] for item in new["no_failure"]] == ["healthy.relay"]
     assert old.keys() <= new.keys() and old["groups"][0].keys() <= new["groups"][0].keys()
     assert not list((stored / "triaged").rglob("*.bak"))
-
-
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_stored_bug_holds_only_for_its_files_its_options_and_its_tvm(stored):
-    (journal := Journal()).load(stored / "triaged/.journal")
-    report = json.loads((stored / "triaged/cases/nan.relay/report.json").read_text())
-    # The TVM and the runtimes that the folder was written with, whatever is installed here.
-    tvm = {"tvm_python_build": "", **report["environment"], "tvm_folder": "site-packages/tvm"}
-    tvm |= RUNTIMES_THEN
-    options = {"good": "O0", "bad": "O3", "target": "llvm", "seed": 0, "repeat": 1, "skip": []}
-    options |= {"stock": False, "trust": False, "dims": {}}
-    cases = {case.name: case for case in find_cases(stored / "findings", stored / "out").cases}
-
-    def holds(name="nan.relay", tvm=tvm, **changes):
-        files = cases[name].paths, []
-        return migrate.stamp_holds(journal[name], report, [tvm], options | changes, files, {})
-
-    assert holds()
-    assert not any([holds("healthy.relay"), holds(seed=1), holds(tvm=tvm | {"tvm_build": "new"})])
-    (stored / "findings/nan.relay").write_text("edited")
-    assert not holds()

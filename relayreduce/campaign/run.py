@@ -124,14 +124,8 @@ class Triage:
         return waiting
 
     def _still_valid_result(self, case: CaseFiles) -> CaseResult | None:
-        result, stamp = self._stored(case.name), self._stamps.of(case)
-        if not result.stamp:  # An entry without a stamp is of an earlier format version.
-            old, report = self._journal[case.name], self._folder_of(case.name).report
-            files = case.paths, stamps.other_files_of(case)
-            for digest, tvms in self._tvms.items():
-                if migrate.stamp_holds(old, report, tvms, self._options, files, case.settings):
-                    result.state_of_files_read = stamps.state_of_files([])
-                    result = self._save(case, msgspec.structs.replace(result, tvm=digest), stamp)
+        result = self._stored(case.name)
+        stamp = self._stamps.of(case)
         is_answer = result.outcome in (*_ANSWERS, Outcome.OTHER_SYSTEM)
         state = stamps.state_of_files(result.files_read)
         is_unchanged = result.stamp == stamp and result.state_of_files_read == state

@@ -36,7 +36,8 @@ def installed(options: Options) -> Installed:
     with borrowed_workers() as workers:
         pythons = dict.fromkeys(map(Host(workers, options, lambda text: None).python_for, sides))
         runtimes = (Runtime(environment.describe_with_runtimes, python) for python in pythons)
-        return [workers.greeting(runtime).result for runtime in runtimes]
+        greetings = map(workers.greeting, runtimes)
+        return [greeting.result if greeting.is_ok else None for greeting in greetings]
 
 
 def is_named_in(text: bytes, name: str) -> bool:

@@ -105,7 +105,8 @@ def _of_comparison(seen: Observation, position: int, compared: Comparison) -> Fa
     (bad, is_reordered), other = max(made, key=lambda item: _effort(item[0][0]))
     peers = tuple(step for (step, _), _ in made if step is not bad)
     expected = Expected(seen.load(other), is_reordered)
-    result = Expected(seen.load(arrays[arrays[0] == other]), is_reordered)
+    own = arrays[1] if arrays[0] == other else arrays[0]
+    result = Expected(seen.load(own), is_reordered)
     places = (at for at, x in enumerate(_outputs(seen, bad)) if result.is_among([x], EXACT))
     line, tolerance = compared["line"], _tolerance_of(compared)
     return Failure(bad, Symptom(MISMATCH), line, peers, expected, tolerance, next(places, None))

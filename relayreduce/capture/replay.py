@@ -27,7 +27,7 @@ from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.compare import Tolerance, compare
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.same_bug import is_same_error, shows
-from relayreduce.oracle.sides import DEFAULT_TARGET, EXECUTORS, REFERENCE, Pair, Side, SideKind
+from relayreduce.oracle.sides import DEFAULT_TARGET, EXECUTORS, REFERENCE, Pair, Side
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
 from relayreduce.runners.frontend import TIR
 
@@ -213,7 +213,7 @@ class Replay:
         yield from self._peers()
         usual = [good for good, _ in self.context.runners.pairs(None, bad)]
         if (expected := self.failure.expected) is None:
-            yield from (side for side in usual if side.kind is not SideKind.TVM)
+            yield from (side for side in usual if not side.is_tvm)
             return
         tried, own = {bad}, [Side(REFERENCE)] * bool(self.context.runners.own_reference)
         for side in itertools.chain(usual, self._other_sides(bad), own):

@@ -84,7 +84,7 @@ def _running(given: dict[str, Any], counts_cases: bool = False) -> Iterator[List
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     # SIGHUP stays ignored under nohup.
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         _import_api()

@@ -7,23 +7,25 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from relayreduce.descent.cpp import CppSources
-from relayreduce.descent.messages import Interpreted, Lines, Trace
+from relayreduce.descent.messages import Interpreted, Lines
 from relayreduce.descent.suspects import PythonSources
 from relayreduce.descent.worker import kernels, relax, relay, tracing
 from relayreduce.diagnosis.explain import diff_of
 from relayreduce.diagnosis.location import Layer, Location, Suspect
+from relayreduce.diagnosis.probe import prefix_for
 from relayreduce.diagnosis.undefined import find_undefined
 from relayreduce.errors import InputError
 from relayreduce.find.case import Case
 from relayreduce.find.context import Context, Subject, subjects_of
 from relayreduce.formats.source import Source
-from relayreduce.graph import Edit, Graph, Kind
+from relayreduce.graph import Graph, Kind
 from relayreduce.graph.operations import UncheckedError, UndefinedError
 from relayreduce.oracle.bug import Bug
-from relayreduce.oracle.compare import Outputs, compare
+from relayreduce.oracle.compare import Bounds, Outputs, Tolerance, compare
+from relayreduce.oracle.finding import Answer
 from relayreduce.oracle.runs import PassRun
 from relayreduce.oracle.sides import REFERENCE, Side
 from relayreduce.runners.compiler import Compiler, passes_of
@@ -32,7 +34,7 @@ from relayreduce.runners.messages import TVM_FOLDER
 from relayreduce.runners.tir.worker import stock as kernel_stock
 from relayreduce.workers import Reply, request
 
-_IMPORTERS = r"rela[xy]/frontend/"
+IMPORTERS = r"rela[xy]/frontend/"
 _OPERATORS = (
     r"topi/|relax/transform/legalize_ops/|relax/backend/|relay/(qnn/)?op/(_|strategy|.*/_|legal)"
 )
@@ -40,6 +42,11 @@ _SCHEDULES = re.compile(r"(?i)schedule|_sch(_|$)|config|traverse|tune")
 _MOST_NEAR = 6
 # Each module looks inside the builds of one IR.
 WORKERS = {RELAY: relay, RELAX: relax, TIR: kernels}
+
+
+class Evaluated(NamedTuple):
+    answer: Answer
+    unchecked: Sequence[str] = ()  # The reference took TVM's values for these operators.
 
 
 def subject_in(
@@ -54,28 +61,38 @@ def subject_in(
     return subjects_of(case, options, context.session, lambda note: None, start)
 
 
+def bare(graph: Graph) -> Graph | None:
+    """Returns a program without operators, whose import runs what every import does."""
+    outputs = [node.id for node in (*graph.parameters, *graph.leaves)][:1]
+    return prefix_for(graph, outputs) if outputs else None
+
+
 class Inspector:
     def __init__(
         self, context: Context, compiler: Compiler, bug: Bug, graph: Graph, near: Sequence[Graph]
     ) -> None:
         """`near` holds programs like the result that pass, the nearest first."""
-        self.context, self.compiler, self.bug, self.graph = context, compiler, bug, graph
-        self._near, self._worker = near[:_MOST_NEAR], WORKERS[compiler.ir]
+        self.context = context
+        self.compiler = compiler
+        self.bug = bug
+        self.graph = graph
+        self._near = near[:_MOST_NEAR]
+        self._worker = WORKERS[compiler.ir]
         package = Path(compiler.environment(bug.bad)[TVM_FOLDER])
         self.python = PythonSources(package)
-        self.cpp = CppSources(package, lambda: self._ask(tracing.compiled_files).result or ())
+        self.cpp = CppSources(package, lambda: self.ask(tracing.compiled_files).result)
 
-    def _ask(self, function: Any, *arguments: Any, lane: str | None = "") -> Reply[Any]:
+    def ask(self, function: Any, *arguments: Any, lane: str | None = "") -> Reply[Any]:
         session, checker = self.context.session, self.context.checker
         seconds = min(session.deadline.seconds_left(), checker.timeout_for(self.graph))
         runtime = self.compiler.runtime(self.bug.bad)
         return session.workers.call(runtime, request(function, *arguments), seconds, lane)
 
-    def _call(self, function: Any, graph: Graph, *more: Any) -> Any:
+    def call(self, function: Any, graph: Graph, *more: Any) -> Any:
         return request(function, *self.compiler.arguments(graph, self.bug.bad), *more).call
 
     def _about_result(self, function: Any, *more: Any) -> Reply[Any]:
-        return self._ask(function, *self.compiler.arguments(self.graph, self.bug.bad), *more)
+        return self.ask(function, *self.compiler.arguments(self.graph, self.bug.bad), *more)
 
     @functools.cached_property
     def expected(self) -> Outputs | None:
@@ -85,48 +102,65 @@ class Inspector:
             return outputs
         return (probe.reference(self.graph) or ("", None))[1]
 
-    def is_right(self, outputs: Outputs) -> bool | None:
-        if self.expected is None:
-            return None
-        return compare(self.expected, outputs, self.bug.tolerance).margin <= 1
+    @functools.cached_property
+    def _tolerance(self) -> Tolerance:
+        """Other implementations round in other ways, so the usual tolerance is used if it shows the failure too."""
+        actual = self.context.probe(self.bug).outputs(self.graph, self.bug.bad)
+        if self.expected is None or self.bug.tolerance.rtol is None:
+            return self.bug.tolerance
+        usual = Tolerance(least_size=self.bug.tolerance.least_size)
+        is_shown = actual is None or compare(self.expected, actual, usual).margin > 1
+        is_tighter = self.bug.tolerance.rtol < Bounds().rtol
+        return usual if is_shown and is_tighter else self.bug.tolerance
 
-    def evaluated(
-        self, text: str, inputs: Any, params: Any = None
-    ) -> tuple[bool | None, list[str]]:
-        """Tells whether the reference gives the right result for a module, and which operators it left to TVM."""
+    def answer_for(self, outputs: Outputs | None) -> Answer:
+        if self.expected is None or outputs is None:
+            return Answer.UNKNOWN
+        return Answer.of(compare(self.expected, outputs, self._tolerance).margin <= 1)
+
+    def evaluated(self, text: str, inputs: Any, params: Any = None) -> Evaluated:
+        """Has the reference evaluate a module. A wrong result may come from an operator that it left to TVM."""
         try:
             plain = self.compiler.baselines(self.bug.bad)[0]
             context, question = next(subject_in(self.context, plain, text, inputs, params or {}))
             if (reference := context.runners.own_reference) is None:
-                return None, []
-            outputs = (evaluation := reference.evaluation(question.graph)).outputs()
+                return Evaluated(Answer.UNKNOWN)
+            evaluation = reference.evaluation(question.graph)
+            outputs = evaluation.outputs()
         except (InputError, UncheckedError):
-            return None, []
+            return Evaluated(Answer.UNKNOWN)
         except UndefinedError:  # The result is defined, so what TVM has made of it must be too.
-            return False, []
+            return Evaluated(Answer.WRONG)
         probe = context.probe(replace(self.bug, good=Side(REFERENCE), bad=plain))
         if find_undefined(probe, question.graph) is not None:
-            return False, []
-        move = self.context.form.frontend.layouts.from_tvm
-        outputs = [move(x, str(self.bug.bad.layout)) for x in outputs] if move else outputs
-        return self.is_right(outputs), [name.split()[0] for name in evaluation.unchecked]
+            return Evaluated(Answer.WRONG)
+        if move := self.context.form.frontend.layouts.from_tvm:
+            outputs = [move(x, str(self.bug.bad.layout)) for x in outputs]
+        answer = self.answer_for(outputs)
+        unchecked = [name.split()[0] for name in evaluation.unchecked]
+        return Evaluated(
+            Answer.UNKNOWN if unchecked and answer is Answer.WRONG else answer, unchecked
+        )
 
     def imported_without_topi(self) -> str | None:
-        return self._about_result(self._worker.imported_without_topi).result  # type: ignore[no-any-return]
+        reply = self._about_result(self._worker.imported_without_topi)
+        return reply.result if reply.is_ok else None
 
-    def modules_after(self, names: Sequence[str]) -> list[PassRun]:
-        """Returns the passes that run, each of `names` with its module in a form that can be read back."""
+    def modules_around(self, names: Sequence[str]) -> list[PassRun]:
+        """Returns the passes that run, each of `names` with its modules in a form that can be read back."""
         return passes_of(self._about_result(self._worker.follow, names, False, self._worker.source))
 
     def interpreted(self, follows: bool) -> Interpreted | None:
+        """Returns None if the build fails before there are kernels."""
         floats = [x for x in self.expected or () if x.dtype.kind == "f"]
-        bounds = self.bug.tolerance.bounds(floats[0]) if floats else (1e-3, 1e-3)
-        return self._about_result(self._worker.interpreted, bounds, follows).result  # type: ignore[no-any-return]
+        bounds = self._tolerance.bounds(floats[0]) if floats else Bounds()
+        reply = self._about_result(self._worker.interpreted, bounds, follows)
+        return reply.result if reply.is_ok else None
 
     def failing_build(self) -> tuple[list[str], str]:
         """Returns the passes that are running when the build fails, the innermost last, and the traceback."""
         follow = kernel_stock.follow if self.compiler.ir == TIR else self._worker.follow
-        reply = self._ask(tracing.traced, self._call(follow, self.graph, [], True), "$", lane=None)
+        reply = self.ask(tracing.traced, self.call(follow, self.graph, [], True), "$", lane=None)
         running: list[str] = []
         for note in reply.notes:
             if "enter" in note:
@@ -138,9 +172,9 @@ class Inspector:
     def _lines(
         self, graph: Graph, function: Any, *more: Any, folders: str, during: str = ""
     ) -> Lines:
-        work = self._call(function, graph, *more)
-        trace: Trace | None = self._ask(tracing.traced, work, folders, during).result
-        return trace["lines"] if trace else {}
+        work = self.call(function, graph, *more)
+        reply = self.ask(tracing.traced, work, folders, [during] if during else [])
+        return reply.result["lines"] if reply.is_ok else {}
 
     def _ranked(self, function: Any, folders: str, common: Lines, focus: Lines) -> list[Suspect]:
         lines = functools.partial(self._lines, function=function, folders=folders)
@@ -151,15 +185,15 @@ class Inspector:
 
     def importer_suspects(self, up_to: int | None = None) -> list[Suspect]:
         """Ranks what imports the result, or its part `up_to` a node, and not a model without operators."""
-        graph, importing = self.graph, self._worker.run_importer
-        outputs = [node.id for node in (*graph.parameters, *graph.leaves)][:1]
-        bare = Edit(outputs=outputs, unpin=frozenset(graph.main.effects))
-        common = self._lines(bare.apply(graph), importing, folders=_IMPORTERS) if outputs else {}
+        graph = self.graph
+        importing = self._worker.run_importer
+        plain = bare(graph)
+        common = self._lines(plain, importing, folders=IMPORTERS) if plain else {}
         if up_to is None:
-            return self._ranked(importing, _IMPORTERS, common, {})
+            return self._ranked(importing, IMPORTERS, common, {})
         uses = [user.id for user in graph.users[up_to] if user.kind is Kind.ITEM] or [up_to]
-        part = replace(bare, outputs=uses).apply(graph)
-        ran = self._lines(part, importing, folders=_IMPORTERS)
+        part = prefix_for(graph, uses)
+        ran = self._lines(part, importing, folders=IMPORTERS)
         return self.python.ranked(ran, common, {}, list, [graph[up_to].op])
 
     def kernel_suspects(self, are_schedules: bool = False, block: str = "") -> Iterator[Suspect]:

@@ -21,6 +21,7 @@ class WrongStage(TypedDict):
     """Describes the first stage after which a kernel no longer computes what it did."""
 
     names: list[str]  # The stages before the last one could not be interpreted.
+    is_measured: bool  # The last one was seen to be wrong, and is not just where the build fails.
     before: str
     after: str
     fault: str  # The fault is what the interpreter objects to, if it gave no result.

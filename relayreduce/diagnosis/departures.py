@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from relayreduce.diagnosis.noise import FLOATS, coarsest, distance, noise_of, ulps
-from relayreduce.diagnosis.origin import early_values, operator_of
 from relayreduce.diagnosis.probe import Probe, operator_alone, prefix_for
+from relayreduce.diagnosis.values import ErrorTable, operator_of
 from relayreduce.graph import Edit, Graph, Kind, Tensor, leaf
 from relayreduce.graph.draws import domain_of
 from relayreduce.graph.operations import Operation
@@ -117,14 +117,14 @@ def _matters(
 def departures(probe: Probe, graph: Graph, difference: Difference) -> Iterator[Departure]:
     """Yields a departure for each value that differs between the sides and contributes to the wrong result."""
     on_bad_side = {node.id: node.value for node in graph.leaves if node.value is not None}
-    inner, is_complete = early_values(probe, graph)
+    table = ErrorTable(probe, graph)
+    inner, is_complete = table.followed()
     seen_alone: dict[int, tuple[Array, Array]] = {}
     for node_id in inner:
-        prefix = prefix_for(graph, [node_id])
-        if (outputs := probe.both_outputs(prefix)) is None or not all(outputs):
+        if (pair := table.of_prefix(node_id)) is None:
             continue
-        (good, *_), (bad, *_) = outputs
-        seen_alone[node_id], on_bad_side[node_id] = (good, bad), Tensor(bad)
+        good, bad = seen_alone[node_id] = pair
+        on_bad_side[node_id] = Tensor(bad)
         if (good.shape, good.dtype) != (bad.shape, bad.dtype):
             op = graph[operator_of(graph, node_id)].op
             yield Departure(op, str(good.dtype), math.inf, math.inf)
@@ -135,9 +135,11 @@ def departures(probe: Probe, graph: Graph, difference: Difference) -> Iterator[D
             if own is not None and own[0].shape == bad.shape:  # The error may be an operand's.
                 error = np.minimum(error, distance(own[0], bad))
             if error.any():
-                found, is_wrong = _departure(probe, prefix, 0, good, error)
-                wrong, margin = np.where(is_wrong, bad, good), difference.margin
-                if not is_wrong.any() or _matters(probe, graph, node_id, good, wrong, margin):
+                found, is_wrong = _departure(probe, prefix_for(graph, [node_id]), 0, good, error)
+                wrong = np.where(is_wrong, bad, good)
+                if not is_wrong.any() or _matters(
+                    probe, graph, node_id, good, wrong, difference.margin
+                ):
                     yield found
     yield from _of_the_whole(probe, graph, difference.output, seen_alone, is_complete)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from relayreduce.diagnosis.location import Location
 from relayreduce.diagnosis.measurements import Measurements
-from relayreduce.diagnosis.origin import Divergence, find_divergence, find_wrong_form, operator_of
 from relayreduce.diagnosis.probe import Probe
+from relayreduce.diagnosis.values import Divergence, ErrorTable, operator_of
 from relayreduce.diagnosis.verdict import IMPORTER, ROUNDING, Verdict, weigh
 from relayreduce.graph import Graph
 from relayreduce.oracle.bug import culprits_of
@@ -45,7 +45,7 @@ def _diffs(probe: Probe, graph: Graph) -> dict[str, str]:
 
 
 def _divergence(probe: Probe, graph: Graph) -> Divergence:
-    if (found := find_divergence(probe, graph)).origin is not None:
+    if (found := ErrorTable(probe, graph).divergence()).origin is not None:
         return found
     # No single value differs on its own, so the bug needs all outputs and the differing output is blamed.
     difference = look(probe.checker, probe.bug, graph).difference
@@ -55,11 +55,12 @@ def _divergence(probe: Probe, graph: Graph) -> Divergence:
 
 def explain(probe: Probe, graph: Graph, original: Graph) -> Diagnosis:
     facts = Measurements(probe, graph)
-    verdict, diffs = weigh(facts), _diffs(probe, graph)
+    verdict = weigh(facts)
+    diffs = _diffs(probe, graph)
     if facts.undefined is not None:
         return Diagnosis(verdict, diffs, Divergence(facts.undefined.node))
     if probe.bug.symptom.is_error and verdict.name == IMPORTER:
-        if (cause := find_wrong_form(probe, graph)) is not None:
+        if (cause := ErrorTable(probe, graph).first_wrong_form()) is not None:
             verdict = replace(verdict, evidence=(cause[1], *verdict.evidence))
             in_original = Divergence(cause[0] if cause[0] in original.nodes else None)
             return Diagnosis(verdict, diffs, Divergence(cause[0]), in_original)
@@ -69,7 +70,7 @@ def explain(probe: Probe, graph: Graph, original: Graph) -> Diagnosis:
     is_kept = wrong in graph.nodes and wrong is not None and graph[wrong].is_operator
     found = in_original = Divergence(wrong) if is_kept else _divergence(probe, graph)
     if graph is not original and verdict.name == ROUNDING:
-        in_original = find_divergence(probe, original, {node.id for node in graph.operators})
+        in_original = ErrorTable(probe, original).divergence({node.id for node in graph.operators})
     elif graph is not original:
         in_original = Divergence(found.origin if found.origin in original.nodes else None)
     return Diagnosis(verdict, diffs, found, in_original)

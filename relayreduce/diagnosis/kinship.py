@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from relayreduce.diagnosis.location import Suspect
 from relayreduce.graph import Graph
-from relayreduce.oracle.bug import Bug, culprits_of
+from relayreduce.oracle.bug import Bug, Path, culprits_of
 from relayreduce.oracle.symptom import ERRORS, MISMATCH, Symptom
 
 _FEWEST_FOR_A_STAND_IN = 3
@@ -19,13 +20,23 @@ _PASSES_ON = re.compile(r"(type_solver|type_infer|diagnostic|library_module)\.cc
 
 
 def _settings_of(graph: Graph) -> tuple[str, ...]:
-    """Lists what a lone operator has beyond its defaults. Numbers are left out, as many would do."""
+    """Lists a lone operator's attributes and unusual dtypes. A numeric attribute counts by its name alone."""
     if len(graph.operators) != 1 or graph.code:
         return ()
     attributes = graph.operators[0].attrs.items()
     named = {f"{k}={v}" if isinstance(v, str) else k for k, v in attributes if k[0] != "#"}
     dtypes = {leaf.value.type.dtype for leaf in graph.leaves if leaf.value}
     return tuple(sorted(named | dtypes - {"float32", "int32", "int64", "bool"}))
+
+
+def _by_file(path: Path, suspects: Sequence[Suspect]) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    """Returns the lines of the path that lie in the first suspect, or all while there is none."""
+    lines = sorted(path)
+    for suspect in suspects[:1]:
+        first, last = suspect.lines or (0, 0)
+        lines = [(file, n) for file, n in lines if file == suspect.file and first <= n <= last]
+    by_file = itertools.groupby(lines, key=lambda line: line[0])
+    return tuple((file, tuple(number for _, number in group)) for file, group in by_file)
 
 
 @dataclass(frozen=True)
@@ -39,17 +50,24 @@ class BugKey:
     settings: tuple[str, ...] = ()  # A lone operator has these attributes and unusual dtypes.
     # The first suspect counts if it is a function, since one file holds many bugs.
     suspect: str = ""
+    path: tuple[
+        tuple[str, tuple[int, ...]], ...
+    ] = ()  # These lines of each file ran for the result.
 
     @staticmethod
     def of(bug: Bug, graph: Graph, suspects: Sequence[Suspect] = ()) -> BugKey:
-        symptom, culprits = bug.confirming_symptoms[0], sorted(culprits_of(bug.cures))
+        symptom = bug.confirming_symptoms[0]
+        culprits = sorted(culprits_of(bug.cures))
         cause = (symptom.kind, symptom.signature, bug.verdict or "", *culprits)
         operators = tuple(sorted(node.op for node in graph.operators))
         suspect = "".join(f"{s.file}:{s.function}" for s in suspects[:1] if s.function and s.lines)
+        key = BugKey(
+            cause, operators, symptom.place, suspect=suspect, path=_by_file(bug.path, suspects)
+        )
         if bug.witness is None or symptom.kind != MISMATCH:
-            return BugKey(cause, operators, symptom.place, suspect=suspect)
+            return key
         is_special = bug.witness.needs_special_values if bug.witness.nudged_kinds else None
-        return BugKey(cause, operators, symptom.place, is_special, _settings_of(graph), suspect)
+        return replace(key, needs_special_values=is_special, settings=_settings_of(graph))
 
     def may_explain(self, symptom: Symptom) -> bool:
         return self.cause[:2] == (symptom.kind, symptom.signature)
@@ -61,7 +79,7 @@ class BugKey:
         Bugs with a first suspect are alike if they share it, whichever operators met it.
         """
         are_located = bool(self.suspect and other.suspect)
-        if are_located and self.suspect != other.suspect:
+        if (are_located and self.suspect != other.suspect) or not self._shares_path_with(other):
             return False
         if self.cause[0] in ERRORS:
             return self._is_same_error(other) or (are_located and self.place == other.place)
@@ -71,9 +89,16 @@ class BugKey:
         missing = Counter(smaller) - Counter(larger)
         is_within = missing.total() <= (len(smaller) >= _FEWEST_FOR_A_STAND_IN)
         natures = {self.needs_special_values, other.needs_special_values} - {None}
-        ours, theirs = set(self.settings), set(other.settings)
+        ours = set(self.settings)
+        theirs = set(other.settings)
         has_same_needs = len(natures) <= 1 and (ours <= theirs or theirs <= ours)
         return self.cause == other.cause and is_within and has_same_needs
+
+    def _shares_path_with(self, other: BugKey) -> bool:
+        """Two programs that each run a line which the other does not may need two fixes."""
+        ours = {(file, line) for file, lines in self.path for line in lines}
+        theirs = {(file, line) for file, lines in other.path for line in lines}
+        return ours <= theirs or theirs <= ours
 
     def _is_same_error(self, other: BugKey) -> bool:
         """Treats one failing TVM check as one bug whatever the operator, unless different passes lead to it."""
@@ -82,7 +107,7 @@ class BugKey:
         passes_differ = culprits and other_culprits and set(culprits).isdisjoint(other_culprits)
         if (kind, verdict) != (other_kind, other_verdict) or passes_differ:
             return False
-        if not (self.place and other.place):  # Reports of format version 1 store no place.
+        if not (self.place and other.place):  # Some errors name no line of TVM's.
             return signature == other_signature
         # Errors with a verdict need equal signatures, so each unsupported operator or dtype gets its own group.
         is_same_check = not verdict and self._check == other._check

@@ -40,10 +40,15 @@ class Location:
     suspects: Sequence[Suspect] = ()
     # The IR is that of the layer: a module, a kernel, or the diff that the culprit makes.
     ir: str = ""
+    lacks_kernel: bool = False  # Nothing legalises the operator.
+    is_complete: bool = True  # Every worker that was asked gave its answer.
 
     def culprits(self, cures: Sequence[Cure]) -> list[str]:
-        """Returns the passes at fault. Those that must be off together with the culprit each do the same harm."""
+        """Returns the passes at fault, or without a layer those that the failure needs.
+
+        Passes that must be off together with the culprit each do the same harm.
+        """
         if self.layer is None:
-            return culprits_of(cures)
+            return culprits_of(cures) if self.is_complete else []
         alike = culprits_of(cure for cure in cures if self.culprit in cure.passes)
         return alike or ([self.culprit] if self.culprit else [])

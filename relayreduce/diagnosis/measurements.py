@@ -63,16 +63,6 @@ class Measurements:
         return not self.bug.cures and self._probe.blames_importer(self._graph)
 
     @cached_property
-    def is_scheduled(self) -> bool:
-        """Tells whether the bad side schedules the kernels. Relay, which alone has executors, always does."""
-        bad = self.bug.bad
-        if bad.is_scheduled or bad.executor is not None:
-            return True
-        return any(
-            "Schedule" in run.name for run in self._probe.checker.passes_run(self._graph, bad)
-        )
-
-    @cached_property
     def packed_dtype(self) -> str | None:
         """Returns the dtype of an input or output whose elements are smaller than a byte, if there is one."""
         graph, types = self._graph, self._probe.types(self._graph)

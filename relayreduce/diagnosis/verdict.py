@@ -54,17 +54,6 @@ def _unsupported(facts: Measurements) -> Verdict | None:
     return None
 
 
-def _unbound(facts: Measurements) -> Verdict | None:
-    """A GPU needs loops that are bound to threads. Where nothing schedules a kernel, that is up to its author."""
-    detail = facts.bug.symptom.detail
-    if "Did you forget to bind" in detail and "Idx." not in detail and not facts.is_scheduled:
-        lack = (
-            "No loop is bound to a GPU's threads, and no pass of this build schedules the kernel."
-        )
-        return Verdict(UNDECIDED, (lack,))
-    return None
-
-
 def _packed(facts: Measurements) -> Verdict | None:
     """Calls sub-byte inputs and outputs unsupported if TVM fails to copy them or returns them as raw bytes."""
     if (dtype := facts.packed_dtype) is None or not facts.blames_importer:
@@ -153,7 +142,7 @@ def _by_noise(facts: Measurements) -> Verdict:
 
 
 _Rule = Callable[[Measurements], Verdict | None]
-_CHEAP_RULES: tuple[_Rule, ...] = (_undefined, _unsupported, _unbound, _flawed)
+_CHEAP_RULES: tuple[_Rule, ...] = (_undefined, _unsupported, _flawed)
 _RULES = (
     *_CHEAP_RULES,
     _packed,

@@ -13,7 +13,7 @@ from relayreduce.graph import Graph
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.runs import Mode
-from relayreduce.oracle.sides import Pair, Side, SideKind
+from relayreduce.oracle.sides import Pair, Side
 from relayreduce.oracle.symptom import COMPILE_ERROR, Symptom
 
 
@@ -45,7 +45,7 @@ def comparisons(
         listener.detail(
             f"'{pair.good}' against '{pair.bad}': {finding.symptom or failure or 'agree'}"
         )
-        if failure is not None and good.kind is SideKind.FRAMEWORK:
+        if failure is not None and good.is_framework:
             if (other := _stand_in(context, graph, good, failure)) is not None:
                 notes.append(
                     f"'{other}' stands in for '{good}', which says: {failure.message[:200]}"
@@ -61,7 +61,7 @@ def comparisons(
 def _good_sides(context: Context, question: Question, planned: Pair) -> list[Side]:
     """Returns the good sides to try. A guessed good side is backed up by the bad side with less optimisation."""
     compiler = context.runners.compiler_of(planned.bad)
-    if question.good is not None or planned.good.kind is SideKind.FRAMEWORK or compiler is None:
+    if question.good is not None or planned.good.is_framework or compiler is None:
         return [planned.good]
     return list(dict.fromkeys([planned.good, *compiler.baselines(planned.bad)]))
 

@@ -26,7 +26,6 @@ from relayreduce.oracle.symptom import (
     BUILD_FAULT,
     MISMATCH,
     NONDETERMINISTIC,
-    OWN_FAULT,
     TEST,
     Symptom,
 )
@@ -128,7 +127,7 @@ def _bug_of(context: Context, sighting: Sighting) -> tuple[Bug, Finding]:
             finding, symptom = usual, usual.symptom
         else:
             tolerance = replace(tolerance, least_size=size)
-    bug = Bug(*sighting.pair, symptom, mode, tolerance=tolerance)
+    bug = Bug(*sighting.pair, symptom, mode, other_pairs=sighting.other_pairs, tolerance=tolerance)
     may_be_flaky = symptom.kind != MISMATCH and bug.may_be_flaky
     if sighting.trial or may_be_flaky or context.options.repeat > 1:
         assumed = replace(bug, mode=Mode.FRESH, rate=0.5) if sighting.trial else bug
@@ -177,7 +176,7 @@ def _randomness(context: Context, question: Question) -> str | None:
 def _not_found(context: Context, question: Question, tally: Tally) -> NotFound:
     signatures, log = {fault.signature for fault in tally.faults}, question.fuzzer_log
     reason = Reason.AGREE if tally.has_good_result else Reason.NOTHING_COMPARED
-    if signatures and (not tally.agreeing or OWN_FAULT in signatures):
+    if signatures and not tally.agreeing:
         reason = Reason.UNCHECKED
     else:
         for remark in filter(None, [_randomness(context, question), why_unseen(context, question)]):

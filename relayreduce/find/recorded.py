@@ -10,7 +10,7 @@ from relayreduce.graph import Graph
 from relayreduce.oracle import same_bug
 from relayreduce.oracle.compare import compare
 from relayreduce.oracle.runs import Mode
-from relayreduce.oracle.sides import Pair, Side, SideKind
+from relayreduce.oracle.sides import Pair, Side
 from relayreduce.oracle.symptom import MISMATCH, Symptom
 
 
@@ -39,7 +39,7 @@ def _as_expected(
     if [_gives_expected(context, question, graph, s, mode) for s in (good, bad)] != [False, True]:
         return sighting
     why = f"'{bad}' gives the output that {log.by} expected, and '{good}' does not"
-    if good.kind is SideKind.FRAMEWORK:
+    if good.is_framework:
         tally.remark(why)
         return None
     if (finding := context.checker.observe(graph, bad, good, mode)).symptom is None:

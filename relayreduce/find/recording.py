@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-import bisect
 import re
-from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
-
-import numpy as np
 
 from relayreduce.cache import Cache
 from relayreduce.formats.base import Format
@@ -16,17 +10,14 @@ from relayreduce.graph import Edit, Graph, Kind, Tensor, TensorType, Values, lea
 from relayreduce.graph.draws import RANGES, domain_of, draw, generator
 from relayreduce.graph.model import digest_of
 from relayreduce.graph.scopes import computed_tensors
-from relayreduce.oracle.bug import Bug
-from relayreduce.oracle.checker import STEADINESS_RUNS, Checker
+from relayreduce.oracle.checker import Checker
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Side
-from relayreduce.pieces import magnitude
 from relayreduce.runners.selection import Runners
 
 _KEPT_BYTES = 1 << 30
 _RECORDED_AT_ONCE = 1000  # Type inference takes quadratic time in the number of outputs.
 _PLAIN = re.compile("bool|u?int(8|16|32|64)|float(16|32|64)")
-_CLOSE = 1e-5
 
 
 def _walk(graph: Graph, side: Side, known: Cache[Tensor], recorded: Values) -> dict[int, Tensor]:
@@ -49,7 +40,9 @@ def _walk(graph: Graph, side: Side, known: Cache[Tensor], recorded: Values) -> d
 
 class Recorder:
     def __init__(self, form: Format, runners: Runners, checker: Checker) -> None:
-        self._form, self._runners, self._checker = form, runners, checker
+        self._form = form
+        self._runners = runners
+        self._checker = checker
         # Both caches key a value by its operator and the values of its operands.
         self._known = Cache[Tensor](_KEPT_BYTES, lambda tensor: tensor.array.nbytes)
         self._drawn = Cache[Tensor](_KEPT_BYTES, lambda tensor: tensor.array.nbytes)
@@ -103,41 +96,3 @@ class Recorder:
             if i not in recorded and kind is not None
         }
         return _walk(graph, good, self._drawn, {**recorded, **drawn}) if drawn else recorded
-
-    def suspect(self, bug: Bug, graph: Graph) -> int | None:
-        """Returns the earliest operator behind the wrong output whose value no kernel of the bad side reproduced."""
-        if bug.mode is not Mode.FAST or not bug.symptom.is_wrong_result:
-            return None
-        totals: dict[int, list[float]] = defaultdict(list)
-        runs: list[Callable[[], Any]] = [
-            lambda: self._checker.run(graph, bug.bad, bug.mode, STEADINESS_RUNS).trace,
-            lambda: self.values(bug.good, graph),
-        ]
-        trace, values = self._checker.threads.map(lambda run: run(), runs)
-        for size, total in trace:
-            if np.isfinite(total):
-                bisect.insort(totals[size], total)
-
-        def is_reproduced(node_id: int) -> bool:
-            if node_id not in values:
-                return False
-            array = values[node_id].array
-            total, seen = magnitude(array), totals[array.size]
-            at = bisect.bisect_left(seen, total * (1 - _CLOSE))
-            return at < len(seen) and seen[at] <= total * (1 + _CLOSE)
-
-        distances = {graph.main.result: 0}
-        farthest = None
-        for node in reversed(list(graph)):
-            if node.id not in distances or node.is_leaf or node.id in graph.constant_ids:
-                continue
-            if not is_reproduced(node.id):
-                if node.is_operator and (
-                    farthest is None or distances[node.id] >= distances[farthest]
-                ):
-                    farthest = node.id
-                for operand in node.inputs:
-                    distances[operand] = max(
-                        distances.get(operand, 0), distances[node.id] + node.is_operator
-                    )
-        return farthest

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from relayreduce.diagnosis.first_wrong import wrong_values
 from relayreduce.diagnosis.measurements import Measurements
 from relayreduce.diagnosis.probe import operator_alone
+from relayreduce.diagnosis.values import ErrorTable
 from relayreduce.diagnosis.verdict import MISCOMPILE, weigh
 from relayreduce.find.context import Context
 from relayreduce.graph import Graph
@@ -24,7 +24,9 @@ def is_miscompile(context: Context, graph: Graph, side: Side, finding: Finding) 
     mode = Mode.FAST if finding.is_incremental else Mode.STOCK
     bug = Bug(Side(REFERENCE), side, finding.symptom, mode, tolerance=context.checker.tolerance)
     probe = context.probe(bug)
-    alone = [operator_alone(graph, i, probe.record(graph)) for i in wrong_values(probe, graph)]
+    alone = [
+        operator_alone(graph, i, probe.record(graph)) for i in ErrorTable(probe, graph).starts()[:4]
+    ]
     pieces = [piece for piece in alone if piece is not None and probe.types(piece)]
     return any(
         weigh(Measurements(probe, piece)).name == MISCOMPILE

@@ -15,7 +15,7 @@ from relayreduce.graph.draws import RANGES
 from relayreduce.oracle.compare import Bounds
 from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.runs import Mode
-from relayreduce.oracle.sides import REFERENCE, Pair, Side, SideKind
+from relayreduce.oracle.sides import REFERENCE, Pair, Side
 from relayreduce.oracle.symptom import MISMATCH, Symptom
 
 _QUICK_SECONDS = 5  # A check that is quicker than this is retried before giving up on a failure.
@@ -32,6 +32,7 @@ class Sighting:
     finding: Finding
     trial: int = 0
     choices: tuple[str, ...] = ()  # Each choice tells the user what relayreduce decided for them.
+    other_pairs: tuple[Pair, ...] = ()  # The program was seen to fail on these sides too.
 
 
 class Tally:
@@ -77,22 +78,17 @@ class Sightings:
             if mode is not Mode.FAST:
                 yield from sorted(self._last_resorts, key=lambda s: s.pair.good == s.pair.bad)
                 self._last_resorts.clear()
-        if (
-            self._context.runners.own_reference
-            and self._question.good is None
-            and self.tally.agreeing
-        ):
+        agreed = next(iter(self.tally.agreeing), None)
+        if self._context.runners.own_reference and self._question.good is None and agreed:
             yield from self._against_reference(
-                next(iter(self.tally.agreeing))[self._question.bad is not None]
+                agreed.good if self._question.bad is None else agreed.bad
             )
 
     def _against_reference(self, side: Side) -> Iterator[Sighting]:
         """Compares one side with the reference, for an operator that every side of TVM gets wrong."""
         context, tally, pair = self._context, self.tally, Pair(Side(REFERENCE), side)
         mode, tried = Mode.STOCK if self._is_stock else Mode.FAST, set[object]()
-        for variant in (
-            variants(context, self._question, len(RANGES)) if side.kind is SideKind.TVM else ()
-        ):
+        for variant in variants(context, self._question, len(RANGES)) if side.is_tvm else ():
             if (
                 variant.refusal
                 or (tensors := tuple(x.value for x in variant.graph.leaves)) in tried
@@ -122,7 +118,7 @@ class Sightings:
             finding = context.checker.observe(seen.graph, *pair, mode)
             if is_miscompile(context, seen.graph, pair.bad, finding):
                 choice = f"TVM's builds differ, and the reference says that '{pair.bad}' is wrong"
-                return Sighting(seen.graph, pair, finding, 0, (*seen.choices, choice))
+                return Sighting(seen.graph, pair, finding, 0, (*seen.choices, choice), (seen.pair,))
         return seen
 
     def _rounds(self) -> Iterator[tuple[Mode, int, int]]:
@@ -196,7 +192,7 @@ class Sightings:
     def _on_good_failure(self, variant: Variant, pair: Pair, failure: Symptom, mode: Mode) -> None:
         """Keeps a failure of the good side as a last resort, since it is less likely the bug that the user means."""
         (good, bad), question = pair, self._question
-        is_framework = good.kind is SideKind.FRAMEWORK
+        is_framework = good.is_framework
         if is_framework and failure.says_unsupported:
             lack = f"'{good}' lacks what this model needs ({failure.message[:200]})"
             self.tally.remark(f"{lack}, so TVM could only be compared with itself")

@@ -133,7 +133,7 @@ class OutputFolder:
             yield
         except OSError as error:
             raise SetupError(
-                f"cannot write {self.path}: {error.strerror}. It still holds a whole result, if it did"
+                f"cannot write {self.path}: {error.strerror}. Any earlier result in it is unharmed"
             ) from None
 
     def _is_plain_file(self, name: str) -> bool:

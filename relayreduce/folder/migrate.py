@@ -1,4 +1,4 @@
-"""Opens what earlier format versions stored. No other module knows how they differ from today's.
+"""Opens what earlier format versions stored.
 
 Version 1 had no list of the files that it wrote. Versions 1 and 2 made a job's id of their own
 reading of the program, and stamped a triage's cases in other ways. Their journals of checks are
@@ -7,19 +7,15 @@ caches, and are ignored.
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from relayreduce.folder.identity import content_of
 from relayreduce.graph import Graph, size_of
-from relayreduce.graph.model import digest_of
 from relayreduce.options import Options
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.symptom import WRONG_RESULTS
 from relayreduce.report.report import FORMAT_VERSION
-from relayreduce.runners.messages import SOURCES, TVM_FOLDER
 
 Json = Mapping[str, Any]
 _VERSION_1_SUFFIXES = {
@@ -31,8 +27,6 @@ _VERSION_1_SUFFIXES = {
 }
 _CASE_FILES = ("inputs.npz", "params.npz", "repro.py")
 _REPORT_FILES = ("issue.md", "graph.svg", "report.json", "attachments.zip")
-_TVM_FACTS = ("tvm", "tvm_commit", "tvm_build", SOURCES, "llvm", "python", "numpy", "platform")
-_RUNTIME_FACTS = ("onnx", "onnxruntime", "tensorflow", "tf-keras")
 
 
 def unlisted_files(folder: Path, read: Callable[[Path], Json]) -> Iterator[str]:
@@ -74,47 +68,10 @@ def may_be_same_job(old: Json, form: str, original: Graph, bug: Bug, options: Op
 
 
 def triage_entry(old: Json) -> Json:
-    """Converts a line of a triage's journal to the current format. It has no stamp until `stamp_holds` allows one."""
+    """Converts a line of a triage's journal to the current format. It gets no stamp, so its case is done again."""
     if old.get("version") == FORMAT_VERSION:
         return old
     bugs = [old, *old.get("more", ())] if old["outcome"] == "bug" else []
     return {"outcome": old["outcome"], "message": old.get("message", ""), "bugs": bugs} | {
         "not_as_recorded": old.get("not_as_recorded", "")
     }
-
-
-def stamp_holds(
-    old: Json,
-    report: Json,
-    tvms: Sequence[Json | None],
-    options: Json,
-    files: tuple[Sequence[Path], Sequence[Path]],
-    settings: Json,
-) -> bool:
-    """Returns whether an earlier version found this bug with the current files, options and TVM.
-
-    `files` holds the program with its tensors, and the case's other files. Results other than bugs are redone, as those
-    versions missed errors in small values. So are scripts and torch models, whose stamps omitted their imports.
-    """
-    then, now, (own, more) = report.get("environment", {}), tvms[0], files
-    is_script = own[0].suffix == ".py" and options.get("trust")
-    if old.get("version") == FORMAT_VERSION or old["outcome"] != "bug" or options.get("test"):
-        return False
-    if now is None or len(tvms) > 1 or is_script or own[0].suffix == ".pt2":
-        return False
-    if (
-        any(then.get(key, now[key]) != now[key] for key in ("tvm", "tvm_build", SOURCES))
-        or not then
-    ):
-        return False
-    given = [(k, v) for k, v in sorted(options.items()) if (k, v) != ("all", False)]
-    shaping = [(k, v) for k, v in given if k not in ("jobs", "force", "test")]
-    # Version 1 did not record TVM's Python files, so its results hold only for a wheel, which pins them.
-    if "version" not in old:
-        states = [(facts.st_size, facts.st_mtime_ns) for facts in map(os.stat, own)]
-        stamp = digest_of(shaping, False) + digest_of(states, settings)
-        return "site-packages" in now[TVM_FOLDER] and bool(old["stamp"] == stamp)
-    facts = {k: then.get(k) for k in _TVM_FACTS} | {k: now[k] for k in _RUNTIME_FACTS if k in now}
-    shaping = [(k, v) for k, v in shaping if k != "max_time"]
-    contents = [content_of(path) for path in (*own, *more)]
-    return bool(old["stamp"] == digest_of((shaping, None), [facts], contents, settings))

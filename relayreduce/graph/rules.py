@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from relayreduce.graph.code import Flaw
 from relayreduce.graph.edit import Edit
 from relayreduce.graph.model import Attrs, Graph, Kind, Node, Region
 from relayreduce.graph.names import names_in, renamed
 from relayreduce.graph.operations import Indexing, Operation, UncheckedError, Window
 from relayreduce.graph.tensor import Array, Tensor, Values
-from relayreduce.graph.types import TensorType
+from relayreduce.graph.types import TensorType, Types
 
 # It takes a region and the values of its parameters, and returns the region's results.
 RunRegion = Callable[[Region, Sequence[Array]], list[Array]]
@@ -104,6 +106,18 @@ class Rules:
             for name, value in node.attrs.items()
             if isinstance(value, tuple) and re.search("stride|dilation|size|kernel|reps", name)
         )
+
+    def is_edge_case(self, node: Node, types: Types) -> bool:
+        """Tells whether libraries disagree on an operator, as on a pad that repeats more than an axis has."""
+        data = types.get(node.inputs[0]) if node.op.endswith("pad") and node.inputs else None
+        if not isinstance(data, TensorType):
+            return False
+        values = node.attrs.values()
+        modes = [value for value in values if isinstance(value, str) and value != "constant"]
+        widths = next((value for value in values if isinstance(value, tuple)), ())
+        if not (modes or "mirror" in node.op) or np.size(widths) != 2 * len(data.shape):
+            return False
+        return bool((np.reshape(widths, (-1, 2)).max(1) >= data.known_shape).any())
 
     def flaws(self, graph: Graph, record: Callable[[Graph], Values]) -> Sequence[Flaw]:
         """Returns what is wrong with a well-typed program on its tensors. Calling `record` runs the program."""

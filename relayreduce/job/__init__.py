@@ -1,1 +1,1 @@
-"""Runs one shrink, from a failure that was found to the published result. `shrink.py` lists the stages."""
+"""Runs one shrink, from a failure that was found to the published result. `pipeline.py` lists the stages."""

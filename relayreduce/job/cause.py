@@ -1,139 +1,100 @@
-"""Holds the stages that find the bug's cause in the small program, and verify that cause on the original."""
+"""Finds what a small program's failure needs, and tests whether the original's failure needs the same."""
 
 from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
-from relayreduce.diagnosis.kinship import BugKey
-from relayreduce.diagnosis.verdict import NO_BUGS
-from relayreduce.find.context import Context
-from relayreduce.find.find import find_bug_behind
+from relayreduce.diagnosis.measurements import Measurements
+from relayreduce.diagnosis.probe import Probe
+from relayreduce.diagnosis.verdict import UNDECIDED, weigh
 from relayreduce.graph import Graph
-from relayreduce.job.progress import Progress, Reduction
-from relayreduce.job.removal import piece_of
-from relayreduce.job.stages import shrink_tensors, structural_search, verdict_on
+from relayreduce.graph.operations import UncheckedError, UndefinedError
 from relayreduce.oracle import cures, same_bug
-from relayreduce.oracle.same_bug import Guards
-from relayreduce.report.data import several_bugs
-from relayreduce.search.passes import Pass
+from relayreduce.oracle.bug import Bug, Cure, Path
+from relayreduce.oracle.invariants import Requirement, of_cures
+from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
+
+_MOST_OPERATORS_TO_CONFIRM = 150
 
 
-def find_cause(
-    context: Context, progress: Progress, small: Reduction, known: Sequence[BugKey]
-) -> Reduction:
-    """Looks for cures in the small program, where each check costs little."""
-    progress.enter("finding the cure", small)
-    own = cures.find_cures(context.checker, small.bug, small.best.graph)
-    # Any earlier pass may hide an error, so the pass whose source file raises it is named first.
-    file = re.sub(r".*/|\..*|_", "", small.bug.symptom.place)
-    own = tuple(sorted(own, key=lambda cure: file not in map(str.lower, cure.passes)))
-    return _with_verdict(context, replace(small, bug=replace(small.bug, cures=own)), known)
+def cures_of(probe: Probe, graph: Graph) -> tuple[Cure, ...]:
+    """Any earlier pass may hide an error, so the pass whose source file raises it comes first."""
+    file = re.sub(r".*/|\..*|_", "", probe.bug.symptom.place)
+    found = cures.find_cures(probe.checker, probe.bug, graph)
+    return tuple(sorted(found, key=lambda cure: file not in map(str.lower, cure.passes)))
 
 
-def shrink_while_verifying(
-    context: Context, progress: Progress, small: Reduction, passes: Sequence[Pass]
-) -> Reduction | None:
-    """Shrinks the tensors while spare threads verify the cause.
-
-    Returns None if no thread is spare or the cause is in doubt. The search has then left no trace in `progress`.
-    """
-    threads = context.checker.threads
-    if not threads.are_spare or small.bug.verdict in NO_BUGS:
-        return None
-    tests = [threads.submit(test) for test in _tests(context, small, small.original.graph)]
-    go_back = progress.saved()
-    smaller = shrink_tensors(context, progress, small, passes)
-    progress.enter("verifying on the original", smaller)
-    if False not in [test.result() for test in tests]:
-        return smaller
-    go_back()
-    return None
+def verdict_on(probe: Probe, graph: Graph) -> str | None:
+    """Returns the name of the verdict. Errors and nondeterministic results get only the cheap verdict rules."""
+    is_thorough = probe.bug.symptom.kind == MISMATCH and not probe.bug.stock_symptoms
+    return weigh(Measurements(probe, graph), is_thorough).name
 
 
-def verify_on_original(
-    context: Context, progress: Progress, small: Reduction, passes: Sequence[Pass]
-) -> Reduction:
-    """Verifies the cause on the original. If it does not hold, the search restarts under the original's cures."""
-    checker, bug, original = context.checker, small.bug, small.original.graph
-    progress.enter("verifying on the original", small)
-    if _explains(context, small, original):
-        return small
-    if context.options.all and _is_one_of_several(context, small):
-        return replace(small, bug=replace(bug, cures_of_original=() if bug.cures else None))
-    own, needed = bug.cures, cures.find_cures(checker, bug, original)
-    small = replace(small, bug=replace(bug, cures=needed))
-    if not same_bug.meets(same_bug.cure_guards(checker, small.bug), small.best.graph):
-        progress.others.setdefault(bug.confirming_symptoms[0], small.best.graph)
-        small = _again(context, progress, small, passes, "had another cause than the original", {})
-        own = cures.find_cures(checker, small.bug, small.best.graph)
-    if own and set(own).isdisjoint(needed):
-        small = replace(small, bug=replace(small.bug, cures=own, cures_of_original=needed))
-        progress.notes.say(several_bugs(needed))
-    return _with_verdict(context, small, ())
-
-
-def look_behind(
-    context: Context, progress: Progress, small: Reduction, passes: Sequence[Pass]
-) -> Reduction:
-    """Starts again if the result is no bug, but the original has one in some output or on some sides."""
-    verdict = small.bug.verdict
-    if verdict not in NO_BUGS or (found := find_bug_behind(context, small.question)) is None:
-        return small
-    progress.notes.say(
-        f"the first result was no bug ({verdict}), but the original also has one", *found.notes
-    )
-    guard = same_bug.other_verdict_guard(verdict, functools.partial(verdict_on, context, found.bug))
-    small = structural_search(context, progress, Reduction.of(found), passes, guard)
-    return verify_on_original(context, progress, find_cause(context, progress, small, ()), passes)
-
-
-def _again(
-    context: Context,
-    progress: Progress,
-    small: Reduction,
-    passes: Sequence[Pass],
-    reason: str,
-    more: Guards,
-) -> Reduction:
-    progress.notes.say(f"the first result {reason}, so it is shrunk again")
-    in_force = {**same_bug.cure_guards(context.checker, small.bug), **more}
-    return structural_search(
-        context, progress, replace(small, best=small.original), passes, in_force
-    )
-
-
-def _with_verdict(context: Context, small: Reduction, known: Sequence[BugKey]) -> Reduction:
-    """Adds the verdict to the bug, and also the sufficient passes unless the bug is a known one."""
-    graph = small.best.graph
-    bug = replace(small.bug, verdict=verdict_on(context, small.bug, graph))
-    if not any(map(BugKey.of(bug, graph).is_like, known)):
-        bug = replace(bug, sufficient_passes=cures.sufficient_passes(context.checker, bug, graph))
-    return replace(small, bug=bug)
-
-
-def _explains(context: Context, small: Reduction, original: Graph) -> bool:
-    return all(context.checker.threads.map(lambda test: test(), _tests(context, small, original)))
-
-
-def _tests(context: Context, small: Reduction, original: Graph) -> list[Callable[[], bool]]:
-    """Returns the tests of whether the small program's cause is the original's. They do not depend on each other."""
-    bug, graph = small.bug, small.best.graph
-    if graph is original or (not bug.cures and bug.compares_reference):
+def same_verdict(probe: Probe) -> list[Requirement]:
+    if (verdict := probe.bug.verdict) in (None, UNDECIDED):
         return []
+    return [
+        Requirement(f"the verdict {verdict}", lambda graph: verdict_on(probe, graph) == verdict)
+    ]
+
+
+def other_verdict(probe: Probe, verdict: str) -> Requirement:
+    return Requirement(
+        f"a verdict other than {verdict}", lambda graph: verdict_on(probe, graph) != verdict
+    )
+
+
+def same_path(path_of: Callable[[Graph], Path], start: Graph) -> list[Requirement]:
+    """A smaller program may run fewer lines of the layer at fault than `start` does, and no others."""
+    path = path_of(start)
+    return [Requirement("the path", lambda graph: path_of(graph) <= path)] if path else []
+
+
+def same_meaning(probe: Probe, start: Graph) -> list[Requirement]:
+    """Where no side runs the program, the reference must run each smaller one if it runs `start`."""
+
+    def is_evaluated(graph: Graph) -> bool:
+        try:
+            return probe.evaluation is not None and bool(probe.evaluation(graph).outputs())
+        except (UncheckedError, UndefinedError):
+            return False
+
+    is_asked = probe.bug.symptom.on_both_sides and is_evaluated(start)
+    return [Requirement("a program that the reference runs", is_evaluated)] if is_asked else []
+
+
+def allowing_for_garbage(probe: Probe, small: Graph, original: Graph) -> Bug:
+    """Requires a mismatch to stay nondeterministic on stock builds, if both programs are so there.
+
+    A large original is too costly to check, so then either symptom is accepted.
+    """
+    bug = probe.bug
+    garbage = replace(bug, stock_symptoms=(Symptom(NONDETERMINISTIC),), witness=None)
+    if bug.symptom.kind != MISMATCH or not same_bug.confirmed(probe.checker, garbage, small):
+        return bug
+    if len(original.operators) > _MOST_OPERATORS_TO_CONFIRM:
+        return replace(garbage, stock_symptoms=(bug.symptom, *garbage.stock_symptoms))
+    return garbage if same_bug.confirmed(probe.checker, garbage, original) else bug
+
+
+def tests_of_cause(probe: Probe, small: Graph) -> list[Callable[[Graph], bool]]:
+    """Returns the tests of whether another program fails for the small one's cause.
+
+    Each cure must heal it, and it must still fail with all other passes off.
+    """
+    bug = probe.bug
     if not bug.cures:
-        return [lambda: all(map(context.probe(bug).blames_importer, (graph, original)))]
-    enough = bug.sufficient_passes
-    isolated = None if enough is None else cures.isolating_side(context.checker, bug, graph, enough)
-    guards = same_bug.explaining(context.checker, bug, isolated)
-    return [functools.partial(guard, original) for guard in guards.values()]
-
-
-def _is_one_of_several(context: Context, small: Reduction) -> bool:
-    """Returns whether an unedited piece of the original has this bug, whatever other bugs the original has."""
-    piece = piece_of(context, small)
-    if piece is None or not same_bug.shows(context.checker, small.bug, piece):
-        return False
-    return not small.bug.cures or _explains(context, small, piece)
+        is_of_model = bug.compares_import and probe.blames_importer(small)
+        return (
+            []
+            if bug.compares_reference
+            else [lambda graph: is_of_model and probe.blames_importer(graph)]
+        )
+    tests = [requirement.holds for requirement in of_cures(probe.checker, bug)]
+    if bug.sufficient_passes is not None:
+        alone = cures.isolating_side(probe.checker, bug, small, bug.sufficient_passes)
+        tests.append(functools.partial(same_bug.shows, probe.checker, replace(bug, bad=alone)))
+    return tests

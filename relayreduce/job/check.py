@@ -11,12 +11,10 @@ from relayreduce.errors import NoFailureError
 from relayreduce.find.find import find
 from relayreduce.find.first import Failing, first_failure
 from relayreduce.find.outcome import Found, NothingFoundError
-from relayreduce.job import cause, stages
 from relayreduce.job.confirmation import report_data
+from relayreduce.job.pipeline import Pipeline, limit_candidates
 from relayreduce.job.progress import Progress, Reduction
-from relayreduce.job.witness import prove_witness
 from relayreduce.oracle import same_bug
-from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.timing import OutOfTime
 from relayreduce.privacy import without_home
@@ -27,12 +25,15 @@ from relayreduce.report.result import Result
 
 def check(failing: Failing, explains: bool) -> Result:
     failing = _on_stock_builds(failing)
-    context, found, diagnosis = failing.context, Reduction.of(failing.found), Diagnosis()
-    stages.limit_candidates(context, found)
+    context = failing.context
+    found = Reduction.of(failing.found)
+    diagnosis = Diagnosis()
+    limit_candidates(context, failing.found)
     try:
         if explains:
-            bug, diagnosis = _explained(failing)
-            found = replace(found, bug=bug)
+            pipeline = _explained(failing)
+            found = replace(pipeline.result, best=pipeline.result.original)
+            diagnosis = pipeline.diagnosis
         else:
             facts = Measurements(context.probe(found.bug), found.best.graph)
             diagnosis = Diagnosis(weigh(facts, is_thorough=False))
@@ -61,7 +62,8 @@ def no_failure(error: NoFailureError) -> Result:
 
 def _on_stock_builds(failing: Failing) -> Failing:
     """Returns a failure that stock builds show, searching on if only the incremental check saw the given one."""
-    context, found = failing.context, failing.found
+    context = failing.context
+    found = failing.found
     is_fast = found.bug.mode is Mode.FAST
     if not is_fast or same_bug.confirmed(context.checker, found.bug, found.original.graph):
         return failing
@@ -72,15 +74,13 @@ def _on_stock_builds(failing: Failing) -> Failing:
     return _on_stock_builds(first_failure(failing.later, failing.notes, [outcome]))
 
 
-def _explained(failing: Failing) -> tuple[Bug, Diagnosis]:
-    """Finds the cause in the witness, where each build is small, and verifies it on the original."""
-    context, found = failing.context, Reduction.of(failing.found)
-    passes = [p for p in context.form.passes if p.is_faithful and not p.enlarges]
-    progress = Progress(context.session, failing.notes, found, lambda progress: None)
-    small = stages.remove_operators(context, progress, found, passes)
-    small = cause.find_cause(context, progress, small, ())
-    small = cause.verify_on_original(context, progress, small, passes)
-    small = prove_witness(context, progress, cause.look_behind(context, progress, small, passes))
-    return small.bug, stages.diagnose(
-        context, progress, small, lambda low: _explained(low)[1].location
-    )
+def _explained(failing: Failing) -> Pipeline:
+    """Runs the pipeline with only the edits that change no value, so that it ends at the witness."""
+    context = failing.context
+    passes = [
+        p for p in context.form.passes if p.is_structural and p.is_faithful and not p.enlarges
+    ]
+    progress = Progress(context.session, failing.notes, Reduction.of(failing.found))
+    pipeline = Pipeline(failing, progress, passes, lambda low: _explained(low).diagnosis.location)
+    pipeline.run()
+    return pipeline

@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from relayreduce.diagnosis.explain import Diagnosis
+from relayreduce.diagnosis.probe import Probe
 from relayreduce.diagnosis.undefined import all_flaws
 from relayreduce.diagnosis.verdict import NO_BUGS
 from relayreduce.find.context import Context
+from relayreduce.formats.base import Format
 from relayreduce.graph import Edit, Graph, Kind, Node, Tensor
 from relayreduce.graph.convert import with_dtypes
-from relayreduce.job.problem import BugProblem
+from relayreduce.graph.tensor import dtype_kind
 from relayreduce.job.progress import Progress, Reduction
+from relayreduce.job.search import BugProblem
 from relayreduce.oracle import same_bug
-from relayreduce.oracle.symptom import TEST, TIMEOUT
+from relayreduce.oracle.bug import Bug
+from relayreduce.oracle.finding import Answer, Finding
+from relayreduce.oracle.symptom import COMPILE_ERROR, TEST, TIMEOUT
 from relayreduce.report.report import Condition
 from relayreduce.search.passes import attributes, bindings, ranks, shapes
-from relayreduce.search.problem import Facts
+from relayreduce.search.problem import Facts, State
 from relayreduce.search.retype import retype
 
 _FLOATS, _INTEGERS = ("float32", "float64", "float16"), ("int32", "int64")
@@ -121,30 +127,109 @@ def _one_node_changes(facts: Facts) -> Iterator[_Change]:
 def find_conditions(
     context: Context, progress: Progress, result: Reduction, diagnosis: Diagnosis
 ) -> list[Condition]:
-    bug, graph, form = result.bug, result.best.graph, context.form
+    bug = result.bug
+    graph = result.best.graph
     is_steady = bug.rate == 1 and not bug.is_garbage and bug.symptom.kind not in (TEST, TIMEOUT)
     if not is_steady or diagnosis.verdict.name in NO_BUGS or len(graph.operators) > _MOST_OPERATORS:
         return []
     progress.enter("finding when it shows", result)
-    problem, probe = BugProblem(context, bug, progress, {}), context.probe(bug)
-    facts = Facts(problem, result.best)
-    changes: list[_Change] = []
+    problem = BugProblem(context, bug, progress)
+    conditions = []
+    spare = _FREE_CHECKS + len(progress.checked) // _CHECKS_PER_FURTHER_ONE
     try:
-        changes += _dtype_changes(facts, bug.symptom.is_wrong_result)
-        changes[3:3] = [
-            _Change(f"the model has {form.dialect(g)}", g) for g in form.in_other_dialects(graph)
-        ]
-        changes += _one_node_changes(facts) if graph.is_dataflow and not graph.code else ()
+        for change in _changes(Facts(problem, result.best), context.form, bug):
+            finding = (
+                result.best.evidence
+                if change.graph is graph
+                else progress.finding_for(bug, change.graph)
+            )
+            if finding is None and spare and context.form.types(change.graph):
+                spare -= 1
+                finding = same_bug.look(context.checker, bug, change.graph)
+            answer = (
+                Answer.UNKNOWN
+                if finding is None
+                else _answer(context.probe(bug), result.best, change, finding)
+            )
+            if answer is not Answer.UNKNOWN:
+                conditions.append(
+                    Condition(change.text, answer is Answer.WRONG, change.dtype, change.attribute)
+                )
     except Exception as error:
         problem.on_fault("conditions", error)
-    conditions, spare = [], _FREE_CHECKS + len(progress.checked) // _CHECKS_PER_FURTHER_ONE
-    for text, changed, *named in changes:
-        finding = result.best.evidence if changed is graph else progress.finding_for(bug, changed)
-        if finding is None and spare and form.types(changed):
-            spare, finding = spare - 1, same_bug.look(context.checker, bug, changed)
-        if finding is not None and (finding.is_healthy or finding.symptom == bug.symptom):
-            if changed is graph or finding.is_healthy or not all_flaws(probe, changed):
-                conditions.append(
-                    Condition(text, changed is graph or not finding.is_healthy, *named)
-                )
     return conditions
+
+
+def _changes(facts: Facts, form: Format, bug: Bug) -> list[_Change]:
+    graph = facts.graph
+    changes = list(_dtype_changes(facts, bug.symptom.is_wrong_result))
+    changes[3:3] = [
+        _Change(f"the model has {form.dialect(x)}", x) for x in form.in_other_dialects(graph)
+    ]
+    return (
+        [*changes, *_one_node_changes(facts)] if graph.is_dataflow and not graph.code else changes
+    )
+
+
+def _answer(probe: Probe, result: State, change: _Change, finding: Finding) -> Answer:
+    """A changed program is right only if it passes although it kept what may make its values special."""
+    if change.graph is result.graph:
+        return Answer.WRONG
+    if finding.symptom == probe.bug.symptom:
+        return Answer.UNKNOWN if all_flaws(probe, change.graph) else Answer.WRONG
+    if not finding.is_healthy or _is_hidden_by_tolerance(result.evidence, finding):
+        return Answer.UNKNOWN
+    if probe.bug.symptom.kind == COMPILE_ERROR:
+        return Answer.RIGHT
+    if not change.dtype:
+        is_special = probe.bug.witness is None or probe.bug.witness.needs_special_values
+        return (
+            Answer.UNKNOWN
+            if is_special and _loses_values(result.graph, change.graph)
+            else Answer.RIGHT
+        )
+    extreme = _with_same_extremes(result.graph, change.graph)
+    if extreme.digest == change.graph.digest:
+        return Answer.UNKNOWN if _loses_values(result.graph, change.graph) else Answer.RIGHT
+    again = same_bug.look(probe.checker, probe.bug, extreme)
+    if again.symptom == probe.bug.symptom and not all_flaws(probe, extreme):
+        return Answer.WRONG
+    return Answer.RIGHT if again.is_healthy else Answer.UNKNOWN
+
+
+def _is_hidden_by_tolerance(before: Finding, after: Finding) -> bool:
+    """A coarser dtype has a wider tolerance, within which the error may be as large as it was."""
+    if before.difference is None or after.difference is None:
+        return False
+    error = before.difference.margin * before.difference.bounds.rtol
+    return after.difference.margin * after.difference.bounds.rtol > error / 10
+
+
+def _loses_values(before: Graph, after: Graph) -> bool:
+    """Tells whether a tensor no longer holds one of its values, as after a slice or a narrowing cast."""
+    for node in before.leaves:
+        new = after.nodes.get(node.id, node).value
+        if node.value and new and dtype_kind(new.type.dtype) != "U":
+            old_values = np.unique(node.value.array.astype(np.float64))
+            if not np.array_equal(
+                old_values, np.unique(new.array.astype(np.float64)), equal_nan=True
+            ):
+                return True
+    return False
+
+
+def _limits(dtype: str) -> Any:
+    return ml_dtypes.finfo(dtype) if dtype_kind(dtype) == "f" else ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+
+
+def _with_same_extremes(before: Graph, after: Graph) -> Graph:
+    """Gives each element that was its dtype's least or greatest that role in the new dtype."""
+    put = []
+    for node in after.leaves:
+        old = before[node.id].value
+        if old and node.value and old.type.dtype != node.value.type.dtype:
+            array = node.value.array.copy()
+            array[old.array == _limits(old.type.dtype).min] = _limits(array.dtype.name).min
+            array[old.array == _limits(old.type.dtype).max] = _limits(array.dtype.name).max
+            put.append(node.holding(Tensor(array)))
+    return Edit(put=put).apply(after)

@@ -21,6 +21,7 @@ from relayreduce.oracle import same_bug
 from relayreduce.oracle.bug import Bug, Cure, culprits_of
 from relayreduce.oracle.checker import STEADINESS_RUNS, Checker
 from relayreduce.oracle.finding import Finding, judge
+from relayreduce.oracle.repair import cured_side
 from relayreduce.oracle.runs import Mode, Outcome
 from relayreduce.oracle.sides import Pair
 from relayreduce.oracle.symptom import TEST, Symptom
@@ -46,10 +47,10 @@ def report_data(
         finding.symptom or bug.symptom,
         usual if finding.difference is None else finding.difference.bounds,
         context.environment(Pair(bug.good, bug.bad)),
-        {cure: same_bug.cured_side(context.checker, bug, cure) for cure in bug.cures},
+        {cure: cured_side(context.checker, bug.bad, cure) for cure in bug.cures},
         diagnosis,
         reduction.question.entry,
-        why_no_witness(context, bug),
+        why_no_witness(context.form, bug, reduction.original.graph),
         conditions=reduction.conditions,
         releases=reduction.releases,
     )
@@ -91,7 +92,8 @@ def script_command(context: Context, bug: Bug, folder: Path) -> str:
 def confirm(
     context: Context, progress: Progress, reduction: Reduction, diagnosis: Diagnosis, stem: str
 ) -> tuple[ReportData, Script] | None:
-    bug, graph = reduction.bug, reduction.best.graph
+    bug = reduction.bug
+    graph = reduction.best.graph
     if (finding := same_bug.confirmed(context.checker, bug, graph)) is None:
         return None
     data = report_data(context, reduction, finding, diagnosis)

@@ -16,13 +16,12 @@ from relayreduce.find.outcome import NothingFoundError, Reason
 from relayreduce.find.session import Notes
 from relayreduce.graph import Edit, Graph
 from relayreduce.job.destination import Destination
-from relayreduce.job.lowering import handed_over
 from relayreduce.job.progress import Reduction
 from relayreduce.job.publisher import Published
 from relayreduce.job.removal import without
 from relayreduce.job.shrink import shrink
-from relayreduce.oracle import same_bug
 from relayreduce.oracle.bug import culprits_of
+from relayreduce.oracle.repair import cured_side
 from relayreduce.oracle.sides import Pair
 from relayreduce.oracle.timing import OutOfTime
 from relayreduce.report.report import Report, Status, json_text
@@ -34,17 +33,15 @@ _MOST_REPEATS = 2  # A bug that comes back more often is switched off by its cur
 def shrink_bugs(
     failing: Failing, destination: Destination | None, known: Sequence[BugKey] = ()
 ) -> tuple[Report, Result]:
-    lowered = handed_over(failing)
-    failing, prefix = (lowered, "ir/") if lowered else (failing, "")
     if destination is not None:
         destination.accept(failing)
-    found = [first := shrink(failing, destination, known, prefix)]
+    found = [first := shrink(failing, destination, known)]
     if not failing.context.options.all:
         return first.report, first.result
 
     def publish(status: Status, is_clean: bool, is_final: bool) -> tuple[Report, Result]:
         report, files = _joined(found, failing, status, is_clean)
-        files |= dict.fromkeys(["report.json", f"{prefix}report.json"], json_text(report).encode())
+        files["report.json"] = json_text(report).encode()
         if destination is not None:
             destination.write(files, report, is_final, failing.notes)
         return report, replace(first.result, content=report, files=files)
@@ -112,9 +109,7 @@ def _cleared(context: Context, shrunk: Reduction, prefers_cure: bool, notes: Not
         notes.say("looking for more, with the bugs that were found cut out of the original")
         return _about(question, rest)
     cured = [
-        Pair(
-            good, same_bug.cured_side(context.checker, replace(bug, bad=bad), cure) if cure else bad
-        )
+        Pair(good, cured_side(context.checker, bad, cure) if cure else bad)
         for good, bad in question.pairs
         if runners.compiler_of(bad) is runners.compiler_of(bug.bad)
     ]

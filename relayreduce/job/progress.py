@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,17 +11,18 @@ from relayreduce.find.session import Notes, Session
 from relayreduce.graph import Graph
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.finding import Finding
+from relayreduce.oracle.invariants import Requirement
 from relayreduce.oracle.same_bug import is_another
 from relayreduce.oracle.symptom import Symptom
-from relayreduce.report.report import Condition, Release
-from relayreduce.search.problem import State
+from relayreduce.report.report import Condition, Counts, InvariantCount, PassCount, Release
+from relayreduce.search.problem import State, Trial
 
 _MOST_OPERATORS_TO_KEEP = 6
 
 
 @dataclass(frozen=True)
 class Reduction:
-    """Holds a bug, its original program and the best program so far. Each stage takes one and returns one."""
+    """Holds a bug, its original program and the best program so far."""
 
     bug: Bug
     original: State  # The original has all its tensors, and its constants are marked.
@@ -45,23 +45,33 @@ class Progress:
     """Receives updates from the stages. A job that is stopped publishes from `latest`."""
 
     def __init__(
-        self, session: Session, notes: Notes, start: Reduction, on_step: Callable[[Progress], None]
+        self,
+        session: Session,
+        notes: Notes,
+        start: Reduction,
+        on_gain: Callable[[Progress, bool], None] = lambda progress, is_milestone: None,
     ) -> None:
-        self._session, self._on_step, self._phase = session, on_step, ""
-        self.notes, self.detail = notes, session.listener.detail
+        self._session = session
+        self._on_gain = on_gain
+        self._phase = ""
+        self._findings: dict[tuple[object, ...], Finding] = {}
+        self._passing: dict[str, Graph] = {}  # The key is a small program's structure.
+        self.notes = notes
+        self.detail = session.listener.detail
         self.latest = start
         self.checked: set[str] = set()
         self.others: dict[Symptom, Graph] = {}  # Each other symptom keeps its smallest program.
-        self._findings: dict[tuple[object, ...], Finding] = {}
-        self._passing: dict[str, Graph] = {}  # The key is a small program's structure.
         self.steps: list[dict[str, float]] = []
+        self.counts = Counts()
 
     def enter(self, phase: str, reduction: Reduction) -> None:
-        self._phase, self.latest = phase, reduction
+        self._phase = phase
+        self.latest = reduction
         self._show()
 
     def step(self, reduction: Reduction) -> None:
-        self.latest, size = reduction, reduction.best.size
+        self.latest = reduction
+        size = reduction.best.size
         seconds = round(self._session.deadline.elapsed, 2)
         self.steps.append(
             {"seconds": seconds, "operators": size.operators, "elements": size.elements}
@@ -70,10 +80,41 @@ class Progress:
             f"check {len(self.checked)}: {size.operators} operators, {size.elements} elements"
         )
         self._session.listener.gained()
-        self._on_step(self)
+        self._on_gain(self, False)
 
-    def count(self, graph: Graph, finding: Finding | None) -> None:
-        """Counts a candidate. One that was rejected without a run has no finding."""
+    def keep(self, reduction: Reduction) -> None:
+        """Marks a result as worth having on disk at once."""
+        self.latest = reduction
+        self._on_gain(self, True)
+
+    def ask(self, requirement: Requirement, graph: Graph) -> bool:
+        holds = requirement.holds(graph)
+        self._count_invariant(requirement.name, holds)
+        return holds
+
+    def count(
+        self, name: str, trials: Sequence[Trial], ill_typed: int, invariants: Sequence[str]
+    ) -> None:
+        """Counts a search pass's candidates. Each was held to the `invariants` in turn, until one broke."""
+        counted = self.counts.passes.setdefault(name, PassCount())
+        counted.invalid += ill_typed
+        for trial in trials:
+            counted.checks += trial.evidence is not None
+            counted.invalid += trial.evidence is None
+            counted.gains += trial.state is not None
+            for invariant in invariants:
+                self._count_invariant(invariant, invariant != trial.broken)
+                if invariant == trial.broken:
+                    break
+            self._note(trial.graph, trial.evidence)
+
+    def _count_invariant(self, name: str, holds: bool) -> None:
+        counted = self.counts.invariants.setdefault(name, InvariantCount())
+        counted.checks += 1
+        counted.refusals += not holds
+
+    def _note(self, graph: Graph, finding: Finding | None) -> None:
+        """A candidate that was rejected without a run has no finding."""
         self.checked.add(graph.digest)
         if finding is not None:
             self._findings[_key(self.latest.bug, graph)] = finding
@@ -84,12 +125,6 @@ class Progress:
             if known is None or len(graph.nodes) < len(known.nodes):
                 self.others[finding.symptom] = graph
         self._show()
-
-    def saved(self) -> Callable[[], None]:
-        """Returns a function that forgets all that the search meets from now on."""
-        names = ("checked", "others", "steps", "_findings", "_passing")
-        copies = {name: getattr(self, name).copy() for name in names}
-        return functools.partial(vars(self).update, copies)
 
     def finding_for(self, bug: Bug, graph: Graph) -> Finding | None:
         """Returns what the search saw in this program, under whichever names."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -20,8 +21,8 @@ from relayreduce.graph.tensor import count_of_detailed
 from relayreduce.job.confirmation import confirm, script_command
 from relayreduce.job.destination import Destination
 from relayreduce.job.progress import Progress, Reduction
-from relayreduce.oracle import same_bug
 from relayreduce.oracle.bug import Bug
+from relayreduce.oracle.invariants import meets, of_cures
 from relayreduce.report.data import ReportData
 from relayreduce.report.files import case_files, files_of, report_of
 from relayreduce.report.markdown import counted
@@ -48,29 +49,36 @@ class Published:
 
 class Publisher:
     def __init__(
-        self,
-        context: Context,
-        destination: Destination | None,
-        given_files: Mapping[str, bytes],
-        prefix: str = "",
+        self, context: Context, destination: Destination | None, given_files: Mapping[str, bytes]
     ) -> None:
-        """Files of a result go under `prefix`, and `given_files` are written beside them."""
-        self._context, self._destination = context, destination
-        self._given_files, self._prefix = given_files, prefix
-        self._published_at, self._pause = time.monotonic(), 0.0
+        """`given_files` are written beside each result."""
+        self._context = context
+        self._destination = destination
+        self._given_files = given_files
+        self._published_at = time.monotonic()
+        self._pause = 0.0
         self.confirmed: Reduction | None = None
 
-    def publish_if_due(self, progress: Progress) -> None:
-        bug, best = progress.latest.bug, progress.latest.best
+    def publish_if_due(self, progress: Progress, is_milestone: bool) -> None:
+        best = progress.latest.best
         wait = max(_SECONDS_BETWEEN, self._pause, _SECONDS_PER_OPERATOR * best.size.operators)
-        if self._destination is not None and time.monotonic() - self._published_at > wait:
-            if same_bug.meets(same_bug.cure_guards(self._context.checker, bug), best.graph):
-                self.publish_partial(progress, progress.latest)
+        is_due = is_milestone or time.monotonic() - self._published_at > wait
+        is_new = self.confirmed is None or best is not self.confirmed.best
+        if self._destination is not None and is_due and is_new:
+            self.publish_unfinished(progress, Status.PARTIAL)
 
-    def publish_partial(self, progress: Progress, reduction: Reduction) -> None:
-        is_known = self.confirmed is not None and reduction.best is self.confirmed.best
-        if self._destination is not None and not is_known:
-            self.publish(progress, reduction, Status.PARTIAL)
+    def publish_unfinished(self, progress: Progress, status: Status) -> Published | None:
+        """Publishes the best program so far, if the cures that are known still heal it."""
+        latest = progress.latest
+        is_same_bug = meets(of_cures(self._context.checker, latest.bug), latest.best.graph)
+        return self.publish(progress, latest, status) if is_same_bug else None
+
+    def is_shown(self, progress: Progress, graph: Graph) -> bool:
+        """Tells whether the `repro.py` of a program would show the bug."""
+        candidate = replace(
+            progress.latest, bug=_without_cause(progress.latest.bug), best=State(graph)
+        )
+        return confirm(self._context, progress, candidate, UNDIAGNOSED, "reduced") is not None
 
     def publish(
         self,
@@ -81,34 +89,36 @@ class Publisher:
         attached: Mapping[str, bytes] | None = None,
     ) -> Published | None:
         """Returns None if the result is not confirmed. Without a diagnosis, the report names no cause."""
-        context, destination, started = self._context, self._destination, time.monotonic()
+        context = self._context
+        destination = self._destination
+        started = time.monotonic()
         claimed = reduction if diagnosis else replace(reduction, bug=_without_cause(reduction.bug))
         shown = confirm(context, progress, claimed, diagnosis or UNDIAGNOSED, "reduced")
         self._published_at = time.monotonic()
         self._pause = _PAUSE_PER_SECOND * (self._published_at - started)
         if shown is None:
             return None
-        (data, script), self.confirmed = shown, reduction
+        data, script = shown
+        self.confirmed = reduction
         data = replace(data, is_finished=diagnosis is not None and status is not Status.DUPLICATE)
         if data.is_finished:
             progress.notes.say(*_what_is_private(data, script, reduction.question.graph))
         others, files = self._others(progress, claimed) if status is Status.REDUCED else ([], {})
-        seconds, checks = context.session.deadline.elapsed, len(progress.checked)
+        seconds = context.session.deadline.elapsed
         report = msgspec.structs.replace(
-            report_of(data, status, seconds, checks, progress.notes.texts),
+            report_of(data, status, seconds, len(progress.checked), progress.notes.texts),
             job=destination.job_id if destination else "",
             others=others,
             steps=list(progress.steps),
+            counts=copy.deepcopy(progress.counts),
         )
-        files |= files_of(data, script, report)
-        files = {self._prefix + name: content for name, content in files.items()}
-        files |= {**self._given_files, **(attached or {})}
-        files["report.json"] = files[f"{self._prefix}report.json"]
-        path, command = None, ""
+        files |= {**files_of(data, script, report), **self._given_files, **(attached or {})}
+        path = None
+        command = ""
         if destination is not None:
             is_final = status is Status.REDUCED and diagnosis is not None
             destination.write(files, report, is_final, progress.notes)
-            path = destination.path / self._prefix
+            path = destination.path
             command = script_command(context, claimed.bug, path)
         text = context.form.text(reduction.best.graph)
         return Published(
@@ -118,7 +128,9 @@ class Publisher:
     def _others(
         self, progress: Progress, result: Reduction
     ) -> tuple[list[Other], dict[str, bytes]]:
-        context, bug, kept = self._context, result.bug, list[Other]()
+        context = self._context
+        bug = result.bug
+        kept: list[Other] = []
         files: dict[str, bytes] = {}
         for symptom, graph in list(progress.others.items())[:_MOST_OTHERS]:
             other = Bug(bug.good, bug.bad, symptom, bug.mode, tolerance=bug.tolerance)

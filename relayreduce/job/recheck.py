@@ -29,7 +29,7 @@ from relayreduce.formats.source import Source, read_file
 from relayreduce.job.progress import Reduction
 from relayreduce.options import Options
 from relayreduce.oracle.compare import Tolerance
-from relayreduce.oracle.sides import Side, SideKind
+from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import NONDETERMINISTIC, TEST, Symptom
 from relayreduce.privacy import anonymous
 from relayreduce.report.report import FolderReport, Release, ReleaseOutcome, Status, StoredBug
@@ -142,7 +142,7 @@ def _finder(folder: Path, stored: _Stored, session: Session) -> Find:
         try:
             return first_failure(subjects(own), Notes())
         except InputError:
-            if good.kind is not SideKind.FRAMEWORK or stored.culprit_passes:
+            if not good.is_framework or stored.culprit_passes:
                 raise
             # A stored Relay build such as `O0 graph` means nothing to a TVM that imports to Relax, and the reverse.
             return first_failure(subjects(replace(own, bad=None)), Notes())

@@ -1,4 +1,4 @@
-"""Describes the bug that a job preserves, as plain data. `same_bug.py` says whether a program shows the bug."""
+"""Describes the bug that a job preserves, as plain data: its symptom, its repairs and its path."""
 
 from __future__ import annotations
 
@@ -8,16 +8,18 @@ from dataclasses import dataclass
 
 from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.runs import Mode
-from relayreduce.oracle.sides import Side, SideKind
+from relayreduce.oracle.sides import INTERPRETER, REFERENCE, Pair, Side
 from relayreduce.oracle.symptom import CRASH, NONDETERMINISTIC, TEST, Symptom
 from relayreduce.oracle.witness import Witness
 
 _MISS_CHANCE = 0.02
+Path = frozenset[tuple[str, int]]
+"""A path holds the lines that run for a program in the Python of the layer at fault, with their files."""
 
 
 @dataclass(frozen=True)
 class Cure:
-    """A cure is a change to the bad side's passes that makes the bug vanish."""
+    """A cure is the repair that switches passes of the bad side off, or on."""
 
     passes: tuple[str, ...]
     enables: bool = False  # An enabling cure adds passes that the bad side lacks.
@@ -42,21 +44,23 @@ class Bug:
     """The original's cures are set only if `cures` do not heal the original, which then holds several bugs."""
     verdict: str | None = None
     witness: Witness | None = None
+    path: Path = frozenset()
+    other_pairs: tuple[Pair, ...] = ()  # The original was seen to fail on these sides too.
     is_as_recorded: bool = True  # The flag is False if a fuzzer recorded a different failure.
     tolerance: Tolerance = Tolerance(least_size=1.0)  # noqa: RUF009
 
     @property
     def compares_import(self) -> bool:
         """Returns whether the good side is the model's own runtime, so that the importer may be at fault."""
-        return self.good.kind is SideKind.FRAMEWORK
+        return self.good.is_framework
 
     @property
     def compares_interpreter(self) -> bool:
-        return self.good.kind is SideKind.INTERPRETER
+        return self.good.runner == INTERPRETER
 
     @property
     def compares_reference(self) -> bool:
-        return self.good.kind is SideKind.REFERENCE
+        return self.good.runner == REFERENCE
 
     @property
     def trials(self) -> int:

@@ -8,16 +8,11 @@ from dataclasses import replace
 from relayreduce.graph import Graph
 from relayreduce.oracle.bug import Bug, Cure, culprits_of
 from relayreduce.oracle.checker import Checker
+from relayreduce.oracle.finding import Answer
+from relayreduce.oracle.invariants import meets, of_cures
+from relayreduce.oracle.repair import after_repair, cured_side, heals
 from relayreduce.oracle.runs import Mode
-from relayreduce.oracle.same_bug import (
-    confirmed,
-    cure_guards,
-    cured_side,
-    heals,
-    look,
-    meets,
-    shows,
-)
+from relayreduce.oracle.same_bug import confirmed, shows
 from relayreduce.oracle.sides import Side
 
 
@@ -28,8 +23,8 @@ def _passes(
     compiler = checker.runners.compiler_of(side)
     spared = compiler.essential_passes if compiler and not whole else ()
     runs = checker.passes_run(graph, side, whole=whole)
-    names = (run.name for run in runs if (run.changed or with_idle) and run.name not in spared)
-    return list(dict.fromkeys(names))
+    names = (run.name for run in runs if (run.changed or with_idle) and not run.only_checks)
+    return [name for name in dict.fromkeys(names) if name not in spared]
 
 
 def least(names: Sequence[str], is_enough: Callable[[tuple[str, ...]], bool]) -> tuple[str, ...]:
@@ -44,7 +39,8 @@ def least(names: Sequence[str], is_enough: Callable[[tuple[str, ...]], bool]) ->
 
 def find_cures(checker: Checker, bug: Bug, graph: Graph) -> tuple[Cure, ...]:
     """Returns every single-pass cure, or else one minimal set of passes. Low-level passes are tried last."""
-    suspects, missing = _passes(checker, graph, bug.bad), []
+    suspects = _passes(checker, graph, bug.bad)
+    missing = []
     if checker.runners.compiler_of(bug.good) is checker.runners.compiler_of(bug.bad):
         present = _passes(checker, graph, bug.bad, with_idle=True)
         missing = [name for name in _passes(checker, graph, bug.good) if name not in present]
@@ -59,16 +55,13 @@ def find_cures(checker: Checker, bug: Bug, graph: Graph) -> tuple[Cure, ...]:
     if (bug.compares_import or bug.compares_reference) and bug.symptom.is_wrong_result:
         return ()  # An importer or an operator is far likelier, and each low-level pass costs a build.
     whole = _passes(checker, graph, bug.bad, whole=True)
-    # A verifier only rejects what was made before it, so leaving it out cures nothing.
-    rest = [Cure((name,)) for name in whole if name not in suspects and "Verify" not in name]
+    rest = [Cure((name,)) for name in whole if name not in suspects]
     return healing(rest, replace(bug, mode=Mode.STOCK) if bug.mode is Mode.FAST else bug)
 
 
 def _is_optional(checker: Checker, bug: Bug, graph: Graph, name: str) -> bool:
     """Returns False if the build fails in a new way without the pass, as the VM's does without constant folding."""
-    without = replace(bug, bad=cured_side(checker, bug, Cure((name,))))
-    symptom = look(checker, without, graph).symptom
-    return symptom is None or symptom == bug.symptom or symptom.is_wrong_result
+    return after_repair(checker, bug, Cure((name,)), graph) is not Answer.UNKNOWN
 
 
 def _joint_cure(
@@ -87,14 +80,14 @@ def _joint_cure(
         off += fresh
         if cures := least_cure(off, False):
             return cures
-        suspects = _passes(checker, graph, cured_side(checker, bug, Cure(tuple(off))))
+        suspects = _passes(checker, graph, cured_side(checker, bug.bad, Cure(tuple(off))))
     return least_cure(missing, True) if len(missing) > 1 else ()
 
 
 def isolating_side(checker: Checker, bug: Bug, graph: Graph, kept: Iterable[str]) -> Side:
     """Returns the bad side with every optional pass disabled, except the passes in `kept`."""
     others = [name for name in _passes(checker, graph, bug.bad, with_idle=True) if name not in kept]
-    return cured_side(checker, bug, Cure(tuple(others)))
+    return cured_side(checker, bug.bad, Cure(tuple(others)))
 
 
 def sufficient_passes(checker: Checker, bug: Bug, graph: Graph) -> tuple[str, ...] | None:
@@ -116,6 +109,6 @@ def with_fewest_steps(checker: Checker, bug: Bug, graph: Graph) -> Bug:
     for name in reversed(bug.bad.required_names):
         if name not in culprits_of(bug.cures):
             shorter = replace(bug, bad=bug.bad.not_requiring(name))
-            if confirmed(checker, shorter, graph) and meets(cure_guards(checker, shorter), graph):
+            if confirmed(checker, shorter, graph) and meets(of_cures(checker, shorter), graph):
                 bug = shorter
     return bug

@@ -3,11 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from relayreduce.graph import Tensor
 from relayreduce.oracle.compare import Difference, Tolerance, compare
 from relayreduce.oracle.runs import Outcome
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
+
+
+class Answer(Enum):
+    """Every measurement ends as one of these. One that could not be taken is unknown."""
+
+    RIGHT = auto()
+    WRONG = auto()
+    UNKNOWN = auto()
+
+    def __bool__(self) -> bool:
+        raise TypeError("An answer may be unknown, so it is neither true nor false.")
+
+    @staticmethod
+    def of(is_right: bool) -> Answer:
+        return Answer.RIGHT if is_right else Answer.WRONG
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,11 @@ class PassRun:
     before: str | None = None
     after: str | None = None
 
+    @property
+    def only_checks(self) -> bool:
+        """A verifier rejects what was made before it, so it is neither at fault nor a cure."""
+        return "Verify" in self.name
+
 
 class PassControl(Protocol):
     essential_passes: frozenset[str]

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 import shlex
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from relayreduce.errors import InputError
@@ -20,26 +18,9 @@ TVM, INTERPRETER, REFERENCE, TEST, WITHOUT_TEST = "tvm", "interpreter", "referen
 FRAMEWORKS = ("onnxruntime", "onnx.reference", "keras", "tensorflow", "torch")
 _SETTINGS = ("pipeline", "target", "layout", "importer", "python", "tvm")
 Value = bool | int | float | str
-_ESCAPE = "" if os.name == "nt" else "\\"
 _PASS = re.compile(r"[+-][A-Za-z_][\w.]*")
 _OPTION = re.compile(r"[A-Za-z_]\w*(\.\w+)+")
 _BARE_ARGUMENTS = re.compile(r"(?<!\S)(?:\+[\w.]+=(?=\[)|[\w.]+=(?=\{\s*\"))")
-
-
-class SideKind(Enum):
-    TVM = auto()
-    FRAMEWORK = auto()  # A framework side runs a model in the model's own runtime.
-    INTERPRETER = auto()  # An interpreter side runs kernels in relayreduce's own interpreter.
-    REFERENCE = auto()  # A reference side evaluates Relay or Relax without TVM.
-    TEST = auto()  # A test side runs the user's test command.
-
-
-_KINDS = {
-    TVM: SideKind.TVM,
-    INTERPRETER: SideKind.INTERPRETER,
-    REFERENCE: SideKind.REFERENCE,
-    **dict.fromkeys([TEST, WITHOUT_TEST], SideKind.TEST),
-}
 
 
 @dataclass(frozen=True)
@@ -67,7 +48,7 @@ class Side:
         side = Side()
         for word in _words(text):
             side = side._with_word(word, text)
-        if side.kind is SideKind.FRAMEWORK and replace(side, python=None) != Side(side.runner):
+        if side.is_framework and replace(side, python=None) != Side(side.runner):
             raise InputError(f"side {text!r}: {side.runner} takes no other word but python=")
         if side.runner == INTERPRETER and replace(side, is_scheduled=False) != Side(INTERPRETER):
             raise InputError(f"side {text!r}: {INTERPRETER} takes no other word but {SCHEDULE}")
@@ -111,8 +92,13 @@ class Side:
         return replace(self, **{name: value})
 
     @property
-    def kind(self) -> SideKind:
-        return _KINDS.get(self.runner, SideKind.FRAMEWORK)
+    def is_tvm(self) -> bool:
+        return self.runner == TVM
+
+    @property
+    def is_framework(self) -> bool:
+        """Tells whether the side runs a model in the model's own runtime."""
+        return self.runner in FRAMEWORKS
 
     @property
     def names_tvm(self) -> bool:
@@ -172,20 +158,13 @@ class Pair(NamedTuple):
     bad: Side
 
 
-def split_words(text: str) -> list[str]:
-    """Splits text into words as a shell would, except that on Windows a backslash is part of a path."""
-    lexer = shlex.shlex(text, posix=True)
-    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", _ESCAPE
-    return list(lexer)
-
-
 def _words(text: str) -> list[str]:
     """Splits a side into words. JSON after `+Pass=` or `a.b=` needs no quotes around it."""
     try:
         while match := _BARE_ARGUMENTS.search(text):
             _, end = json.JSONDecoder().raw_decode(text, match.end())
             text = text[: match.end()] + shlex.quote(text[match.end() : end]) + text[end:]
-        return split_words(text)
+        return shlex.split(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"side {text!r}: {error}") from None
 

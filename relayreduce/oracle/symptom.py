@@ -15,7 +15,7 @@ TEST = "test"  # A `test` symptom is whatever failure the user's own test report
 WRONG_RESULTS = (MISMATCH, NONDETERMINISTIC)
 ERRORS = (COMPILE_ERROR, RUNTIME_ERROR)
 # These signatures mark errors that are not caused by the program under test.
-BUILD_FAULT, OWN_FAULT = "a fault of this build", "a fault of relayreduce"
+BUILD_FAULT = "a fault of this build"
 OUT_OF_REACH = "a limit of this machine or of relayreduce"
 
 WAS_PRINTED = "error diagnostics were emitted"  # TVM prints such an error's text to the log.
@@ -27,6 +27,7 @@ _MISSING_OPERATORS = re.compile(r"(.*operators are not (?:supported|implemented)
 _LACKS = re.compile(
     r"NotImplemented|UnImplemented|\b(un|not (yet |currently |be )?)(supported|implemented)\b"
     r"|(does|do|can) ?n[o']t (yet |currently )?support\b|\bonly supports?\b|\bonly .{1,60} supported\b"
+    r"|cannot find ShapeFunc for"
     r"|is false: unknown type \w"  # TVM says this of a dtype that it lacks.
     # onnxruntime says these of dtypes like bfloat16.
     r"|can't be converted to MLDataType|No corresponding Numpy type",
@@ -38,8 +39,10 @@ _BACKTRACE = re.compile(
 )
 _FATAL = re.compile(r"Assertion|ERROR|terminate called|what\(\):|corrupt|free\(\)|malloc")
 _BRACKETED = re.compile(r"\[[^\[\]]*\]")
-# Kernel names list the fused operators, and so change as a program shrinks.
-_VARYING = re.compile(r"\w*(?:fused_|tvmgen_)\w*|0x[0-9a-f]+|%\w+|(?:/[\w.+-]+){2,}")
+# A generated name joins those of the operators behind it, and so changes as a program shrinks.
+_VARYING = re.compile(
+    r"\w*(?:fused_|tvmgen_)\w*|(?<![\w.])[^\W_]+(?:_[^\W_]+){4,}|0x[0-9a-f]+|%\w+|(?:/[\w.+-]+){2,}"
+)
 # Most words with a digit (sizes, layouts, numbered variables) change in a shrink, but dtypes and operators do not.
 _STEADY_WITH_DIGIT = re.compile(
     r"(u?int|b?float)\d+|[A-Za-z_]+[1-3][dD](_[a-z_]+)?|[A-Z][a-z]+[A-Za-z]*(\d[A-Z][a-z]+|[A-Z]\d)"
@@ -69,11 +72,15 @@ class Symptom:
 
     @property
     def is_no_finding(self) -> bool:
-        return self.signature in (BUILD_FAULT, OWN_FAULT, OUT_OF_REACH)
+        return self.signature in (BUILD_FAULT, OUT_OF_REACH)
 
     @property
     def says_unsupported(self) -> bool:
         return self.is_error and bool(_LACKS.search(self.message))
+
+    def is_like(self, other: Symptom) -> bool:
+        """Compares two failures, whether or not the good side has them too."""
+        return (self.kind, self.signature) == (other.kind, other.signature)
 
     @property
     def missing_function(self) -> str:

@@ -92,7 +92,9 @@ class ReportData:
 
     @property
     def hiding_passes(self) -> list[str]:
-        """Returns the passes of the cures that are not at fault."""
+        """Returns the passes of the cures that are not at fault, which is known only with a layer."""
+        if self.diagnosis.location.layer is None:
+            return []
         return [name for name in culprits_of(self.bug.cures) if name not in self.culprits]
 
     @property

@@ -12,7 +12,7 @@ from msgspec.structs import replace as replace_struct
 
 from relayreduce import __version__
 from relayreduce.diagnosis.kinship import BugKey
-from relayreduce.diagnosis.origin import Divergence
+from relayreduce.diagnosis.values import Divergence
 from relayreduce.graph import Graph, size_of
 from relayreduce.oracle.symptom import TEST
 from relayreduce.privacy import anonymous, without_home
@@ -24,9 +24,7 @@ from relayreduce.report.script import Script
 from relayreduce.report.witness import operator_entry, witness_entry
 from relayreduce.report.wording import headline_of
 
-_NOT_LOOKED_FOR = (
-    "none was looked for: that takes a shrink or --explain, and tensors small enough to record"
-)
+_NOT_LOOKED_FOR = "none was looked for: that takes a shrink or --explain"
 
 
 def _origin(graph: Graph, found: Divergence) -> Origin:

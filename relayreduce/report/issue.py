@@ -14,8 +14,8 @@ from relayreduce.oracle.symptom import TEST
 from relayreduce.privacy import anonymous
 from relayreduce.report import wording
 from relayreduce.report.data import ReportData
-from relayreduce.report.markdown import code, mermaid_label
-from relayreduce.report.picture import label_of, visible_operands
+from relayreduce.report.markdown import code
+from relayreduce.report.picture import label_of
 from relayreduce.report.script import Script
 from relayreduce.report.templates import render
 from relayreduce.report.witness import public_witness, witness_text
@@ -23,7 +23,6 @@ from relayreduce.runners.python_text import nested
 
 BODY_LIMIT = 65_536  # GitHub allows this many characters in the body of an issue.
 ATTACHMENT_LIMIT = 25_000_000  # GitHub allows this many bytes in an attached zip file.
-_DRAWN_OPERATORS = range(6, 25)  # Fewer operators need no picture, and more make a useless one.
 _MOST_SHOWN_ELEMENTS = 16
 _MOST_UNFOLDED_LINES = 70
 _IR_TITLES = {
@@ -70,22 +69,6 @@ def _values(data: ReportData) -> list[str]:
 
     is_shown = data.differs_in_form or data.compared[0].size <= _MOST_SHOWN_ELEMENTS
     return list(map(text, data.compared)) if is_shown and data.wrong_output is not None else []
-
-
-def _diagram(data: ReportData) -> str:
-    """Draws the program only if its text is hard to follow, as when values are used more than once."""
-    graph, types = data.graph, data.form.types(data.graph)
-    is_branched = any(len(graph.users[node.id]) > 1 for node in graph.operators)
-    if len(graph.operators) not in _DRAWN_OPERATORS or not is_branched:
-        return ""
-    nodes = [node for node in graph if node.kind not in (Kind.TUPLE, Kind.ITEM)]
-    names, lines = {node.id: f"n{at}" for at, node in enumerate(nodes)}, ["graph TD"]
-    for node in nodes:
-        parts = [label_of(node), str(types.get(node.id, "")), data.role_of(node.id)]
-        label = "<br>".join(mermaid_label(part) for part in parts if part)
-        lines.append(f'  {names[node.id]}["{label}"]')
-        lines += [f"  {names[i]} --> {names[node.id]}" for i in visible_operands(graph, node)]
-    return "\n".join(lines)
 
 
 def _environment(data: ReportData) -> str:
@@ -162,7 +145,6 @@ def issue_text(data: ReportData, script: Script, zip_bytes: int) -> str:
         "conditions": wording.conditions_text(data.conditions, code),
         "witness": witness_text(witness, data.symptom, code) if witness and is_told else "",
         "amplifier": _amplifier(data),
-        "diagram": _diagram(data),
         "program": data.form.text(data.graph) if is_attached else "",
         "environment": _environment(data),
         "credit": f"relayreduce {__version__} cut this from an original of {_size(data.original)}."

@@ -30,11 +30,5 @@ def block(text: str, language: str = "") -> str:
     return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
 
 
-def mermaid_label(text: str) -> str:
-    return "".join(
-        c if c.isascii() and (c.isalnum() or c in " ._,") else f"#{ord(c)};" for c in text
-    )
-
-
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -26,7 +26,7 @@ def label_of(node: Node) -> str:
     return node.op or node.kind.value
 
 
-def visible_operands(graph: Graph, node: Node) -> list[int]:
+def _visible_operands(graph: Graph, node: Node) -> list[int]:
     """Returns a node's operands, looking through tuples and their items, which would only clutter a picture."""
     found, stack = [], [*reversed(node.inputs), *(region.result for region in node.regions)]
     while stack:
@@ -57,7 +57,7 @@ def _draw_result(canvas: Any, data: ReportData) -> None:
         label = _text(label_of(node), str(types.get(node.id, "")), role.upper())
         shape = "oval" if node.is_leaf else "box"
         panel.add_node(f"r{node.id}", label=label, fillcolor=fill, shape=shape)
-        for operand in visible_operands(graph, node):
+        for operand in _visible_operands(graph, node):
             if panel.has_node(f"r{operand}"):
                 panel.add_edge(f"r{operand}", f"r{node.id}")
 
@@ -67,7 +67,7 @@ def _draw_original(canvas: Any, data: ReportData) -> None:
     graph = data.original
     operators = {node.id: node for node in graph.operators}
     operands = {
-        i: [o for o in visible_operands(graph, node) if o in operators]
+        i: [o for o in _visible_operands(graph, node) if o in operators]
         for i, node in operators.items()
     }
     neighbours = {i: list(ids) for i, ids in operands.items()}

@@ -86,6 +86,24 @@ class Release(Struct):
     message: str = ""
 
 
+class PassCount(Struct):
+    checks: int = 0
+    gains: int = 0
+    invalid: int = 0  # These candidates were ill-typed, or broke an invariant that needs no run.
+
+
+class InvariantCount(Struct):
+    checks: int = 0
+    refusals: int = 0
+
+
+class Counts(Struct):
+    """Says what each search pass and each invariant did in a job."""
+
+    passes: dict[str, PassCount] = {}
+    invariants: dict[str, InvariantCount] = {}
+
+
 class Other(Struct):
     folder: str
     symptom: str
@@ -157,6 +175,7 @@ class Report(Struct, kw_only=True):
     job: str = ""
     others: list[Other] = []
     steps: list[dict[str, float]] = []
+    counts: Counts = msgspec.field(default_factory=Counts)
     bugs: list[BugSummary] | msgspec.UnsetType = msgspec.UNSET  # Only `--all` lists bugs.
     has_no_other_bug: bool | msgspec.UnsetType = msgspec.UNSET
 

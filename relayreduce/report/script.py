@@ -14,7 +14,7 @@ from relayreduce.graph.tensor import Array
 from relayreduce.oracle.bug import Cure, culprits_of
 from relayreduce.oracle.checker import STEADINESS_RUNS
 from relayreduce.oracle.compare import Tolerance
-from relayreduce.oracle.sides import Side, SideKind
+from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import COMPILE_ERROR, NONDETERMINISTIC, TEST, TIMEOUT
 from relayreduce.report.data import ReportData
 from relayreduce.report.imports import imports_for
@@ -169,7 +169,7 @@ class _Writer:
         """Returns a side's code, with the options that its TVM needed to build the program at all."""
         bug = self._data.bug
         for built, outcome in zip((bug.good, bug.bad), self._data.outcomes, strict=True):
-            if side.kind is SideKind.TVM and (side.python, side.tvm) == (built.python, built.tvm):
+            if side.is_tvm and (side.python, side.tvm) == (built.python, built.tvm):
                 options = {**dict(side.options), **outcome.workaround}
                 side = replace(side, options=tuple(options.items()))
                 if outcome.replaces_lets:
@@ -267,7 +267,7 @@ class _Writer:
     def _good_code_if_alike(self) -> SideCode | None:
         """Returns the good side's code, if one function can run both sides."""
         good, bad = self._data.bug.good, self._data.bug.bad
-        if good.kind is not SideKind.TVM or self._data.is_regression or self._is_general:
+        if not good.is_tvm or self._data.is_regression or self._is_general:
             return None
         has_same_runner = self._runners.of(good) is self._runners.of(bad)
         if not has_same_runner or _import_of(good) != _import_of(bad):
@@ -278,7 +278,7 @@ class _Writer:
 
     def _expected(self) -> str:
         data, bad = self._data, self._data.bug.bad
-        if data.bug.good.kind is SideKind.FRAMEWORK and not data.bug.good.python:
+        if data.bug.good.is_framework and not data.bug.good.python:
             if own := data.form.own_result(self.draft):
                 return f"expected = {own}"
         array: Array = self._runners.of(bad).as_tvm_gives(data.compared[0], bad)

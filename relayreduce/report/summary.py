@@ -80,7 +80,7 @@ def summary(result: Result) -> str:
         "rate": f"{report.rate:.0%} of runs" if report.rate < 1 else "",
         "layer": f"{report.layer.value}. {report.location}" if report.layer else report.location,
         "suspects": f"\n{'':9}".join(suspects),
-        "culprit": "" if is_rounding else ", ".join(report.culprit_passes),
+        "culprit": ", ".join(report.culprit_passes) if report.layer else "",
         "cure": "" if is_rounding else _cures(report),
         "verdict": report.verdict or "",
         "evidence": " ".join(report.evidence[:1])[:200],

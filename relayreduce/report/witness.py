@@ -70,6 +70,6 @@ def witness_text(
     results = "that piece's results" if len(operators) > 1 else "its result"
     if witness.alike > 1:
         results = f"the results of its {witness.alike} {quoted(operators[0].op)} operators"
-    outcome = "passes" if witness.original_passes else "still fails, so it has a further problem"
+    outcome = "passes this comparison" if witness.original_passes else "still fails"
     proof = f" With the right values in place of {results}, the original {outcome}."
     return f"In the original program, {found}.{proof * (witness.original_passes is not None)}"

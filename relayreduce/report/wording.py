@@ -12,7 +12,7 @@ from relayreduce.diagnosis.explain import UNDIAGNOSED
 from relayreduce.diagnosis.location import Layer
 from relayreduce.diagnosis.verdict import IMPORTER, ROUNDING, UNDECIDED, UNDEFINED, UNSUPPORTED
 from relayreduce.oracle.compare import margins
-from relayreduce.oracle.sides import DEFAULT_TARGET, Side, SideKind
+from relayreduce.oracle.sides import DEFAULT_TARGET, INTERPRETER, REFERENCE, Side
 from relayreduce.oracle.symptom import (
     COMPILE_ERROR,
     CRASH,
@@ -93,11 +93,11 @@ def side_names(data: ReportData, quote: Quote) -> tuple[str, str]:
     """Names what gives the expected result, and what gives the actual one."""
 
     def name(side: Side, other: Side, tvm: str) -> str:
-        if side.kind is SideKind.INTERPRETER:
+        if side.runner == INTERPRETER:
             return "interpreting the TIR" + " after the schedule" * side.is_scheduled
-        if side.kind is SideKind.REFERENCE:
+        if side.runner == REFERENCE:
             return OWN_REFERENCE
-        if side.kind is not SideKind.TVM:
+        if not side.is_tvm:
             version = data.environment.get(side.runner, "")
             return f"{_RUNTIMES.get(side.runner, side.runner)} {version}".strip()
         is_plain = data.diagnosis.verdict.name == IMPORTER
@@ -107,7 +107,7 @@ def side_names(data: ReportData, quote: Quote) -> tuple[str, str]:
             return "the schedule" if side.is_scheduled else "no schedule"
         if data.is_regression:
             return tvm if build == "the default build" else f"{tvm} ({build})"
-        return "TVM" if build == "the default build" and other.kind is not SideKind.TVM else build
+        return "TVM" if build == "the default build" and not other.is_tvm else build
 
     (good, bad), tvms = (data.bug.good, data.bug.bad), tvm_names(data)
     return name(good, bad, tvms[0]), name(bad, good, tvms[1])
@@ -188,7 +188,7 @@ def statement(data: ReportData) -> str:
         lead = r"Check failed:.*?(?:\) *:|is false:)|^(?!KeyError)\w+: "
         message = re.split(lead, anonymous(data.symptom.message))[-1].strip()
         text += f": {message}" if 0 < len(message) <= _LONGEST_ERROR else ""
-    return " ".join(re.sub(r"[^\w .,:()+-]", " ", text).rstrip(". ").split())
+    return " ".join(re.sub(r"[^\w .,:()'+-]", " ", text).rstrip(". ").split())
 
 
 def doubt_of(data: ReportData) -> str:

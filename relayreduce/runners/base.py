@@ -18,7 +18,6 @@ from relayreduce.oracle.symptom import (
     CRASH,
     MISMATCH,
     OUT_OF_REACH,
-    OWN_FAULT,
     RUNTIME_ERROR,
     TIMEOUT,
     Symptom,
@@ -85,8 +84,8 @@ def failure_of(reply: Reply[Any]) -> Symptom | None:
     phase = ["compile", *(note["phase"] for note in reply.notes if "phase" in note)][-1]
     stages = [note["stage"] for note in reply.notes if "stage" in note and phase == "compile"]
     stage = stages[-1] if stages else ""
-    if reply.kind in ("build-fault", "own", "refused"):
-        fault = {"own": OWN_FAULT, "build-fault": BUILD_FAULT, "refused": OUT_OF_REACH}[reply.kind]
+    if reply.kind in ("build-fault", "refused"):
+        fault = BUILD_FAULT if reply.kind == "build-fault" else OUT_OF_REACH
         return Symptom(COMPILE_ERROR, fault, message=reply.message.strip())
     if reply.is_out_of_memory:  # Running out of memory is the machine's limit, and not a bug.
         return Symptom(COMPILE_ERROR, OUT_OF_REACH, message=f"out of memory ({reply.cause})")
@@ -109,7 +108,8 @@ def outcome_of(reply: Reply[Any], is_incremental: bool = False) -> Outcome:
     replaces_lets = any("replaces_lets" in note for note in reply.notes)
     trace = [(size, total) for note in reply.notes for size, total in note.get("trace", ())]
     is_only_built = any("is_only_built" in note for note in reply.notes)
-    failure, runs = failure_of(reply), reply.result or ()
+    failure = failure_of(reply)
+    runs = reply.result if reply.is_ok else ()
     return Outcome(
         failure, runs, is_incremental, trace, workaround, reply.usage, is_only_built, replaces_lets
     )

@@ -22,6 +22,8 @@ from relayreduce.workers.calls import Result
 from relayreduce.workers.host import READING_SECONDS
 from relayreduce.workers.remote.messages import Outputs
 
+_UNBOUND = "Did you forget to bind"  # TVM says this of a kernel for a GPU that uses memory outside any thread.
+
 
 @dataclass(frozen=True)
 class Limit:
@@ -58,7 +60,7 @@ class Compiler(Runner):
         """Returns forms of `side` with less optimisation, the least optimised first."""
 
     @abstractmethod
-    def imported(self, graph: Graph, side: Side) -> Imported | None:
+    def imported(self, graph: Graph, side: Side) -> Imported:
         """Returns what the side's importer makes of a model."""
 
     def recording_side(self, good: Side) -> Side:
@@ -70,6 +72,17 @@ class Compiler(Runner):
         if failure.message.startswith("SIGILL") and side.target != DEFAULT_TARGET:
             way_out = replace(side, target=DEFAULT_TARGET)
             yield Limit("target", "this CPU lacks instructions of that target", way_out)
+        is_unbound = _UNBOUND in failure.detail and "Idx." not in failure.detail
+        if is_unbound and not self._schedules_kernels(graph, side):
+            reason = "no loop is bound to a GPU's threads, and no pass of this build schedules the kernel"
+            yield Limit("target", reason, replace(side, target=DEFAULT_TARGET))
+
+    def _schedules_kernels(self, graph: Graph, side: Side) -> bool:
+        """Relay, which alone has executors, always does. Elsewhere it takes a schedule or a pass that makes one."""
+        if side.is_scheduled or side.executor is not None:
+            return True
+        runs = self.passes_run(graph, side, READING_SECONDS, (), False)
+        return any("Schedule" in run.name for run in runs)
 
     @functools.cache  # noqa: B019  (A runner lives as long as its job, so the cache leaks nothing.)
     def is_gpu(self, side: Side) -> bool:

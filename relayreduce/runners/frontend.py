@@ -47,7 +47,6 @@ class Frontend:
     layouts: Layouts = Layouts()
     # A side may name one of these importers, each with the IR that it makes. The first is the default.
     named_importers: Mapping[str, str] = field(default_factory=dict)
-    hands_over_pass_bugs: bool = False  # If set, a pass's bug is shrunk only in the imported IR.
     older_relax_importer: Callable[[Any], Any] | None = None  # A TVM with Relay uses this importer.
 
 

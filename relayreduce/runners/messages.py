@@ -11,6 +11,7 @@ from relayreduce.workers.remote.messages import Arrays, Call, Environment, Outpu
 Built = Callable[[Arrays, int], list[Outputs]]
 """A built program runs the inputs on a given number of new executors, which exposes uninitialised memory."""
 UNCHECKED, TOO_LARGE = "unchecked", "too large"  # These are kinds of doubt in a `Meaning`.
+NOT_CHECKED = "the kernel was not checked, as "
 SOURCES = "tvm_python_build"  # This `Environment` key holds the digest of TVM's Python files.
 TVM_FOLDER = "tvm_folder"
 API = "tvm_api"  # This `Environment` key lists which of the names that releases differ in this TVM has.
@@ -119,7 +120,7 @@ def faulty(fault: tuple[str, str], block: str = "") -> Meaning:
 
 
 def unchecked(reason: str, kind: str = UNCHECKED) -> Meaning:
-    doubts = {kind: f"the kernel was not checked, as the interpreter {reason}"}
+    doubts = {kind: f"{NOT_CHECKED}the interpreter {reason}"}
     return Meaning(fault=None, doubts=doubts, outputs=None, block="", allocated={})
 
 

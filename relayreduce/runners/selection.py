@@ -10,7 +10,7 @@ from relayreduce.errors import InputError
 from relayreduce.graph import Graph
 from relayreduce.oracle.compare import Outputs
 from relayreduce.oracle.runs import Effort, Mode, Outcome
-from relayreduce.oracle.sides import INTERPRETER, REFERENCE, Pair, Side, SideKind
+from relayreduce.oracle.sides import INTERPRETER, REFERENCE, Pair, Side
 from relayreduce.runners import user_test
 from relayreduce.runners.base import Runner
 from relayreduce.runners.build_faults import past_aborts
@@ -52,9 +52,9 @@ class Runners:
             self._others |= {side.runner: runner for side in user_test.SIDES}
 
     def of(self, side: Side) -> Runner:
-        if (side.kind is SideKind.INTERPRETER or side.is_scheduled) and TIR not in self._compilers:
+        if (side.runner == INTERPRETER or side.is_scheduled) and TIR not in self._compilers:
             raise InputError(f"side '{side}': that is for a program that is a TIR kernel")
-        if side.kind is SideKind.TVM:
+        if side.is_tvm:
             return self._compiler(side)
         if side.runner not in self._others:
             raise InputError(f"side '{side}': {side.runner} does not run {self._program.name}")
@@ -79,7 +79,7 @@ class Runners:
         return past_aborts(lambda tried: self.of(side).run(graph, tried, effort), side)
 
     def environment(self, side: Side) -> Environment:
-        side = self._plain_side if side.kind is SideKind.TEST else side
+        side = self._plain_side if side in user_test.SIDES else side
         return self.of(side).environment(side)
 
     def complete(self, side: Side) -> Side:
@@ -93,7 +93,7 @@ class Runners:
         """Returns the pairs of sides to compare, the likeliest to fail first."""
         if self._host.options.test is not None:
             return [user_test.SIDES]
-        if bad is not None and bad.kind in (SideKind.INTERPRETER, SideKind.REFERENCE):
+        if bad is not None and bad.runner in (INTERPRETER, REFERENCE):
             raise InputError(f"the {bad.runner} can only be the good side")
         across = self._across_tvms(good, bad)
         if trace_of(self._original).lines and not (good and good.is_scheduled):
@@ -115,7 +115,7 @@ class Runners:
     def _across_tvms(self, good: Side | None, bad: Side | None) -> list[Pair]:
         """Pairs a lone side that names a TVM with the same side on the job's own TVM."""
         given, options = good or bad, self._host.options
-        if given is None or (good and bad) or given.kind is not SideKind.TVM or not given.names_tvm:
+        if given is None or (good and bad) or not given.is_tvm or not given.names_tvm:
             return []
         twin = replace(given, python=None, tvm=None)
         if good is None:
@@ -136,10 +136,10 @@ class Runners:
 
     def _default_pairs(self, good: Side | None, bad: Side | None) -> list[Pair]:
         """Returns the default pairs. A model's importer is tried first, so that no pass is blamed for its bug."""
-        if good is not None and good.kind is SideKind.REFERENCE:
+        if good is not None and good.runner == REFERENCE:
             usual = self._compiler(bad).default_pairs(None, None)
             return [Pair(good, side) for side in dict.fromkeys(itertools.chain(*usual))]
-        if self._framework is None or (good is not None and good.kind is SideKind.TVM):
+        if self._framework is None or (good is not None and good.is_tvm):
             return self._compiler(good or bad).default_pairs(good, bad)
         own = good or Side(self._framework.name)
         if bad is not None:
@@ -165,9 +165,9 @@ class Runners:
 
     def recording_sides(self, good: Side) -> list[Side]:
         """Returns the sides that record intermediate values. TVM stands in for a framework that lacks a kernel."""
-        if good.kind is SideKind.TEST:
+        if good in user_test.SIDES:
             return [self._plain_side]
-        if good.kind in (SideKind.FRAMEWORK, SideKind.REFERENCE):
+        if good.is_framework or good.runner == REFERENCE:
             return [good]
         if self._framework is None:
             return [self._compiler(good).recording_side(good)]
@@ -186,7 +186,7 @@ class Runners:
         if isinstance(runner := self.of(good), KernelRunner):
             outputs = runner.reference(graph)
             return None if outputs is None else ("relayreduce's TIR interpreter", outputs)
-        is_own = self.own_reference is not None and good.kind is SideKind.TVM
+        is_own = self.own_reference is not None and good.is_tvm
         if (side := Side(REFERENCE) if is_own else self.stand_in(good)) is None:
             return None
         outcome = self.run(graph, side, Effort(Mode.STOCK, READING_SECONDS))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shlex
 import shutil
 import sys
 import tempfile
@@ -22,7 +23,7 @@ from relayreduce.errors import (
 )
 from relayreduce.graph import Graph
 from relayreduce.oracle.runs import Effort, Outcome
-from relayreduce.oracle.sides import WITHOUT_TEST, Pair, Side, split_words
+from relayreduce.oracle.sides import WITHOUT_TEST, Pair, Side
 from relayreduce.oracle.symptom import TEST, Symptom
 from relayreduce.privacy import split_at_home
 from relayreduce.runners.base import Runner
@@ -41,7 +42,7 @@ _SHOWN_LINES = 5
 def words_of(command: str) -> list[str]:
     """Splits a test command into words. Its files get absolute paths, since the test runs in another folder."""
     try:
-        words = split_words(command)
+        words = shlex.split(command)
     except ValueError as error:
         raise InputError(f"--test: {error}") from None
     if not words:

@@ -7,7 +7,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from relayreduce.graph import Edit, Graph, size_of
 from relayreduce.search.passes import Pass
@@ -25,6 +25,18 @@ class Pool(Protocol):
     def submit(self, work: Attempt) -> Future[list[Trial]]: ...
 
 
+class _Proposal(NamedTuple):
+    keys: list[Hashable]
+    attempt: Attempt
+    ill_typed_before: int  # This many candidates were dropped since the last proposal.
+
+
+def _is_better(chosen: Pass, candidate: Graph, current: State) -> bool:
+    if chosen.is_cosmetic:
+        return candidate.digest != current.graph.digest
+    return size_of(candidate) < current.size
+
+
 class Search:
     def __init__(
         self,
@@ -34,12 +46,15 @@ class Search:
         on_step: Callable[[State], None] = lambda state: None,
     ) -> None:
         self.state = start
-        self._problem, self._pool, self._on_step = problem, pool, on_step
+        self._problem = problem
+        self._pool = pool
+        self._on_step = on_step
         self._facts = Facts(problem, start)
 
     def run(self, passes: Sequence[Pass]) -> State:
         """Repeats the passes until none of them can shrink the current program, then runs the cosmetic passes once."""
-        idle, repeated = 0, [chosen for chosen in passes if not chosen.is_cosmetic]
+        repeated = [chosen for chosen in passes if not chosen.is_cosmetic]
+        idle = 0
         for chosen in itertools.cycle(repeated):
             if idle == len(repeated):
                 break
@@ -54,7 +69,8 @@ class Search:
         return self.state
 
     def _accept(self, state: State) -> None:
-        self.state, self._facts = state, Facts(self._problem, state)
+        self.state = state
+        self._facts = Facts(self._problem, state)
         self._on_step(state)
 
     @contextlib.contextmanager
@@ -82,29 +98,35 @@ class Search:
         tried: set[Hashable] = set()
         while True:
             edits = (edit for edit in self._edits(chosen) if edit.key not in tried)
-            for keys, state in self._in_order(self._attempts(chosen, edits, group_size)):
+            for proposal, trials in self._in_order(self._proposals(chosen, edits, group_size)):
+                state = self._settle(chosen, trials, proposal.ill_typed_before)
+                if state is None or chosen.is_cosmetic:
+                    tried.update(proposal.keys)
                 if state is not None:
                     self._accept(state)
-                    tried.update(keys if chosen.is_cosmetic else ())
                     break
-                tried.update(keys)
             else:
                 return
 
-    def _attempts(
+    def _proposals(
         self, chosen: Pass, edits: Iterator[Edit], group_size: int
-    ) -> Iterator[tuple[list[Hashable], Attempt]]:
-        current, facts = self.state, self._facts
+    ) -> Iterator[_Proposal]:
+        current = self.state
+        facts = self._facts
+        ill_typed = 0
         while group := list(itertools.islice(edits, group_size)):
             with self._catching_faults(chosen):
                 candidate = Edit.merged(group).apply(current.graph)
-                is_better = (
-                    candidate.digest != current.graph.digest
-                    if chosen.is_cosmetic
-                    else size_of(candidate) < current.size
-                )
-                if is_better and self._is_sound(candidate, facts):
-                    yield [edit.key for edit in group], self._attempt(chosen, candidate, current)
+                if not _is_better(chosen, candidate, current):
+                    continue
+                if not self._is_sound(candidate, facts):
+                    ill_typed += 1
+                    continue
+                keys = [edit.key for edit in group]
+                yield _Proposal(keys, self._attempt(chosen, candidate, current), ill_typed)
+                ill_typed = 0
+        if ill_typed:
+            yield _Proposal([], list, ill_typed)
 
     def _is_sound(self, candidate: Graph, facts: Facts) -> bool:
         """Returns whether a candidate is well-typed and adds no empty tensor, which could trigger a different bug."""
@@ -137,31 +159,28 @@ class Search:
 
         return guarded
 
-    def _in_order(
-        self, attempts: Iterable[tuple[list[Hashable], Attempt]]
-    ) -> Iterator[tuple[list[Hashable], State | None]]:
+    def _in_order(self, proposals: Iterable[_Proposal]) -> Iterator[tuple[_Proposal, list[Trial]]]:
         """Runs attempts speculatively on threads, but reports them in order, so that threads change no result."""
         pool = self._pool
         if pool is None or pool.count == 1:
-            for keys, attempt in attempts:
-                yield keys, self._settle(attempt())
+            for proposal in proposals:
+                yield proposal, proposal.attempt()
             return
-        running: deque[tuple[list[Hashable], Future[list[Trial]]]] = deque()
+        running: deque[tuple[_Proposal, Future[list[Trial]]]] = deque()
         try:
-            for keys, attempt in attempts:
-                running.append((keys, pool.submit(attempt)))
+            for proposal in proposals:
+                running.append((proposal, pool.submit(proposal.attempt)))
                 if len(running) == pool.count:
-                    keys, oldest = running.popleft()
-                    yield keys, self._settle(oldest.result())
-            for keys, future in running:
-                yield keys, self._settle(future.result())
+                    oldest, future = running.popleft()
+                    yield oldest, future.result()
+            for proposal, future in running:
+                yield proposal, future.result()
         finally:
             for _, future in running:
                 future.cancel()
 
-    def _settle(self, trials: list[Trial]) -> State | None:
-        for trial in trials:
-            self._problem.count(trial)
+    def _settle(self, chosen: Pass, trials: list[Trial], ill_typed: int = 0) -> State | None:
+        self._problem.count(chosen.name, trials, ill_typed)
         return trials[-1].state if trials else None
 
     def _try_enlarging(self, chosen: Pass, passes: Sequence[Pass]) -> None:
@@ -171,7 +190,7 @@ class Search:
             with self._catching_faults(chosen):
                 candidate = edit.apply(self.state.graph)
                 if self._is_sound(candidate, self._facts):
-                    start = self._settle(self._attempt(chosen, candidate, self.state)())
+                    start = self._settle(chosen, self._attempt(chosen, candidate, self.state)())
             if start is not None and not start.size < self.state.size:
                 start = Search(self._problem, start, self._pool).run(passes)
             if start is not None and start.size < self.state.size:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -30,6 +31,7 @@ class Trial:
     state: State | None = None  # A trial has a state only if the failure shows.
     is_hopeless: bool = False  # A trial is hopeless if no other tensors can restore the failure.
     evidence: Any = None
+    broken: str = ""  # A trial without a state broke the invariant of this name.
     is_near: bool = False  # A near miss fails faintly, so other tensors may bring the failure back.
 
 
@@ -53,8 +55,8 @@ class Problem(Protocol):
         """Tests a candidate. The search calls this method from several threads, and may discard the result."""
         ...
 
-    def count(self, trial: Trial) -> None:
-        """Counts a trial. The search passes only the trials that a single thread would have made, in that order."""
+    def count(self, name: str, trials: Sequence[Trial], ill_typed: int) -> None:
+        """Counts what the pass `name` proposed, as a single thread would have met it, in that order."""
         ...
 
     def on_fault(self, name: str, error: Exception) -> None:

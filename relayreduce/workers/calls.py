@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, ParamSpec, TypeVar
 
-from relayreduce.errors import SetupError
+from relayreduce.errors import NoAnswerError, SetupError
 from relayreduce.oracle.symptom import gist
 from relayreduce.oracle.timing import Usage
 from relayreduce.workers import memory
@@ -33,7 +33,7 @@ def request(
 @dataclass(frozen=True)
 class Reply(Generic[Result]):
     status: Literal["ok", "error", "crash", "timeout", "runaway"]
-    result: Result  # The result is None unless the status is "ok".
+    _result: Result
     notes: Sequence[Note] = ()
     usage: Usage = field(default_factory=Usage)
     # The remaining fields are those of `messages.Error`.
@@ -51,6 +51,13 @@ class Reply(Generic[Result]):
         if "error" in answer:
             return Reply("error", None, notes, **answer["error"])
         return Reply("ok", answer["result"], notes)
+
+    @property
+    def result(self) -> Result:
+        """Raises unless the call succeeded, so that a failure is never read as an answer."""
+        if not self.is_ok:
+            raise NoAnswerError(f"a worker gave no answer: {self.cause}")
+        return self._result
 
     @property
     def is_ok(self) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,11 +26,10 @@ class Ending:
 
 def _in_session(leader: int) -> Iterator[psutil.Process]:
     """Yields a session's processes. The process group is not enough, since `timeout` and job control leave it."""
-    if sys.platform != "win32":
-        for pid in psutil.pids():
-            with contextlib.suppress(OSError, psutil.Error):
-                if os.getsid(pid) == leader:
-                    yield psutil.Process(pid)
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.getsid(pid) == leader:
+                yield psutil.Process(pid)
 
 
 def _kill_all(process: subprocess.Popen[bytes]) -> None:
@@ -51,9 +49,6 @@ def _kill_all(process: subprocess.Popen[bytes]) -> None:
 @contextlib.contextmanager
 def _watchdog(group: int) -> Iterator[None]:
     """Starts a shell that kills the command's session when its pipe closes, even if relayreduce gets `kill -9`."""
-    if sys.platform == "win32":
-        yield
-        return
     command = ["/bin/sh", "-c", f"read _; kill -9 -{group}; pkill -9 -s {group}"]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib.metadata
-import os
 import re
 import shlex
 import shutil
@@ -132,7 +131,7 @@ def install_command(python: str, *packages: str) -> str:
 
 
 def _site_packages(folder: Path) -> Path:
-    return next(folder.glob("Lib/site-packages" if os.name == "nt" else "lib/*/site-packages"))
+    return next(folder.glob("lib/*/site-packages"))
 
 
 def _environment(
@@ -144,7 +143,7 @@ def _environment(
     base: Path | None = None,
 ) -> str:
     """Returns an environment's Python, installing it if need be. It is complete only once `module` imports in it."""
-    python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    python = folder / "bin/python"
     marker, listed = folder / "installed", " ".join(packages)
 
     def run(*command: str | Path) -> None:

@@ -15,10 +15,9 @@ from relayreduce.workers.remote.messages import Environment
 
 READING_SECONDS = 600.0
 _NO_TVM = "{python} has no TVM. Use --tvm 0.19 (Relay), --tvm 0.27 (Relax) or --python"
-_NO_WHEEL = "there is no TVM wheel with Relay for Windows. Use WSL, or --python with your own TVM"
 # The user gets this advice if a worker cannot import a module.
 _ADVICE = {
-    "tvm": _NO_WHEEL if sys.platform == "win32" else _NO_TVM,
+    "tvm": _NO_TVM,
     "numpy": _NO_TVM,
     "tvm.relay": "the TVM of {python} has no Relay, which 0.20 removed. Use --tvm 0.19",
     "tvm.relax": "the TVM of {python} has no Relax. Use --tvm 0.27",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import sys
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -33,9 +33,5 @@ def available_bytes(root: Path = Path("/")) -> int:
 
 def is_capped() -> bool:
     """Returns whether the user has limited the process's memory, as with `ulimit -v`."""
-    if sys.platform == "win32":
-        return False
-    import resource
-
     limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
     return any(limit != resource.RLIM_INFINITY for limit in limits)

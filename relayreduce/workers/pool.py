@@ -14,7 +14,7 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
-from relayreduce.errors import SetupError
+from relayreduce.errors import NoAnswerError, SetupError
 from relayreduce.graph import Tensor
 from relayreduce.oracle.timing import Usage
 from relayreduce.workers import memory
@@ -93,6 +93,10 @@ class Workers:
             is_suspect = worker.served > 1 or reply.message == "SIGKILL"
             if reply.status != "crash" or not is_suspect:
                 break
+        if reply.kind == "own":  # That says nothing of TVM or of the program.
+            raise NoAnswerError(
+                f"a fault of relayreduce kept a worker from answering: {reply.cause}"
+            )
         return reply
 
     @contextlib.contextmanager

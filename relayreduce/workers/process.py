@@ -7,7 +7,6 @@ import os
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -27,7 +26,6 @@ from relayreduce.workers.variables import variables_for
 
 _LAUNCHER = Path(__file__).parent / "remote" / "launch.py"
 _SECONDS_BETWEEN_LOOKS = 0.05
-CAN_FORK = hasattr(os, "fork")
 
 
 def _tail(log: Path) -> str:
@@ -143,7 +141,7 @@ class Worker:
 
 
 class Parent:
-    """Imports a runtime once and forks workers. Where there is no fork, each worker imports the runtime itself."""
+    """Imports a runtime once and forks workers."""
 
     def __init__(
         self, python: str, start_function: str, is_stock: bool, scratch: Path, memory_bytes: int
@@ -153,16 +151,15 @@ class Parent:
         self._memory_bytes = memory_bytes
         self._lock = threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
-        self.greeting = self._start() if CAN_FORK else self._greet_once()
+        self.greeting = self._start()
 
     def _new_log(self) -> Path:
         descriptor, path = tempfile.mkstemp(".log", dir=self._scratch)
         os.close(descriptor)
         return Path(path)
 
-    def _launch(self, mode: str, log: Path, channel: Any) -> subprocess.Popen[bytes]:
-        start, scratch = self._start_function, self._scratch
-        arguments = [mode, start, scratch, log, self._memory_bytes, os.getpid()]
+    def _launch(self, log: Path, channel: Any) -> subprocess.Popen[bytes]:
+        arguments = [self._start_function, self._scratch, log, self._memory_bytes, os.getpid()]
         try:
             with log.open("ab") as errors:
                 return subprocess.Popen(
@@ -186,26 +183,9 @@ class Parent:
         log = self._new_log()
         self._socket, theirs = socket.socketpair()
         with theirs:
-            self._process = self._launch("fork", log, theirs)
+            self._process = self._launch(log, theirs)
         self._replies = self._socket.makefile("rb")
         return self._read_greeting(self._replies, log)
-
-    def _spawn(self) -> tuple[Worker, Reply[Any]]:
-        log = self._new_log()
-        process = self._launch("serve", log, subprocess.PIPE)
-        assert process.stdin and process.stdout
-
-        def end() -> int:
-            process.kill()
-            return process.wait()
-
-        worker = Worker(process.pid, process.stdout, process.stdin, log, end, self._memory_bytes)
-        return worker, self._read_greeting(process.stdout, log)
-
-    def _greet_once(self) -> Reply[Any]:
-        worker, greeting = self._spawn()
-        worker.close()
-        return greeting
 
     def is_current(self) -> bool:
         """Returns whether a new parent would load the same files. After a rebuild of TVM it would not."""
@@ -217,8 +197,6 @@ class Parent:
 
     def new_worker(self, has_threads: bool) -> Worker:
         """Starts a worker. With `has_threads`, TVM's kernels use as many threads as they do under plain Python."""
-        if not CAN_FORK:
-            return self._spawn()[0]
         log = self._new_log()
         ours, theirs = socket.socketpair()
         settings = {"log": str(log), "has_threads": has_threads}
@@ -236,8 +214,6 @@ class Parent:
             )
 
     def _ask(self, command: bytes, argument: object, descriptors: list[int]) -> int:
-        if sys.platform == "win32":
-            raise NotImplementedError
         try:
             socket.send_fds(self._socket, [command + wire.frame(argument)], descriptors)
             return int(wire.receive(self._replies))

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from relayreduce.graph.code import Flaw, Severity
-from relayreduce.oracle.same_bug import stays_valid
+from relayreduce.oracle.invariants import stays_valid
 from relayreduce.runners.tir.worker.interpreter import interpret
 from relayreduce.runners.tir.worker.terms import (
     Allocate,

@@ -26,12 +26,12 @@ from relayreduce.find.find import find
 from relayreduce.find.session import Notes
 from relayreduce.folder import identity
 from relayreduce.formats.base import Given
-from relayreduce.job.problem import BugProblem
 from relayreduce.job.progress import Progress
+from relayreduce.job.search import BugProblem
 from relayreduce.options import Options
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Side
-from relayreduce.oracle.symptom import BUILD_FAULT, OWN_FAULT, Symptom
+from relayreduce.oracle.symptom import BUILD_FAULT, Symptom
 from relayreduce.oracle.timing import Deadline
 from relayreduce.runners.compiler import Limit
 from relayreduce.search.problem import State
@@ -66,14 +66,13 @@ def test_a_workaround_that_fails_in_the_script_is_not_shipped():
     assert result.culprit_passes == []
 
 
-def test_a_result_whose_script_passes_gives_way_to_an_earlier_one_with_a_note():
+def test_a_result_whose_script_passes_gives_way_to_the_last_step_whose_script_fails():
     class Picky(ToyCompiler):
         def run_script(self, *arguments):
             return super().run_script(*arguments) if len(ops(self.scripted)) > 2 else None
 
     result = shrink(toy_job(PROGRAM, Picky(SIN_THEN_ABS)), None)
-    assert (result.ops_after, result.culprit_passes, result.verdict) == (5, [], None)
-    assert "a larger one is written, with no diagnosis" in result.report["notes"][-1]
+    assert (result.ops_after, result.culprit_passes, result.verdict) == (3, ["B"], "miscompile")
 
 
 def test_a_failure_that_no_script_shows_is_not_denied():
@@ -93,25 +92,13 @@ def test_a_search_that_slips_to_another_cause_is_done_again():
 
 @pytest.mark.parametrize("slips", [False, True])
 def test_spare_threads_verify_beside_the_search_and_change_nothing_in_the_report(slips):
-    class Phases(Listener):
-        def __init__(self):
-            self.seen = []
-
-        def progress(self, phase, operators, checks):
-            self.seen.append(phase)
-
     def outcome(jobs):
         faults = [SIN_THEN_ABS, *[fault("A", lambda graph: ops(graph) == ["neg"])] * slips]
-        result = shrunk(*faults, jobs=jobs, listener=(phases := Phases()))
-        steps = [(step["operators"], step["elements"]) for step in result.report["steps"]]
-        order = [
-            phases.seen.index(x)
-            for x in ("shrinking shapes and values", "verifying on the original")
-        ]
-        return order == sorted(order), result.report | {"seconds": 0, "steps": steps}
+        report = shrunk(*faults, jobs=jobs).report
+        steps = [(step["operators"], step["elements"]) for step in report["steps"]]
+        return report | {"seconds": 0, "steps": steps}
 
-    (was_early, alone), (is_early, together) = outcome(1), outcome(3)
-    assert (was_early, is_early) == (False, True) and together == alone
+    assert outcome(1) == outcome(3)
 
 
 def test_a_later_stage_goes_back_when_it_has_lost_the_cure():
@@ -159,7 +146,7 @@ def test_mere_rounding_is_a_near_miss_of_any_wrong_result_but_a_miscompile():
     def is_near(error, verdict):
         job = toy_job(PROGRAM, ToyCompiler(fault("B", effect=off_by(error))))
         progress = Progress(job.context.session, Notes(), None, None)
-        problem = BugProblem(job.context, replace(WRONG, verdict=verdict), progress, {})
+        problem = BugProblem(job.context, replace(WRONG, verdict=verdict), progress)
         return problem.test(PROGRAM, State(PROGRAM), False).is_near
 
     assert is_near(1e-6, "rounding") and is_near(1e-4, "miscompile")
@@ -236,7 +223,7 @@ def test_a_job_that_is_stopped_writes_its_best_and_never_a_worse_result(tmp_path
         raise KeyboardInterrupt
 
     def interrupted():
-        listener = StopsAt("looking at every value", interrupt)
+        listener = StopsAt("finding the witness", interrupt)
         with pytest.raises(KeyboardInterrupt):
             shrink(toy_job(PROGRAM, ToyCompiler(SIN_THEN_ABS), listener=listener), tmp_path)
 
@@ -332,10 +319,9 @@ def test_the_error_of_the_users_side_is_shrunk_though_the_guessed_side_has_anoth
     assert (report["bad"], report["symptom"]["signature"]) == ("O3", "the user's own")
 
 
-@pytest.mark.parametrize("signature", [BUILD_FAULT, OWN_FAULT])
-def test_a_fault_of_the_build_or_of_ours_is_no_bug(signature):
-    with pytest.raises(SetupError, match=f"could not be checked.*{signature}"):
-        shrunk(fault("A", effect=replace(ERROR, signature=signature)))
+def test_a_fault_of_the_build_is_no_bug():
+    with pytest.raises(SetupError, match=f"could not be checked.*{BUILD_FAULT}"):
+        shrunk(fault("A", effect=replace(ERROR, signature=BUILD_FAULT)))
 
 
 def test_the_bug_that_the_search_slipped_to_goes_to_others():

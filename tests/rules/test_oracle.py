@@ -155,12 +155,6 @@ def test_an_option_may_be_a_table():
     assert Side.parse(str(side)) == side
 
 
-def test_a_path_keeps_its_backslashes_on_windows(monkeypatch):
-    monkeypatch.setattr("relayreduce.oracle.sides._ESCAPE", "")
-    side = Side.parse(r"O3 python=C:\tvm\python.exe")
-    assert side.python == r"C:\tvm\python.exe" and Side.parse(str(side)) == side
-
-
 def test_a_crash_keeps_what_the_process_said_last():
     log = "an operator was not tuned\nllvm.cpp:48: Assertion `clean' failed.\n"
     symptom = failure_of(Reply("crash", None, message="SIGABRT", log=log))

@@ -6,11 +6,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from toy import ToyRules, chain, has
-from toy_compiler import BAD, ERROR, GOOD, WRONG, ToyCompiler, checker_of, fault, garbage, off_by
+from toy_compiler import (
+    BAD,
+    ERROR,
+    GOOD,
+    WRONG,
+    ToyCompiler,
+    checker_of,
+    fault,
+    garbage,
+    off_by,
+    toy_job,
+)
 
 from relayreduce.diagnosis.kinship import BugKey
 from relayreduce.graph import TensorType
-from relayreduce.oracle import cures, same_bug
+from relayreduce.job import cause
+from relayreduce.oracle import cures, invariants, same_bug
 from relayreduce.oracle.bug import Bug, Cure
 from relayreduce.oracle.compare import Tolerance, compare
 from relayreduce.oracle.finding import Finding
@@ -18,7 +30,7 @@ from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import Symptom
 
-SIN, NEG = chain(["sin"]), chain(["neg"])
+SIN, NEG, ABS = chain(["sin"]), chain(["neg"]), chain(["abs"])
 MISMATCH, UNSTEADY, CRASH = (
     Symptom("mismatch"),
     Symptom("nondeterministic"),
@@ -64,9 +76,9 @@ def test_a_rate_is_measured_and_a_step_may_not_make_the_bug_rarer():
     bug, quarter = Bug(GOOD, BAD, CRASH, Mode.FRESH), on_bad_runs(CRASH, None, None, None)
     assert same_bug.measured_rate(checker(on_bad_runs(CRASH)), bug, SIN) == 1
     assert same_bug.measured_rate(checker(quarter), bug, SIN) == 0.25
-    assert same_bug.is_as_frequent(checker(), bug, SIN)
-    assert same_bug.is_as_frequent(checker(quarter), replace(bug, rate=0.3), SIN)
-    assert not same_bug.is_as_frequent(checker(quarter), replace(bug, rate=0.5), SIN)
+    assert invariants.is_as_frequent(checker(), bug, SIN)
+    assert invariants.is_as_frequent(checker(quarter), replace(bug, rate=0.3), SIN)
+    assert not invariants.is_as_frequent(checker(quarter), replace(bug, rate=0.5), SIN)
 
 
 def differing(good, bad):
@@ -84,17 +96,22 @@ def differing(good, bad):
     ],
 )
 def test_a_step_brings_no_new_nan_no_fading_and_no_other_symptom(after, is_faithful, is_kept):
-    assert same_bug.keeps(WRONG, differing([1], [2]), after, is_faithful) == is_kept
+    assert invariants.keeps_symptom(WRONG, differing([1], [2]), after, is_faithful) == is_kept
 
 
 def test_a_step_keeps_an_error_by_its_signature_and_garbage_by_its_variety():
-    assert same_bug.keeps(replace(WRONG, symptom=ERROR), Finding(ERROR), Finding(ERROR), False)
+    assert invariants.keeps_symptom(
+        replace(WRONG, symptom=ERROR), Finding(ERROR), Finding(ERROR), False
+    )
 
     def unsteady(count):
         return replace(differing([1], [2]), symptom=UNSTEADY, distinct_runs=count)
 
     bug = replace(WRONG, symptom=UNSTEADY)
-    assert [same_bug.keeps(bug, unsteady(8), unsteady(n), False) for n in (3, 4)] == [False, True]
+    assert [invariants.keeps_symptom(bug, unsteady(8), unsteady(n), False) for n in (3, 4)] == [
+        False,
+        True,
+    ]
 
 
 def test_another_bug_is_neither_this_one_nor_a_hang_nor_an_invalid_program():
@@ -102,27 +119,49 @@ def test_another_bug_is_neither_this_one_nor_a_hang_nor_an_invalid_program():
     assert [same_bug.is_another(WRONG, symptom) for symptom in met] == [True, False, False, False]
 
 
-def test_a_stage_keeps_the_cures_and_a_verdict_that_was_reached():
+def probe_of(bug, *faults):
+    return toy_job(SIN, ToyCompiler(*faults)).context.probe(bug)
+
+
+def test_a_result_keeps_the_cures_and_its_failure_on_stock_builds():
     two = checker(fault("A", has("sin")), fault("B", has("neg")))
+    bug = replace(WRONG, cures=(Cure(("A",)),))
+    requirements = [invariants.on_stock_builds(two, bug), *invariants.of_cures(two, bug)]
 
-    def lost(graph, kept, given):
-        bug = replace(WRONG, cures=(Cure(("A",)),), verdict=kept)
-        guards = same_bug.guards(two, bug, lambda graph: given)
-        return [name for name, guard in guards.items() if not guard(graph)]
+    def lost(graph):
+        return [each.name for each in requirements if not each.holds(graph)]
 
-    assert lost(SIN, "miscompile", "miscompile") == lost(SIN, "undecided", "rounding") == []
-    assert lost(SIN, "miscompile", "rounding") == ["the verdict miscompile"]
-    assert lost(NEG, None, None) == ["its cure by A"]
-    assert lost(chain(["abs"]), None, None) == ["its failure on stock builds"]
-    assert not same_bug.meets(same_bug.other_verdict_guard("rounding", lambda _: "rounding"), SIN)
+    assert lost(SIN) == []
+    assert lost(NEG) == ["the cure by A"]
+    assert lost(chain(["abs"])) == ["the failure on stock builds"]
+
+
+def test_a_result_keeps_a_verdict_that_was_reached():
+    def is_kept(verdict):
+        probe = probe_of(replace(WRONG, verdict=verdict), fault("A"))
+        return invariants.meets(cause.same_verdict(probe), SIN)
+
+    assert is_kept("miscompile") and is_kept("undecided")
+    assert not is_kept("rounding")
+    assert not cause.other_verdict(probe_of(WRONG, fault("A")), "miscompile").holds(SIN)
+
+
+def test_a_result_runs_fewer_lines_of_the_layer_at_fault_and_no_others():
+    paths = {SIN: {1, 2}, NEG: {1}, ABS: {1, 3}}
+    [path] = cause.same_path(paths.get, SIN)
+    assert (path.holds(NEG), path.holds(ABS)) == (True, False)
+    assert cause.same_path(lambda graph: set(), SIN) == []
 
 
 def test_a_small_program_explains_an_original_that_its_passes_alone_break():
-    bug, alone = replace(WRONG, cures=(Cure(("A",)),)), Side(level=3, disabled=("B", "C"))
-    assert same_bug.meets(same_bug.explaining(checker(fault("A")), bug, alone), SIN)
-    assert same_bug.meets(same_bug.explaining(checker(fault("AB")), bug, None), SIN)
-    assert not same_bug.meets(same_bug.explaining(checker(fault("AB")), bug, alone), SIN)
-    assert not same_bug.meets(same_bug.explaining(checker(fault("A"), fault("B")), bug, alone), SIN)
+    def explains(sufficient, *faults):
+        bug = replace(WRONG, cures=(Cure(("A",)),), sufficient_passes=sufficient)
+        return all(test(SIN) for test in cause.tests_of_cause(probe_of(bug, *faults), SIN))
+
+    assert explains(("A",), fault("A"))
+    assert explains(None, fault("AB"))
+    assert not explains(("A",), fault("AB"))
+    assert not explains(("A",), fault("A"), fault("B"))
 
 
 @pytest.mark.parametrize(
@@ -205,7 +244,12 @@ def test_a_step_makes_no_shape_dynamic_and_no_value_a_shape():
         def types(graph):
             return {1: TensorType((sizes[graph is after],), "float32")}
 
-        return same_bug.keeps_kind(before, after, types, ToyRules())
+        step = invariants.Step(
+            None, WRONG, ToyRules(), types, lambda _: [], None, before, None, after, False
+        )
+        return all(
+            each.holds(step) for each in invariants.INVARIANTS if each.cost is invariants.Cost.FREE
+        )
 
     assert [keeps(SIN, NEG, sizes) for sizes in ((2, 1), ("?", "?"), (2, "?"))] == [
         True,
@@ -219,4 +263,8 @@ def test_a_step_makes_no_shape_dynamic_and_no_value_a_shape():
 def test_an_imported_form_takes_over_only_with_the_models_own_failure():
     model = replace(WRONG, bad=replace(BAD, layout="NCHW"))
     others = [WRONG, replace(WRONG, symptom=ERROR), replace(WRONG, good=BAD, bad=GOOD)]
-    assert [same_bug.is_handed_over(model, other) for other in others] == [True, False, False]
+    assert [same_bug.is_same_in_imported_form(model, other) for other in others] == [
+        True,
+        False,
+        False,
+    ]

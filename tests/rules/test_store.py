@@ -11,7 +11,7 @@ from toy import build, chain, op, tensor
 from toy_compiler import BAD, GOOD, ToyCompiler, fault, off_by, shrink, toy_job
 
 from relayreduce import NoFailureError, pieces
-from relayreduce.job import stages
+from relayreduce.job import witness
 from relayreduce.oracle.compare import Tolerance, compare
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Side
@@ -109,7 +109,7 @@ def test_an_executors_bug_in_a_large_program_is_still_found():
 
 
 def test_a_huge_input_is_cut_down_before_any_value_is_recorded(monkeypatch):
-    monkeypatch.setattr(stages, "LARGE_BYTES", 1000)
+    monkeypatch.setattr(witness, "LARGE_BYTES", 1000)
     graph = build(tensor("x", np.ones(5000)), op("neg", 0), op("abs", 1), op("neg", 2))
     compiler = Counting(fault("A", lambda graph: any(n.op == "abs" for n in graph.operators)))
     assert shrink(toy_job(graph, compiler), None).ops_after == 1

@@ -14,7 +14,7 @@ from relayreduce.cli.terminal import Terminal
 from relayreduce.diagnosis.kinship import BugKey
 from relayreduce.graph import Kind, TensorType
 from relayreduce.graph.nudge import nudged
-from relayreduce.job.removal import cut_out
+from relayreduce.oracle.repair import cut_out
 from relayreduce.oracle.symptom import Symptom
 
 WRONG_SIGMOID = miscomputes("A", sigmoid=np.tanh)

@@ -157,8 +157,8 @@ class Toy:
     def on_fault(self, name, error):
         raise error
 
-    def count(self, trial):
-        self.counted.append(trial.graph.digest)
+    def count(self, name, trials, ill_typed):
+        self.counted += [trial.graph.digest for trial in trials]
 
 
 def build(*nodes, effects=(), functions=None):

@@ -22,7 +22,7 @@ from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.checker import Checker
 from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.runs import Effort, Mode, Outcome, PassRun
-from relayreduce.oracle.sides import Pair, Side, SideKind
+from relayreduce.oracle.sides import Pair, Side
 from relayreduce.oracle.symptom import MISMATCH, Symptom
 from relayreduce.oracle.threads import Threads
 from relayreduce.oracle.timing import Deadline
@@ -131,7 +131,7 @@ class ToyCompiler:
         return self
 
     def compiler_of(self, side):
-        return self if side.kind is SideKind.TVM else None
+        return self if side.is_tvm else None
 
     def are_same(self, first, second):
         return first == second

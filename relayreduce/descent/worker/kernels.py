@@ -11,7 +11,7 @@ import numpy as np
 import tvm
 
 from relayreduce.descent.messages import MACHINE_CODE, Interpreted, WrongStage
-from relayreduce.runners.messages import KernelSettings, PassOptions, Payload
+from relayreduce.runners.messages import NOT_CHECKED, KernelSettings, PassOptions, Payload
 from relayreduce.runners.tir.worker import stock
 from relayreduce.runners.tir.worker.build import apply_kernel_passes, build_kernel
 from relayreduce.runners.tir.worker.schedule import apply_steps
@@ -72,7 +72,11 @@ class Interpreter:
         if results is None:
             self._fault = meaning["fault"][1] if meaning["fault"] else ""
             self._block = meaning["block"]
-            self._unchecked = "" if self._fault else next(iter(meaning["doubts"].values()))
+            self._unchecked = (
+                ""
+                if self._fault
+                else next(iter(meaning["doubts"].values())).removeprefix(NOT_CHECKED)
+            )
             raise _StoppedError
         self._written.update(result.tobytes() for result in results)
         return results
@@ -119,9 +123,15 @@ class Interpreter:
     def _wrong_stage(
         self, function: Any, build: Build, arrays: Outputs, right: Outputs
     ) -> WrongStage | None:
-        def wrong(names: list[str], after: str, fault: str) -> WrongStage:
+        def wrong(names: list[str], after: str, fault: str, is_measured: bool = True) -> WrongStage:
             # By now, `function` is the last form of the kernel that was seen to be right.
-            return WrongStage(names=names, before=readable(function), after=after, fault=fault)
+            return WrongStage(
+                names=names,
+                is_measured=is_measured,
+                before=readable(function),
+                after=after,
+                fault=fault,
+            )
 
         stages: Stages = []
         machine_code, seen = None, structural_hash(function)
@@ -132,8 +142,9 @@ class Interpreter:
         for name, after in stages:
             if name.endswith(_CHANGES_THE_SIGNATURE):
                 break
-            if seen == (seen := structural_hash(after)):
+            if (digest := structural_hash(after)) == seen:
                 continue
+            seen = digest
             meaning = stock.meaning_of(after, arrays)
             if meaning["outputs"] is None and meaning["fault"] is None:
                 unchecked, last = [*unchecked, name], last if unchecked else after
@@ -143,7 +154,7 @@ class Interpreter:
             else:
                 function, unchecked = after, []
         if machine_code is None and unchecked:
-            return wrong([unchecked[0], MACHINE_CODE], readable(last), "it cannot run this")
+            return wrong([unchecked[0], MACHINE_CODE], readable(last), "", is_measured=False)
         if machine_code is None or self._agree(right, machine_code(arrays)):
             return None
         return wrong([*unchecked, MACHINE_CODE], "", "")

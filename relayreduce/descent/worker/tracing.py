@@ -9,11 +9,12 @@ import re
 import sys
 import traceback
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import tvm
 
-from relayreduce.descent.messages import Trace
+from relayreduce.descent.messages import Lines, Trace
 from relayreduce.runners.worker import pass_watcher
 from relayreduce.runners.worker.environment import libraries
 from relayreduce.workers.remote.messages import Call, perform
@@ -23,8 +24,25 @@ _IS_FUNCTION = 1  # This flag of a code object is unset for the body of a module
 _CPP_PATH = re.compile(rb"(?:^|/)((?:src|include/tvm)/[\w/]+)$")
 
 
-def traced(work: Call, folders: str, during: str = "") -> Trace:
-    """Traces the files whose path matches `folders`, perhaps only `during` a pass or a `te.compute` of that name."""
+def path_of(work: Call, folders: str, during: Sequence[str], usual: Call | None) -> Lines:
+    """Returns the lines that `work` runs, but for those of the functions that the `usual` work runs too."""
+    common: set[Any] = set()
+    if usual is not None:
+        traced(usual, folders, during, common)
+    return traced(work, folders, during, ignored=frozenset(common))["lines"]
+
+
+def traced(
+    work: Call,
+    folders: str,
+    during: Sequence[str] = (),
+    functions: set[Any] | None = None,
+    ignored: frozenset[Any] = frozenset(),
+) -> Trace:
+    """Traces the files whose path matches `folders`, perhaps only `during` a pass or a `te.compute` of some names.
+
+    The code of each function that runs is added to `functions`, and that in `ignored` is not traced.
+    """
     wanted = re.compile(f"{re.escape(_PACKAGE)}({folders})")
     lines: dict[str, set[int]] = defaultdict(set)
 
@@ -35,13 +53,18 @@ def traced(work: Call, folders: str, during: str = "") -> Trace:
     def is_computing(frame: Any) -> bool:
         callers = (caller for caller, _ in traceback.walk_stack(frame))
         return any(
-            x.f_code is tvm.te.compute.__code__ and x.f_locals["name"] == during for x in callers
+            x.f_code is tvm.te.compute.__code__ and x.f_locals["name"] in during for x in callers
         )
 
     def on_call(frame: Any, *_: Any) -> Any:
         is_wanted = frame.f_code.co_flags & _IS_FUNCTION and wanted.match(frame.f_code.co_filename)
-        is_due = is_wanted and (not during or during in pass_watcher.running or is_computing(frame))
-        return on_line(frame) if is_due else None
+        if not is_wanted or frame.f_code in ignored:
+            return None
+        if during and set(during).isdisjoint(pass_watcher.running) and not is_computing(frame):
+            return None
+        if functions is not None:
+            functions.add(frame.f_code)
+        return on_line(frame)
 
     text = ""
     pass_watcher.running.clear()

@@ -76,7 +76,6 @@ class KerasFormat(RecipeFormat):
             ("NHWC",),
             layout.needed_by,
         ),
-        hands_over_pass_bugs=True,
     )
 
     @property

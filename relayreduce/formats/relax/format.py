@@ -69,7 +69,7 @@ class RelaxFormat(Format):
             written = parsing(host, writer.module(), writer.table)
             is_same = cls._ask(host, request(tvmscript.is_same, load, written))
             require_unrefused(is_same, source.name)
-            if not is_same.result:
+            if not (is_same.is_ok and is_same.result):
                 host.say(
                     f"{source.name}: the module as relayreduce writes it is not quite the one given"
                 )

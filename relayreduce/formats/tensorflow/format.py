@@ -55,7 +55,6 @@ class TensorFlowFormat(RecipeFormat):
         {RELAY: sides.tensorflow_to_relay},
         Framework("tensorflow", sides.tensorflow_session),
         Layouts(("NHWC", "NCHW", "NDHWC", "NCDHW")),
-        hands_over_pass_bugs=True,
     )
 
     @classmethod

@@ -209,7 +209,8 @@ class TorchFormat(Format):
         return Payload(load=load, inputs=inputs, params={}, key=f"{key}{choice}")
 
     def _exported_calls(self, graph: Graph, guesses: Mapping[int, int]) -> list[str] | None:
-        return self._ask(self.host, request(models.calls, self._load(graph, guesses))).result
+        reply = self._ask(self.host, request(models.calls, self._load(graph, guesses)))
+        return reply.result if reply.is_ok else None
 
     def _guess(
         self, graph: Graph, node: Node, others: Mapping[int, int], exact: list[str] | None

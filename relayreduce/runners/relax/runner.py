@@ -85,7 +85,7 @@ class RelaxRunner(TVMScriptCompiler):
         follow = request(stock.follow, payload, settings, list(shown), whole)
         return self._follow(follow, side, seconds)
 
-    def imported(self, graph: Graph, side: Side) -> Imported | None:
+    def imported(self, graph: Graph, side: Side) -> Imported:
         return self._ask(side, request(stock.imported, *self.arguments(graph, side))).result
 
     def script(self, draft: Draft, side: Side) -> SideCode:

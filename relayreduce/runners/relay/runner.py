@@ -12,7 +12,7 @@ from relayreduce.errors import InputError
 from relayreduce.graph import Graph, Tensor
 from relayreduce.graph.tensor import Array
 from relayreduce.oracle.runs import Effort, Outcome, PassRun
-from relayreduce.oracle.sides import DEFAULT_TARGET, Pair, Side, SideKind
+from relayreduce.oracle.sides import DEFAULT_TARGET, Pair, Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.runners.base import refuse_words
 from relayreduce.runners.compiler import Compiler, Limit, pass_options, require_known
@@ -47,7 +47,8 @@ class RelayRunner(Compiler):
     def _pass_names(self, side: Side) -> tuple[list[str], list[str]]:
         """Returns the passes of the build's pipeline, and the passes that can be run before the build."""
         if (runtime := self.runtime(side)) not in self._names:
-            in_pipeline = self._ask(side, request(passes.names)).result or []
+            listing = self._ask(side, request(passes.names))
+            in_pipeline = listing.result if listing.is_ok else []
             self._names[runtime] = in_pipeline, self._ask_about(side, request(passes.constructors))
         return self._names[runtime]
 
@@ -120,7 +121,7 @@ class RelayRunner(Compiler):
     def default_pairs(self, good: Side | None, bad: Side | None) -> list[Pair]:
         given = good or bad or Side()
         base = replace(self.baselines(given)[0], level=None, executor=None)
-        base = base if given.kind is SideKind.TVM else Side(python=given.python)
+        base = base if given.is_tvm else Side(python=given.python)
         if good is not None and good.executor != "debug":
             base = replace(base, executor=good.executor)
         plain = replace(base, level=1 if base.executor == "vm" else 0)
@@ -161,8 +162,8 @@ class RelayRunner(Compiler):
             yield Limit("layout", f"the importer needs {layout} here", replace(side, layout=layout))
         if side.level and side.executor != "graph":
             return
-        ask = request(stock.traits, *self.arguments(graph, side))
-        traits = self._ask(side, ask).result or ()
+        reply = self._ask(side, request(stock.traits, *self.arguments(graph, side)))
+        traits = reply.result if reply.is_ok else ()  # A program that fails to load has no traits.
         if side.executor == "graph" and "dynamic" in traits:
             reason = (
                 "the graph executor runs neither control flow nor shapes known only at run time"
@@ -199,7 +200,7 @@ class RelayRunner(Compiler):
         runs = self._follow(follow, side, seconds)
         return [replace(run, changed=is_fusing) if run.name == FUSION else run for run in runs]
 
-    def imported(self, graph: Graph, side: Side) -> Imported | None:
+    def imported(self, graph: Graph, side: Side) -> Imported:
         return self._ask(side, request(stock.imported, *self.arguments(graph, side))).result
 
     def script(self, draft: Draft, side: Side) -> SideCode:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from relayreduce.cache import Cache
-from relayreduce.errors import SetupError
+from relayreduce.errors import NoAnswerError, SetupError
 from relayreduce.graph import Tensor
 from relayreduce.graph.code import Flaw, Severity
 from relayreduce.graph.model import digest_of
@@ -58,13 +58,14 @@ class KernelInterpreter:
 
         def ask() -> Meaning:
             question = request(stock.meaning, load, entry, steps, arrays, list(blank), is_scheduled)
-            reply = self._ask(question)
+            try:
+                reply = self._ask(question)
+            except NoAnswerError as error:
+                return unchecked(f"failed ({error})")
             if reply.is_ok:
                 return reply.result
             if reply.kind == "import":
                 raise SetupError(f"the interpreter cannot start: {reply.cause}")
-            if reply.kind == "own":
-                return unchecked(f"raised {reply.cause}")
             return faulty((MALFORMED, f"TVM rejects it: {reply.cause}"))
 
         return self._meanings.fetch(digest_of(load, entry, steps, inputs, blank, is_scheduled), ask)
@@ -73,4 +74,9 @@ class KernelInterpreter:
         """Returns the step that TVM refuses, if any. A crash in the schedule is no refusal, since it may be the bug."""
         question = request(stock.refusal, load, entry, trace.steps)
         key = digest_of(load, entry, trace)
-        return self._refusals.fetch(key, lambda: (self._ask(question).result,))[0]
+
+        def ask() -> tuple[Refusal | None]:
+            reply = self._ask(question)
+            return (reply.result if reply.is_ok else None,)
+
+        return self._refusals.fetch(key, ask)[0]

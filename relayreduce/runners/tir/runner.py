@@ -148,8 +148,8 @@ class KernelRunner(TVMScriptCompiler):
         optional = _OPTIONAL_PASSES.split()
         return [r for r in runs if whole or r.name in own or r.name.partition(".")[2] in optional]
 
-    def imported(self, graph: Graph, side: Side) -> Imported | None:
-        return None
+    def imported(self, graph: Graph, side: Side) -> Imported:
+        raise NotImplementedError("no model is imported as a kernel")
 
     def script(self, draft: Draft, side: Side) -> SideCode:
         buffers = self._kernels.which_are_buffers(draft.graph)

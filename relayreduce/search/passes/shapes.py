@@ -67,10 +67,22 @@ def _resized(node: Node, old: int, new: int) -> Node:
 
 
 def make_static(facts: Facts) -> Iterator[Edit]:
-    fixed = [
-        replace(node, type=node.value.type)
-        for node in facts.graph.leaves
-        if node.value is not None and node.type not in (None, node.value.type)
-    ]
-    yield Edit("all", fixed)
-    yield from (Edit(node.id, [node]) for node in fixed)
+    """Fixes a named size wherever it stands, since sizes that were known to be equal must stay so."""
+    dynamic = [node for node in facts.graph.leaves if node.value and node.type != node.value.type]
+    yield Edit("all", [_with_fixed(node, None) for node in dynamic])
+    shapes = (kind.shape for node in dynamic for kind in tensors_in(node.type))
+    for name in dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)):
+        groups = [[node] for node in dynamic] if name == "?" else [dynamic]
+        for group in groups:
+            yield Edit((name, group[0].id), [_with_fixed(node, name) for node in group])
+
+
+def _with_fixed(node: Node, name: str | None) -> Node:
+    """Gives a leaf its tensor's size in place of `name`, or in place of all sizes."""
+    assert node.value is not None
+    actual = node.value.type
+    if name is None or not isinstance(node.type, TensorType):
+        return replace(node, type=actual)
+    pairs = zip(node.type.shape, actual.shape, strict=False)
+    shape = tuple(size if declared == name else declared for declared, size in pairs)
+    return replace(node, type=replace(actual, shape=shape))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, TypedDict
 
 Arrays = Mapping[str, Any]  # The host sends tensors by name, and they arrive as arrays.
@@ -15,6 +16,15 @@ ErrorKind = Literal["exception", "import", "refused", "build-fault", "own"]
 
 class RefusedError(Exception):
     """The input cannot be used. The exception's message is meant for the user."""
+
+
+@contextlib.contextmanager
+def refusing() -> Iterator[None]:
+    """Blames any error on the input, for code that does nothing but try what the user wrote."""
+    try:
+        yield
+    except (TypeError, AttributeError, ValueError) as error:
+        raise RefusedError(str(error)) from None
 
 
 class BuildFaultError(Exception):

@@ -7,6 +7,7 @@ import ctypes
 import gc
 import json
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -91,8 +92,6 @@ def _serve(reader: IO[bytes], writer: IO[bytes], scratch: str) -> None:
 
 
 def _limit(memory_bytes: int) -> None:
-    import resource
-
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(ValueError, OSError):  # A lower limit may already be in force.
         resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
@@ -171,7 +170,7 @@ def _fork_workers(host: socket.socket, scratch: str, memory_bytes: int) -> None:
             _end(children.pop(), children)
 
 
-def main(mode: str, start: str, scratch: str, log: str, memory_bytes: str, host_pid: str) -> None:
+def main(start: str, scratch: str, log: str, memory_bytes: str, host_pid: str) -> None:
     reader, writer = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     with open(os.devnull, "rb") as nothing:  # Relay's `debug` starts pdb, which reads stdin.
         os.dup2(nothing.fileno(), 0)
@@ -183,10 +182,7 @@ def main(mode: str, start: str, scratch: str, log: str, memory_bytes: str, host_
         wire.send(writer, wire.frame(_answer(starting)))
         gc.freeze()  # Unfrozen, each worker's first collection would copy every page.
         gc.enable()
-        if mode == "fork":
-            _fork_workers(socket.socket(fileno=os.dup(reader.fileno())), scratch, int(memory_bytes))
-        else:
-            _serve(reader, writer, scratch)
-    if mode == "fork" and os.getppid() != int(host_pid):  # A killed host cannot tidy up.
+        _fork_workers(socket.socket(fileno=os.dup(reader.fileno())), scratch, int(memory_bytes))
+    if os.getppid() != int(host_pid):  # A killed host cannot tidy up.
         shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)  # Tearing a runtime down is slow, and can crash.

@@ -20,7 +20,7 @@ from relayreduce.runners.worker.pass_watcher import follow_listed, watcher
 from relayreduce.runners.worker.stages import Stages
 from relayreduce.runners.worker.tvmscript import quick_target, readable, structural_hash, warm_up
 from relayreduce.runners.worker.workarounds import with_workarounds
-from relayreduce.workers.remote.messages import Environment, Outputs, perform
+from relayreduce.workers.remote.messages import Environment, Outputs, perform, refusing
 
 _TRIVIAL_MODULE = """
 @I.ir_module
@@ -38,6 +38,7 @@ def start() -> Environment:
     return describe()
 
 
+@refusing()
 def check_side(side: RelaxSettings) -> list[str]:
     """Raises for a wrong argument, pipeline or target. Returns the names of all passes."""
     known = [name for name in dir(tvm.relax.transform) if name[0].isupper()]

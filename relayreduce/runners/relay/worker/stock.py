@@ -21,7 +21,7 @@ from relayreduce.runners.relay.worker.build import (
 from relayreduce.runners.relay.worker.shortcuts import shortcuts
 from relayreduce.runners.worker.checks import build_and_run
 from relayreduce.runners.worker.workarounds import replacing_lets, with_workarounds
-from relayreduce.workers.remote.messages import Arrays, Outputs, perform
+from relayreduce.workers.remote.messages import Arrays, Outputs, perform, refusing
 from relayreduce.workers.remote.stand_ins import name_of
 
 _builds = Cache[Built](4)
@@ -96,6 +96,7 @@ def traits(payload: Payload, side: RelaySettings) -> list[str]:
     return sorted(found)
 
 
+@refusing()
 def check_side(side: RelaySettings) -> None:
     """Raises for a wrong target, option or argument of a pass."""
     for name, arguments in side["passes"]:

@@ -41,6 +41,7 @@ from relayreduce.workers.remote.messages import (
     Environment,
     Outputs,
     perform,
+    refusing,
 )
 from relayreduce.workers.remote.server import note
 
@@ -74,6 +75,7 @@ def pass_names() -> list[str]:
     ]
 
 
+@refusing()
 def check_side(side: KernelSettings) -> None:
     """Raises if the side has an invalid pass argument, pipeline, option or target."""
     for name, arguments in side["passes"]:

@@ -1,0 +1,83 @@
+"""Locates the fault of a result. A model's bug below the importer is found again in its imported form."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+
+from relayreduce.descent.descend import locate
+from relayreduce.descent.inspector import WORKERS, Inspector, subject_in
+from relayreduce.diagnosis.explain import Diagnosis
+from relayreduce.diagnosis.location import Layer, Location
+from relayreduce.diagnosis.verdict import IMPORTER, MISCOMPILE, NO_BUGS, UNDECIDED
+from relayreduce.errors import InputError, NoFailureError
+from relayreduce.find.context import Context
+from relayreduce.find.first import Failing, first_failure
+from relayreduce.find.outcome import NotComparedError
+from relayreduce.find.session import Notes
+from relayreduce.graph import Graph, size_of
+from relayreduce.job.progress import Progress, Reduction
+from relayreduce.oracle import same_bug
+from relayreduce.oracle.bug import Bug
+from relayreduce.oracle.sides import REFERENCE, Side
+from relayreduce.runners.messages import Imported
+
+_MOST_ELEMENTS = 100_000
+
+
+def _imported_failure(
+    context: Context, bug: Bug, graph: Graph, imported: Imported
+) -> Failing | None:
+    """Returns the failure of the module that a model is imported as, if that fails in the same way."""
+    if (plain := context.baseline(bug, graph)) is None:
+        return None
+    is_within_tvm = context.runners.compiler_of(bug.good) is context.runners.compiler_of(bug.bad)
+    good = bug.good if is_within_tvm else plain
+    if context.probe(bug).blames_importer(graph):
+        # No build of TVM is right, so none is a good side.
+        good = Side(REFERENCE) if bug.symptom.is_wrong_result else bug.bad
+    module = imported["source"], imported["inputs"], imported["params"]
+    with contextlib.suppress(NoFailureError, InputError, NotComparedError):
+        lowered = first_failure(subject_in(context, bug.bad, *module, good), Notes())
+        return lowered if same_bug.is_same_in_imported_form(bug, lowered.found.bug) else None
+    return None
+
+
+def located(
+    context: Context,
+    progress: Progress,
+    result: Reduction,
+    diagnosis: Diagnosis,
+    examine: Callable[[Failing], Location],
+) -> Diagnosis:
+    """Adds the location to a diagnosis. `examine` locates the failure of a model's imported form."""
+    bug = result.bug
+    graph = result.best.graph
+    verdict = diagnosis.verdict
+    compiler = context.runners.compiler_of(bug.bad)
+    if compiler is None or compiler.ir not in WORKERS or verdict.name in (*NO_BUGS, UNDECIDED):
+        return diagnosis
+
+    def location_in(program: Graph) -> Location:
+        def in_imported_form(module: Imported) -> Location | None:
+            with contextlib.suppress(NoFailureError):
+                if lowered := _imported_failure(context, bug, program, module):
+                    return found if (found := examine(lowered)).finding else None
+            return None
+
+        inspector = Inspector(context, compiler, bug, program, progress.passing_like(program))
+        origin = diagnosis.divergence.origin if bug.symptom.is_error and program is graph else None
+        return locate(inspector, origin, in_imported_form)
+
+    progress.enter("locating the fault", result)
+    location = location_in(graph)
+    # The search may have ended at an edge, such as a tie, that the reference leaves open and the witness is clear of.
+    piece = bug.witness.graph if bug.witness else graph
+    if location.layer is None and piece is not graph and size_of(piece).elements <= _MOST_ELEMENTS:
+        if (again := location_in(piece)).layer:  # Its IR would show the user's names and values.
+            location = replace(again, ir="")
+    is_below_import = location.layer not in (None, Layer.IMPORT)
+    if verdict.name == IMPORTER and (is_below_import or not location.is_complete):
+        verdict = replace(verdict, name=MISCOMPILE if bug.symptom.is_wrong_result else None)
+    return replace(diagnosis, verdict=verdict, location=location)
