@@ -50,9 +50,8 @@ class BugKey:
     settings: tuple[str, ...] = ()  # A lone operator has these attributes and unusual dtypes.
     # The first suspect counts if it is a function, since one file holds many bugs.
     suspect: str = ""
-    path: tuple[
-        tuple[str, tuple[int, ...]], ...
-    ] = ()  # These lines of each file ran for the result.
+    # These lines of each file ran for the result.
+    path: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     @staticmethod
     def of(bug: Bug, graph: Graph, suspects: Sequence[Suspect] = ()) -> BugKey:
@@ -101,7 +100,7 @@ class BugKey:
         return ours <= theirs or theirs <= ours
 
     def _is_same_error(self, other: BugKey) -> bool:
-        """Treats one failing TVM check as one bug whatever the operator, unless different passes lead to it."""
+        """Treats one failing check of TVM's as one bug, unless different passes lead to it."""
         kind, signature, verdict, *culprits = self.cause
         other_kind, other_signature, other_verdict, *other_culprits = other.cause
         passes_differ = culprits and other_culprits and set(culprits).isdisjoint(other_culprits)
@@ -115,10 +114,10 @@ class BugKey:
 
     @property
     def _check(self) -> list[str]:
-        """Returns the words of the error signature that identify TVM's check, without operators and dtypes."""
-        words = self.cause[1].split()
+        """Returns the words that identify TVM's check. An error that names an operator is of that operator alone."""
+        words = [word for word in self.cause[1].split() if not _DTYPE.fullmatch(word)]
         is_cpp_check = self.place.startswith("src/") and "Check failed" in self.cause[1]
-        if is_cpp_check and not _PASSES_ON.search(self.place):
-            return []
-        own = {part for op in self.operators for part in re.split(r"[.:]+", op.lower())}
-        return [word for word in words if word.lower() not in own and not _DTYPE.fullmatch(word)]
+        if not is_cpp_check or _PASSES_ON.search(self.place):
+            return words
+        own = {re.split(r"[.:]+", op.lower())[-1] for op in self.operators}
+        return [word for word in words if word.lower() in own]

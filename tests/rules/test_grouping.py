@@ -86,16 +86,10 @@ def error(operator, message, place="src/a.cc:3", verdict="", culprit="P"):
 @pytest.mark.parametrize(
     ("first", "second", "is_one"),
     [
-        (
-            error("cos", "Check failed: (f): no llvm.cos"),
-            error("ceil", "Check failed: (f): no round"),
-            True,
-        ),
-        (
-            error("Cos", "cannot lower tir.cos of int32"),
-            error("Sin", "cannot lower tir.sin of int8"),
-            True,
-        ),
+        (error("cos", "Check failed: of x"), error("ceil", "Check failed: of y"), True),
+        (error("nn.pad", "Check failed: no pad"), error("flip", "Check failed: no flip"), False),
+        (error("Cos", "cannot lower int32"), error("Sin", "cannot lower int8"), True),
+        (error("Cos", "cannot lower tir.cos"), error("Sin", "cannot lower tir.sin"), False),
         (error("add", "bad pool2d layout"), error("add", "bad pool3d layout"), False),
         (
             error("add", "Check failed: n == 1"),
@@ -123,6 +117,14 @@ def error(operator, message, place="src/a.cc:3", verdict="", culprit="P"):
 )
 def test_errors_are_grouped_by_the_check_that_fails(first, second, is_one):
     assert first.is_like(second) == second.is_like(first) == is_one
+
+
+def test_two_results_that_each_run_a_line_of_their_own_are_two_bugs():
+    def key(*lines):
+        return BugKey(("mismatch", "", "importer"), ("Pad",), path=(("onnx_frontend.py", lines),))
+
+    assert key(1, 2).is_like(key(1, 2, 3))
+    assert not key(1, 2).is_like(key(1, 3))
 
 
 def test_a_case_with_several_bugs_is_in_several_groups():
