@@ -120,7 +120,8 @@ class _Printer:
     def type_text(self, kind: Type) -> str:
         if isinstance(kind, TensorType):
             sizes = ", ".join(map(self.size, kind.shape))
-            return f"Tensor[({sizes}), {kind.dtype}]" if sizes else kind.dtype
+            is_bare = not sizes and kind.dtype != "bfloat16"  # The parser lacks that word alone.
+            return kind.dtype if is_bare else f"Tensor[({sizes}), {kind.dtype}]"
         if isinstance(kind, TupleType):
             return _tuple_text([self.type_text(field) for field in kind.fields])
         return kind.text

@@ -23,6 +23,7 @@ from relayreduce.runners.relay.worker.build import apply_relay_passes
 from relayreduce.runners.relay.worker.plans import Buffers, Plan, Step
 from relayreduce.runners.relay.worker.shortcuts import NO_ASSERTS, QUICK_LLVM, InferOnce, shortcuts
 from relayreduce.runners.worker.kernels import content_of, kernels_for, name_for
+from relayreduce.runners.worker.outputs import array_of
 from relayreduce.runners.worker.stages import PassedError, Stages
 from relayreduce.runners.worker.workarounds import configured, with_workarounds
 from relayreduce.workers.remote.messages import Arrays, Outputs
@@ -211,7 +212,7 @@ def evaluate(plan: Plan, inputs: Arrays, watch: Callable[[Any], None] | None) ->
             if last_use[number] == at:
                 values[number] = None
         operands = results = []
-    return [value.numpy() for value in _leaves(values[-1])]
+    return [array_of(value) for value in _leaves(values[-1])]
 
 
 def run(
