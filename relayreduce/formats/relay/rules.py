@@ -213,8 +213,6 @@ class RelayRules(Rules):
             sizes = np.array(data[node.attrs.get("batch_dims", 0) :][: max(shapes[1][0], 0)])
             column = sizes.reshape(-1, *[1] * len(shapes[1][1:]))
             return Indexing(1, column, coordinate_axis=0 if sets else None)
-        if node.op == "reverse_sequence":
-            return Indexing(1, data[node.attrs.get("seq_axis", 1)] + 1)
         return None
 
     def window(self, node: Node, rank: int) -> Window | None:
