@@ -235,11 +235,11 @@ NEAREST = 'image.resize2d(%%x, size=[1, %d], roi=[0f, 0f, 0f, 0f], method="neare
 @pytest.mark.parametrize(
     ("body", "x", "says"),
     [
-        ("sum(%x)", np.ones(3000, "float16"), "The reference differs, but"),
+        ("sum(%x)", np.ones(3000, "float16"), "may round a long sum"),
         (
             'cumsum(%x, attrs_type_key="relay.attrs.ScanopAttrs")',
             np.ones(5000, "float16"),
-            "The reference differs, but",
+            "may round a long sum",
         ),
         ("floor_mod(%x, 0.1f)", np.ones(1, "f"), "rounding of the quotient"),
         (NEAREST % (17, "floor"), np.arange(14, dtype="f")[None, None, None], "equally near"),
@@ -258,7 +258,7 @@ def test_a_normalisation_that_an_ulp_upsets_is_no_failure_against_the_reference(
     text = "def @main(%x: Tensor[(1, 1, 3), float32], %g: Tensor[(1), float32]) { nn.instance_norm(%x, %g, %g) }"
     inputs = {"x": np.full((1, 1, 3), 5e9, "f"), "g": np.ones(1, "f")}
     result = relayreduce.check(text, inputs, {}, bad="O0", jobs=1)
-    assert not result.fails and "The reference differs, but" in result.report["message"]
+    assert not result.fails and "may lose the result's digits" in result.report["message"]
 
 
 def test_the_reference_is_only_a_good_side_of_tvms_own_languages():

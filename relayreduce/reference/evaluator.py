@@ -12,6 +12,8 @@ import numpy as np
 from relayreduce.graph import Graph, Kind, Node, Region, Rules, TensorType, TupleType, Type, Types
 from relayreduce.graph.operations import Operation, UncheckedError, UndefinedError
 from relayreduce.graph.tensor import Array, dtype_kind
+from relayreduce.graph.types import tensors_in
+from relayreduce.reference.midway import computing_in
 
 Scope = ChainMap[int | str, Any]  # A scope holds values by node id, and symbolic sizes by name.
 _MOST_REPEATS, _MOST_DEPTH = 20_000, 1000
@@ -32,6 +34,13 @@ def _widened(value: Any) -> Any:
         return tuple(map(_widened, value))
     is_half = isinstance(value, np.ndarray) and value.dtype.name in ("float16", "bfloat16")
     return value.astype("float32") if is_half else value
+
+
+def _own_float(kind: Type | None, operands: Sequence[Any]) -> str | None:
+    """Returns the float dtype that an operator computes in: its result's, or else an operand's."""
+    results = [tensor.dtype for tensor in tensors_in(kind)]
+    given = [x.dtype.name for x in operands if isinstance(x, np.ndarray)]
+    return next((name for name in [*results, *given] if dtype_kind(name) == "f"), None)
 
 
 def _fitted(value: Any, kind: Type | None) -> Any:
@@ -129,13 +138,14 @@ class Evaluation:
         try:
             if has_bool and self.rules.operation(node) in _ON_NUMBERS:
                 raise UncheckedError("of booleans")
-            result = self.rules.evaluate(node, _widened(tuple(operands)), scope)
+            with computing_in(_own_float(self.types.get(node.id), operands)):
+                result = self.rules.evaluate(node, _widened(tuple(operands)), scope)
             return _fitted(result, self.types.get(node.id))
         except UncheckedError as lack:
             reason = str(lack)
         except UndefinedError:
             raise
-        except Exception:  # numpy and onnx raise all kinds of errors for what they do not take.
+        except Exception:  # numpy raises all kinds of errors for what it does not take.
             reason = "with these operands and attributes"
         self.unchecked[f"{node.op} {reason}".strip()] = None
         return self.stand_in(node, operands)

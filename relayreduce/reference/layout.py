@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from relayreduce.graph.operations import UncheckedError
-from relayreduce.reference.arithmetic import Meaning, ordered
+from relayreduce.reference import midway
+from relayreduce.reference.arithmetic import Meaning, is_set, ordered, summed
 
 _REDUCTIONS = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 _PAD_MODES = {
@@ -44,6 +45,8 @@ def padded(data: Any, widths: Any, mode: str = "constant", value: Any = 0) -> An
     pairs = np.reshape(widths, (-1, 2))
     if mode != "constant" and (pairs.min() < 0 or not data.size):
         raise UncheckedError("that crops, or has nothing to repeat")
+    if mode in ("reflect", "symmetric") and (pairs.T + (mode == "reflect") > data.shape).any():
+        raise UncheckedError("that mirrors more than the data has")
     filling: dict[str, Any] = {"constant_values": value} if mode == "constant" else {}
     whole = np.pad(data, np.maximum(pairs, 0), mode, **filling)  # type: ignore[call-overload]
     return whole[tuple(slice(-min(a, 0), min(b, 0) or None) for a, b in pairs)]
@@ -71,12 +74,24 @@ def gather_nd(data: Any, indices: Any, batch_dims: int = 0) -> Any:
 
 
 def scattered(data: Any, places: Any, updates: Any, reduction: str = "update") -> Any:
-    result = data.copy()
     if reduction == "update":
+        result = data.copy()
         result[places] = updates
-    else:
-        _REDUCTIONS[reduction].at(result, places, updates)
-    return result
+        return result
+
+    def reduce(elements: Any) -> Any:
+        """Takes the elements of the data and then those of the updates, in one row."""
+        result = elements[: data.size].reshape(data.shape).copy()
+        _REDUCTIONS[reduction].at(result, places, elements[data.size :].reshape(updates.shape))
+        return result
+
+    elements = np.concatenate([data.ravel(), updates.ravel()])
+    if reduction == "add":
+        counts = reduce(np.ones(elements.size))
+        midway.require_summable(elements, int(counts.max(initial=0)), reduce)
+    elif reduction == "mul":
+        midway.require_multipliable(elements, reduce)
+    return reduce(elements)
 
 
 def _scatter_elements(
@@ -101,12 +116,13 @@ def _one_hot(
 def _collapsed(data: Any, shape: Any) -> Any:
     lead = data.ndim - len(shape)
     ones = (lead + at for at, size in enumerate(shape) if size == 1)
-    return data.sum((*range(lead), *ones)).reshape(shape)
+    return summed(data, (*range(lead), *ones)).reshape(shape)
 
 
 def _reverse_sequence(data: Any, seq_lengths: Any, seq_axis: int = 1, batch_axis: int = 0) -> Any:
+    """A length below 1 counts as 1, and one past the axis as its size."""
     rows = np.moveaxis(data, (batch_axis, seq_axis), (0, 1)).copy()
-    for row, length in zip(rows, seq_lengths, strict=True):
+    for row, length in zip(rows, np.maximum(seq_lengths, 1), strict=True):
         row[:length] = row[:length][::-1].copy()
     return np.moveaxis(rows, (0, 1), (batch_axis, seq_axis))
 
@@ -144,7 +160,9 @@ def _topk(
     largest: bool = True,
     dtype: str = "int32",
 ) -> Any:
-    first = range(min(k, data.shape[axis]) if k > 0 else data.shape[axis])
+    if k > data.shape[axis]:
+        raise UncheckedError("of more elements than there are")
+    first = range(k if k > 0 else data.shape[axis])
     values = _sort(data, axis, largest).take(first, axis)
     if ret_type == "values":
         return values
@@ -172,6 +190,11 @@ def _index_put(data: Any, indices: Any, values: Any, accumulate: bool = False) -
 
 
 def _split(x: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    if not np.ndim(
+        indices_or_sections
+    ):  # The last section is the smaller, if they cannot be equal.
+        size = -(-x.shape[axis] // indices_or_sections)
+        indices_or_sections = size * np.arange(1, indices_or_sections)
     return tuple(np.split(x, indices_or_sections, axis))
 
 
@@ -199,7 +222,7 @@ LAYOUT: dict[str, Meaning] = {
     "meshgrid": lambda tensors, indexing="ij": tuple(np.meshgrid(*tensors, indexing=indexing)),
     "nn.batch_flatten": lambda data: data.reshape(len(data), -1),
     "nn.dropout": lambda data, rate=0.5: (data, None),
-    "nonzero": lambda x: np.array(np.nonzero(x)),
+    "nonzero": lambda x: np.array(np.nonzero(is_set(x))),
     "nn.pad": pad,
     "nn.pixel_shuffle": lambda data, upscale_factor: depth_to_space(data, upscale_factor, "CRD"),
     "one_hot": _one_hot,

@@ -1,7 +1,4 @@
-"""Defines products, convolutions, pools, norms and resizing. Each has Relax's name and signature.
-
-Convolutions and pools are views of numpy, since `onnx.reference` takes minutes over those of a real network.
-"""
+"""Defines products, convolutions, pools, norms and resizing. Each has Relax's name and signature."""
 
 from __future__ import annotations
 
@@ -10,19 +7,28 @@ import math
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.lib.stride_tricks import sliding_window_view
 
 from relayreduce.graph.operations import UncheckedError, UndefinedError
-from relayreduce.reference.arithmetic import Meaning, along, axes_of, ordered
+from relayreduce.reference import midway, resampling
+from relayreduce.reference.arithmetic import (
+    Meaning,
+    along,
+    averaged,
+    axes_of,
+    moments,
+    ordered,
+)
 from relayreduce.reference.layout import padded
 
-_MOST_SAMPLES = 20_000  # `onnx.reference` takes a second for this many.
 
-
-def _product(function: Meaning, *operands: Any) -> Any:
-    """Multiplies integers without wrapping midway. Bytes go through float64, which is exact and quick."""
+def _product(function: Meaning, terms: int, *operands: Any) -> Any:
+    """Sums `terms` products for each result. Bytes go through float64, which is exact and quick."""
     if operands[0].dtype.kind == "f":
+        operands = tuple(map(midway.in_own_dtype, operands))
+        midway.require_few_terms(terms)
+        if not midway.has_room(terms * math.prod(map(midway.largest, operands))):
+            midway.require_room(function(*map(midway.sizes_of, operands)))
         return function(*operands)
     wide = "float64" if all(x.itemsize == 1 for x in operands) else "int64"
     return function(*(x.astype(wide) for x in operands)).astype("int64")
@@ -31,9 +37,15 @@ def _product(function: Meaning, *operands: Any) -> Any:
 def matmul(x1: Any, x2: Any, out_dtype: str | None = None) -> Any:
     if x1.shape[-1] != x2.shape[-min(x2.ndim, 2)]:
         raise UndefinedError(f"the shapes {list(x1.shape)} and {list(x2.shape)}")
-    if out_dtype == "float64":
-        x1, x2 = x1.astype("float64"), x2.astype("float64")
-    return _product(np.matmul, x1, x2)
+    return _product(np.matmul, x1.shape[-1], x1, x2)
+
+
+def _einsum(operands: Any, subscripts: str) -> Any:
+    function = functools.partial(np.einsum, subscripts)
+    terms = function(*(np.ones(x.shape, "float32") for x in operands)).max(initial=0)
+    if len(operands) > 2 and operands[0].dtype.kind == "f":  # Any two may be multiplied first.
+        midway.require_room(math.prod(max(midway.largest(x), 1) for x in operands))
+    return _product(function, int(terms), *operands)
 
 
 def channels_first(meaning: Meaning) -> Meaning:
@@ -72,6 +84,12 @@ def _weight(weight: Any, layout: str | None, order: str) -> Any:
     return np.einsum(f"{layout or usual}->{usual}", weight)
 
 
+def _require_finite(operand: Any) -> None:
+    """Padding and dilation may or may not be multiplied as zeros, which shows in NaN and infinity."""
+    if not np.isfinite(operand).all():
+        raise UncheckedError("that pads or dilates beside elements that are not finite")
+
+
 def _conv(
     data: Any,
     weight: Any,
@@ -91,7 +109,12 @@ def _conv(
         return np.reshape(total, (len(data), len(weight), *tap.shape[2:]))
 
     whole = padded(data, _widths(padding, data))
-    return _product(convolve, whole, _weight(weight, kernel_layout, "OI"))
+    if whole.shape != data.shape:
+        _require_finite(weight)
+    if np.max(dilation) > 1:
+        _require_finite(data)
+    weight = _weight(weight, kernel_layout, "OI")
+    return _product(convolve, weight[0].size, whole, weight)
 
 
 def _conv_transpose(
@@ -107,6 +130,7 @@ def _conv_transpose(
     out_dtype: Any = None,
 ) -> Any:
     """Convolves the data, spread out by the strides, with the mirrored weight."""
+    _require_finite(weight)
     weight, steps = _weight(weight, kernel_layout, "IO"), _each(strides, data)
     extents = (np.array(data.shape[2:]) - 1) * steps + 1
     spread: Any = np.zeros([*data.shape[:2], *extents], data.dtype)
@@ -145,6 +169,8 @@ def _pool(
         return fold(np.maximum, data, data.min(), data.min())
     if count_include_pad is None and widths.any() and data.ndim != 4:
         raise UncheckedError("without count_include_pad, whose default releases of TVM differ in")
+    terms = int(_each(pool_size, data).prod())
+    midway.require_summable(data, terms, lambda sizes: fold(np.add, sizes, 0, 0))
     return fold(np.add, data, 0, 0) / fold(np.add, ones, bool(count_include_pad), 0)
 
 
@@ -157,9 +183,23 @@ def _adaptive(function: Meaning, data: Any, output_size: Any = None) -> Any:
     return data
 
 
+def _adaptive_average(data: Any, output_size: Any = None) -> Any:
+    counts = _adaptive(np.sum, np.ones((1, 1, *data.shape[2:]), "float32"), output_size)
+    total = functools.partial(_adaptive, np.sum, output_size=output_size)
+    midway.require_summable(data, int(counts.max()), total)
+    return total(data) / counts
+
+
 def _normalised(data: Any, axes: Any, epsilon: float) -> Any:
-    centred = data - data.mean(axes := axes_of(data, axes), keepdims=True)
-    return centred / np.sqrt(np.mean(centred**2, axes, keepdims=True) + epsilon)
+    mean, variance = moments(data, axes_of(data, axes), epsilon)
+    return (data - mean) / np.sqrt(variance + epsilon)
+
+
+def _require_foldable(*parameters: Any) -> None:
+    """Requires parameters that a norm can combine in any order, as into one factor and one addend."""
+    if not all(np.isfinite(x).all() for x in parameters):
+        raise UncheckedError("with parameters that are not finite")
+    midway.require_room(np.square([midway.largest(x) for x in parameters]))
 
 
 def _scaled(
@@ -167,6 +207,7 @@ def _scaled(
 ) -> Any:
     if list(ascending := axes_of(data, axes)) != [axis % data.ndim for axis in np.ravel(axes)]:
         raise UncheckedError("with axes that do not ascend")
+    _require_foldable(gamma if scale else 1, beta if center else 0)
     shape = [size if axis in ascending else 1 for axis, size in enumerate(data.shape)]
     return data * (gamma.reshape(shape) if scale else 1) + (beta.reshape(shape) if center else 0)
 
@@ -188,7 +229,10 @@ def _batch_norm(
     if training:
         normal = _normalised(data, axes_of(data, axis, exclude=True), epsilon)
         return _scaled(normal, gamma, beta, axis, center, scale), None, None
+    _require_foldable(mean, variance)
     deviation = np.sqrt(along(variance, axis, data.ndim) + epsilon)
+    factor = max(midway.largest(gamma), 1) * max(midway.largest(1 / deviation), 1)
+    midway.require_room(factor * (midway.largest(data) + midway.largest(mean) + 1))
     normal = (data - along(mean, axis, data.ndim)) / deviation
     return _scaled(normal, gamma, beta, axis, center, scale), mean, variance
 
@@ -229,93 +273,17 @@ def _instance_norm(
 
 
 def _rms_norm(data: Any, weight: Any, axes: Any = -1, epsilon: float = 1e-5) -> Any:
-    size = np.sqrt(np.mean(data**2, axes_of(data, axes), keepdims=True) + epsilon)
+    midway.require_squarable(data, axes_of(data, axes))
+    size = np.sqrt(averaged(data**2, axes_of(data, axes), keepdims=True) + epsilon)
     return _scaled(data / size, weight, None, axes, center=False)
 
 
-def _as_in_onnx(op: str, operands: dict[str, Any], names: list[str], **attributes: Any) -> Any:
-    from onnx.reference import ReferenceEvaluator  # It takes a fifth of a second to import.
-
-    node = onnx.helper.make_node(op, names, ["result"], **attributes)
-    return ReferenceEvaluator(node).run(None, operands)[0]  # type: ignore[index]
-
-
-def _grid_sample(
-    data: Any,
-    grid: Any,
-    method: str = "bilinear",
-    padding_mode: str = "zeros",
-    align_corners: bool = False,
-) -> Any:
-    """TVM's grid holds its coordinates on axis 1, and ONNX's on the last."""
-    is_large = grid.size * data.shape[1] > _MOST_SAMPLES
-    if method != "bilinear" or grid.shape[1] != data.ndim - 2 or is_large:
-        raise UncheckedError("in this mode, or of that size")
-    operands = {"x": data, "grid": np.moveaxis(grid, 1, -1)}
-    options = {"mode": "linear", "padding_mode": padding_mode, "align_corners": int(align_corners)}
-    return _as_in_onnx("GridSample", operands, [*operands], **options)
-
-
-def _nearest(linear: Any, mode: str, rounding: str | None) -> Any:
-    """Rounds the coordinates that linear weights stand for. One on a boundary counts only if floats hold it exactly."""
-    count, have = linear.shape
-    rounding = rounding or ("floor" if rounding == "" and mode != "align_corners" else "round")
-    shifted = (linear @ np.arange(have)).round(9) + 0.5 * rounding.startswith("round")
-    is_close = (abs(shifted - shifted.round()) < 1e-3) & (shifted > 0)
-    steps = count // math.gcd(count, have)
-    is_exact = mode != "align_corners" and rounding != "round" and steps.bit_count() == 1
-    is_repeat = (mode, rounding, count % have) == ("asymmetric", "floor", 0)
-    if is_close.any() and not (is_exact or is_repeat or count == have):
-        raise UncheckedError("between two equally near elements")
-    ways: dict[str, Meaning] = {"ceil": np.ceil, "round_prefer_floor": lambda x: np.ceil(x) - 1}
-    return ways.get(rounding, np.floor)(shifted).astype(int)
-
-
-def _resize(
-    data: Any,
-    size: Any,
-    roi: Any = None,
-    *,
-    method: str = "linear",
-    coordinate_transformation_mode: str = "half_pixel",
-    rounding_method: str | None = None,
-    cubic_alpha: float | None = None,
-    cubic_exclude: int = 0,
-    extrapolation_value: float = 0,
-    out_dtype: Any = None,
-) -> Any:
-    """Resamples one axis at a time, by the matrix that `onnx.reference` makes of the identity."""
-    mode = coordinate_transformation_mode
-    if mode.startswith("tf_") or (method == "cubic" and cubic_alpha is None):
-        raise UncheckedError("in this mode")
-    if not np.isfinite(data).all():
-        raise UncheckedError("of elements that are not finite")
-    for axis, count in enumerate(_each(size, data), 2):
-        have = data.shape[axis]
-        weights = _as_in_onnx(
-            "Resize",
-            {"x": np.eye(have), "sizes": np.array([count, have])},
-            ["x", "", "", "sizes"],
-            mode=method.replace("nearest_neighbor", "linear"),
-            coordinate_transformation_mode=mode,
-            cubic_coeff_a=float(cubic_alpha or 0),
-            exclude_outside=int(cubic_exclude),
-        )
-        if method == "nearest_neighbor":
-            data = data.take(_nearest(weights, mode, rounding_method), axis)
-        else:
-            data = np.moveaxis(np.tensordot(weights, data, (1, axis)), 0, axis)
-    return data
-
-
 NETWORKS: dict[str, Meaning] = {
-    "einsum": lambda operands, subscripts: _product(
-        functools.partial(np.einsum, subscripts), *operands
-    ),
+    "einsum": _einsum,
     "linear": lambda data, weight, bias=0, out_dtype=None: matmul(data, weight.T, out_dtype) + bias,
     "matmul": matmul,
     "outer": np.outer,
-    "image.grid_sample": channels_first(_grid_sample),
+    "image.grid_sample": channels_first(resampling.grid_sample),
     "nn.batch_norm": _batch_norm,
     "nn.group_norm": group_norm,
     "nn.instance_norm": _instance_norm,
@@ -323,8 +291,8 @@ NETWORKS: dict[str, Meaning] = {
     "nn.rms_norm": _rms_norm,
 }
 _OF_EACH_RANK: dict[str, Meaning] = {
-    "image.resize{}d": _resize,
-    "nn.adaptive_avg_pool{}d": functools.partial(_adaptive, np.mean),
+    "image.resize{}d": resampling.resize,
+    "nn.adaptive_avg_pool{}d": _adaptive_average,
     "nn.adaptive_max_pool{}d": ordered(functools.partial(_adaptive, np.max)),
     "nn.avg_pool{}d": functools.partial(_pool, False),
     "nn.conv{}d": _conv,

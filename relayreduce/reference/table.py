@@ -6,10 +6,19 @@ import functools
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from relayreduce.graph.operations import UncheckedError
-from relayreduce.reference import layout, networks
-from relayreduce.reference.arithmetic import ARITHMETIC, Meaning, along, axes_of
+from relayreduce.reference import layout, midway, networks
+from relayreduce.reference.arithmetic import (
+    ARITHMETIC,
+    Meaning,
+    along,
+    axes_of,
+    is_set,
+    summed,
+    trunc_divide,
+)
 from relayreduce.reference.layout import depth_to_space
 
 RELAX: dict[str, Meaning] = ARITHMETIC | layout.LAYOUT | networks.NETWORKS
@@ -26,6 +35,13 @@ def _strided_slice(
     return layout.sliced(x, axes, begin, end, strides)
 
 
+def _dynamic_slice(x: Any, begin: Any, end: Any, strides: Any, **rest: Any) -> Any:
+    """`relay.strided_slice` counts a negative start from the end before it calls this operator."""
+    if ((begin < 0) | (begin >= x.shape[: len(begin)])).any():
+        raise UncheckedError("with a start that is not within the data")
+    return _strided_slice(x, begin, end, strides, **rest)
+
+
 def _variance(
     x: Any,
     mean: Any,
@@ -34,7 +50,8 @@ def _variance(
     exclude: bool = False,
     unbiased: bool = False,
 ) -> Any:
-    total = np.sum((x - mean) ** 2, axes_of(x, axis, exclude), keepdims=bool(keepdims))
+    midway.require_room(np.square(midway.largest(x - mean)))
+    total = summed((x - mean) ** 2, axes_of(x, axis, exclude), bool(keepdims))
     return total / (x.size // total.size - bool(unbiased))
 
 
@@ -56,9 +73,12 @@ def _group_norm(
 def _lrn(data: Any, size: int, axis: int, bias: float, alpha: float, beta: float) -> Any:
     if size % 2 == 0:
         raise UncheckedError("with a window that has no middle")
-    at = np.arange(data.shape[axis])
-    near = np.tensordot(abs(at - at[:, None]) <= size // 2, data**2, (1, axis))
-    return data / (bias + alpha * np.moveaxis(near, 0, axis) / size) ** beta
+    largest = midway.largest(data)
+    midway.require_room(size * largest * largest * max(alpha, 1))
+    widths = np.zeros((data.ndim, 2), int)
+    widths[axis] = size // 2
+    windows = sliding_window_view(layout.padded(data**2, widths), size, axis)
+    return data / (bias + alpha * windows.sum(-1) / size) ** beta
 
 
 def _slice_like(x: Any, like: Any, axes: Any = ()) -> Any:
@@ -108,14 +128,14 @@ RELAY: dict[str, Meaning] = {
     **dict.fromkeys(["copy", "annotation.stop_fusion"], np.asarray),
     **dict.fromkeys(["nn.matmul", "nn.batch_matmul"], _matmul),
     **dict.fromkeys(["nn.group_norm", "nn.instance_norm"], _group_norm),
-    **dict.fromkeys(["strided_slice", "dyn.strided_slice"], _strided_slice),
     "adv_index": lambda operands: operands[0][operands[1:]],
     "argsort": lambda x, axis, is_ascend, **rest: RELAX["argsort"](x, axis, not is_ascend, **rest),
-    "argwhere": np.argwhere,
+    "argwhere": lambda x: np.argwhere(is_set(x)),
     "broadcast_to": lambda x, shape, dtype=None: np.broadcast_to(x, shape),
     "broadcast_to_like": lambda x, like: np.broadcast_to(x, like.shape),
     "cast_like": lambda x, like: RELAX["astype"](x, like.dtype.name),
     "clip": lambda x, a_min, a_max: RELAX["clip"](x, a_min, a_max),
+    "collapse_sum_to": lambda x, sizes, shape: RELAX["collapse_sum_to"](x, shape),
     "dyn.full": lambda value, shape, dtype=None: RELAX["full"](shape, value, dtype),
     "dyn.nn.pad": lambda x, widths, value, pad_mode, pad_width=(): layout.padded(
         x, widths, pad_mode, value
@@ -123,6 +143,7 @@ RELAY: dict[str, Meaning] = {
     "dyn.one_hot": lambda *operands, depth, **rest: RELAX["one_hot"](*operands, **rest),
     "dyn.squeeze": lambda x, axes: np.squeeze(x, tuple(axes)),
     "dyn.expand_dims": lambda x, axis, **rest: RELAY["expand_dims"](x, axis.item(), **rest),
+    "dyn.strided_slice": _dynamic_slice,
     "dyn.tile": lambda x, times, reps=(): np.tile(x, times),
     "dyn.topk": lambda x, count, k=0, **rest: RELAY["topk"](x, k=count.item(), **rest),
     "dyn.reshape": lambda x, shape, allowzero=False, newshape=(): layout.reshape(
@@ -163,10 +184,11 @@ RELAY: dict[str, Meaning] = {
     ),
     "slice_like": _slice_like,
     "sort": lambda x, axis, is_ascend: RELAX["sort"](x, axis, not is_ascend),
+    "strided_slice": _strided_slice,
     "take": lambda x, at, batch_dims, **rest: {0: RELAX["take"]}[batch_dims](x, at, **rest),
     "tile": lambda x, reps: np.tile(x, reps),
     "topk": lambda x, is_ascend, **rest: RELAX["topk"](x, largest=not is_ascend, **rest),
     "trilu": lambda x, k, upper: (np.triu if upper else np.tril)(x, k.item()),
-    "trunc_divide": lambda a, b: np.trunc(a / b) if a.dtype.kind == "f" else RELAX["divide"](a, b),
+    "trunc_divide": trunc_divide,
     "variance": _variance,
 }
