@@ -23,6 +23,8 @@ class Framework:
     build: Callable[[Any], Built]
     start: Callable[[], Environment] | None = None  # A runtime without TVM has its own workers.
     reference: tuple[str, Callable[[Any], Built]] | None = None
+    # This builds the reference as a side, which gives only results that the runtime confirms.
+    confirmed_reference: Callable[[Any], Built] | None = None
 
 
 @dataclass(frozen=True)

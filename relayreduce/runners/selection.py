@@ -40,7 +40,9 @@ class Runners:
             self._others[own.name] = FrameworkRunner(host, program, own)
         if own is not None and own.reference is not None:
             reference = Framework(*own.reference, own.start)
-            self._others[reference.name] = FrameworkRunner(host, program, reference)
+            self._third_opinion = FrameworkRunner(host, program, reference)
+            confirmed = replace(reference, build=own.confirmed_reference or reference.build)
+            self._others[reference.name] = FrameworkRunner(host, program, confirmed)
         if TIR in self._compilers:
             self._others[INTERPRETER] = InterpreterRunner(host, program)
         self.own_reference: ReferenceRunner | None = None
@@ -189,6 +191,7 @@ class Runners:
         is_own = self.own_reference is not None and good.is_tvm
         if (side := Side(REFERENCE) if is_own else self.stand_in(good)) is None:
             return None
-        outcome = self.run(graph, side, Effort(Mode.STOCK, READING_SECONDS))
+        run = self.run if is_own else self._third_opinion.run
+        outcome = run(graph, side, Effort(Mode.STOCK, READING_SECONDS))
         name = OWN_REFERENCE if is_own else side.runner
         return None if outcome.failure else (name, outcome.runs[0])

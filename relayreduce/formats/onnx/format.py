@@ -64,6 +64,7 @@ class OnnxFormat(Format):
             own_runtime.onnxruntime_session,
             own_runtime.start,
             ("onnx.reference", own_runtime.reference_evaluator),
+            own_runtime.confirmed_evaluator,
         ),
         older_relax_importer=relax_importer.onnx_to_older_relax,
     )

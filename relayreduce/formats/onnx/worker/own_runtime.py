@@ -1,4 +1,4 @@
-"""Runs a model in onnxruntime, or in ONNX's reference evaluator as a third opinion."""
+"""Runs a model in onnxruntime, or in ONNX's reference evaluator as a third opinion or a stand-in."""
 
 from __future__ import annotations
 
@@ -49,3 +49,21 @@ def reference_evaluator(model: bytes) -> Built:
 
     run = ReferenceEvaluator(model).run
     return lambda inputs, times: [arrays_in(run(None, dict(inputs))) for _ in range(times)]
+
+
+def confirmed_evaluator(data: bytes) -> Built:
+    """Runs the reference evaluator as a side, where a mistake of its own would be blamed on TVM."""
+    import onnx
+    from onnx.reference import ReferenceEvaluator
+
+    from relayreduce.formats.onnx.worker.second_opinion import require_confirmed
+
+    model = onnx.load_model_from_string(data)
+    evaluator = ReferenceEvaluator(model)
+
+    def run(inputs: Arrays) -> Outputs:
+        values: Any = evaluator.run(None, dict(inputs), intermediate=True)
+        require_confirmed(model, values, onnxruntime_session, arrays_in)
+        return arrays_in(values[output.name] for output in model.graph.output)
+
+    return lambda inputs, times: [run(inputs) for _ in range(times)]
