@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from relayreduce.diagnosis.departures import SAME_ORDER, Departure
 from relayreduce.diagnosis.measurements import Measurements
-from relayreduce.oracle.compare import FORM
+from relayreduce.oracle.compare import FORM, Bounds
 from relayreduce.oracle.symptom import COMPILE_ERROR, MISMATCH, NONDETERMINISTIC, TEST
 
 ROUNDING, MISCOMPILE, IMPORTER, UNDECIDED = "rounding", "miscompile", "importer", "undecided"
@@ -92,6 +92,17 @@ def _other_form(facts: Measurements) -> Verdict | None:
     return None
 
 
+def _beyond_the_stand_in(facts: Measurements) -> Verdict | None:
+    """onnxruntime confirms the values of `onnx.reference` in float32, so further digits are in doubt."""
+    difference = facts.difference
+    if facts.bug.good.runner != "onnx.reference" or difference is None:
+        return None
+    if difference.margin * difference.bounds.rtol > Bounds().rtol or not difference.bounds.rtol:
+        return None
+    doubt = "The results agree as far as float32 goes, and onnx.reference is confirmed no further."
+    return Verdict(ROUNDING, (doubt,))
+
+
 def _exact_bad_side(facts: Measurements) -> Verdict | None:
     """Detects that the bad side is the more accurate, as when a pass removes a sum that rounds or overflows."""
     wide = facts.wide
@@ -149,6 +160,7 @@ _RULES = (
     _unsteady,
     _no_wrong_result,
     _other_form,
+    _beyond_the_stand_in,
     _exact_bad_side,
     _by_noise,
 )
