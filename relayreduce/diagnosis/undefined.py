@@ -19,6 +19,7 @@ from relayreduce.diagnosis.hazards import (
     unexamined,
 )
 from relayreduce.diagnosis.probe import Probe, prefix_for
+from relayreduce.diagnosis.redefined import redefined
 from relayreduce.graph import Edit, Graph, Kind, Node, Region, Tensor, TensorType, leaf
 from relayreduce.graph.code import Flaw, Severity
 from relayreduce.graph.convert import with_dtypes
@@ -167,6 +168,8 @@ def examine(probe: Probe, graph: Graph) -> Flaw | None:
     for node in graph.operators:
         if has_zero_step(probe, node):
             return undefined(node, NO_STEP, "")
+    if (flaw := redefined(probe, graph)) is not None:
+        return flaw
     examination = _Examination(probe)
     try:
         _run_examination(examination, probe, graph)

@@ -75,6 +75,10 @@ class Rules:
         """Tells whether all that can make `node` undefined is described here, or checked as it runs."""
         return True
 
+    def redefining_pass(self, node: Node) -> str | None:
+        """Returns the name of a pass of TVM that changes what `node` means on purpose."""
+        return None
+
     def indexing(self, node: Node, shapes: Sequence[Sequence[int]]) -> Indexing | None:
         """Describes the indices of an operator that is undefined out of range, given its operands' shapes."""
         return None

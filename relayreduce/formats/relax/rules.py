@@ -66,6 +66,13 @@ class RelaxRules(Rules):
         """The kernel that `call_tir` calls is checked by the interpreter."""
         return node.op in RELAX or node.op == "call_tir"
 
+    def redefining_pass(self, node: Node) -> str | None:
+        """These passes choose the mode of batch_norm, whatever its attribute says."""
+        if node.op != "nn.batch_norm":
+            return None
+        is_training = node.attrs.get("training", node.attrs.get("#10", True))
+        return "DecomposeOpsForInference" if is_training else "DecomposeOpsForTraining"
+
     def can_inline(self, value: Tensor) -> bool:
         return True
 
