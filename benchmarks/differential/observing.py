@@ -20,7 +20,7 @@ from relayreduce.graph import Edit, Tensor
 from relayreduce.graph.operations import UncheckedError, UndefinedError
 from relayreduce.options import Options
 from relayreduce.oracle.runs import Effort, Mode
-from relayreduce.oracle.sides import REFERENCE, Side, SideKind
+from relayreduce.oracle.sides import REFERENCE, Side
 from relayreduce.oracle.symptom import COMPILE_ERROR
 from relayreduce.reference.evaluator import Evaluation
 
@@ -122,7 +122,7 @@ class Observer:
             outcome = context.runners.run(_holding(graph, arrays), side, _EFFORT)
             results.append(str(outcome.failure) if outcome.failure else outcome.runs[0][0])
             is_unbuilt = outcome.failure is not None and outcome.failure.kind == COMPILE_ERROR
-            if is_unbuilt and side.kind is SideKind.TVM:
+            if is_unbuilt and context.runners.compiler_of(side) is not None:
                 return [results[-1]] * len(call.rounds)
         return results
 
