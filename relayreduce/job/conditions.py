@@ -136,7 +136,7 @@ def find_conditions(
     problem = BugProblem(context, bug, progress)
     conditions = []
     spare = _FREE_CHECKS + len(progress.checked) // _CHECKS_PER_FURTHER_ONE
-    try:
+    with progress.optional("some conditions"):
         for change in _changes(Facts(problem, result.best), context.form, bug):
             finding = (
                 result.best.evidence
@@ -155,8 +155,6 @@ def find_conditions(
                 conditions.append(
                     Condition(change.text, answer is Answer.WRONG, change.dtype, change.attribute)
                 )
-    except Exception as error:
-        problem.on_fault("conditions", error)
     return conditions
 
 

@@ -245,7 +245,8 @@ class Pipeline:
         if finding is not None and finding.symptom != self._bug.symptom:
             self._learn(symptom=Symptom(NONDETERMINISTIC), mode=Mode.STOCK, witness=None)
         self._progress.enter("proving the witness on the original", self.result)
-        self._learn(witness=proven(self._context, self._bug, self._original))
+        with self._progress.optional("the proof of the first wrong operator"):
+            self._learn(witness=proven(self._context, self._bug, self._original))
         self._reducer.bug = cures.with_fewest_steps(self._checker, self._bug, graph)
         diagnosis = explain(self._probe, graph, self._original)
         self.diagnosis = located(

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from relayreduce.errors import NoAnswerError, RelayReduceError
 from relayreduce.find.context import Question
 from relayreduce.find.outcome import Found
 from relayreduce.find.session import Notes, Session
@@ -14,8 +17,10 @@ from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.invariants import Requirement
 from relayreduce.oracle.same_bug import is_another
 from relayreduce.oracle.symptom import Symptom
+from relayreduce.oracle.timing import OutOfTime
 from relayreduce.report.report import Condition, Counts, InvariantCount, PassCount, Release
 from relayreduce.search.problem import State, Trial
+from relayreduce.workers.pool import Cancelled
 
 _MOST_OPERATORS_TO_KEEP = 6
 
@@ -86,6 +91,23 @@ class Progress:
         """Marks a result as worth having on disk at once."""
         self.latest = reduction
         self._on_gain(self, True)
+
+    def on_fault(self, error: Exception, consequence: str) -> None:
+        """Goes on after a fault of relayreduce's own, and tells the user what the answer lacks for it."""
+        ends_job = isinstance(error, (RelayReduceError, OutOfTime, Cancelled, OSError))
+        is_strict = os.environ.get("RELAYREDUCE_STRICT")
+        if is_strict or (ends_job and not isinstance(error, NoAnswerError)):
+            raise error
+        cause = f"{type(error).__name__} ({str(error)[:200]})"
+        self.notes.say(f"relayreduce itself raised {cause}, so {consequence}")
+
+    @contextlib.contextmanager
+    def optional(self, what: str) -> Iterator[None]:
+        """Leaves a part of the answer out if it cannot be measured."""
+        try:
+            yield
+        except Exception as error:
+            self.on_fault(error, f"the answer lacks {what}")
 
     def ask(self, requirement: Requirement, graph: Graph) -> bool:
         holds = requirement.holds(graph)

@@ -47,7 +47,8 @@ def right_values(context: Context, bug: Bug, graph: Graph, operators: Sequence[i
         return form.rules.may_lack_rank or bool(form.types(rest))
 
     values = context.recorder.values(bug.good, graph)
-    return RightValues(operators, values, is_typed, static_ids(graph, form.rules))
+    static = dict.fromkeys(static_ids(graph, form.rules), form.rules.leaf_kinds[-1])
+    return RightValues(operators, values, is_typed, static)
 
 
 def without(context: Context, shrunk: Reduction) -> Graph | None:

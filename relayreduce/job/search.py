@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import IntEnum
@@ -11,7 +10,6 @@ from enum import IntEnum
 from relayreduce.diagnosis.undefined import all_flaws
 from relayreduce.diagnosis.values import ErrorTable
 from relayreduce.diagnosis.verdict import MISCOMPILE, ROUNDING
-from relayreduce.errors import NoAnswerError, RelayReduceError
 from relayreduce.find.context import Context
 from relayreduce.find.outcome import Found, state_of
 from relayreduce.graph import Graph, Types, Values
@@ -22,11 +20,9 @@ from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.invariants import INVARIANTS, Cost, Requirement, Step, meets
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.symptom import COMPILE_ERROR, MISMATCH, TEST, TIMEOUT
-from relayreduce.oracle.timing import OutOfTime
 from relayreduce.search.driver import Search
 from relayreduce.search.passes import Pass, for_bulk, for_garbage
 from relayreduce.search.problem import State, Trial
-from relayreduce.workers.pool import Cancelled
 
 _FLAWS_KEPT = 8
 _ROUNDING_MARGIN = 0.01  # This share of the tolerance is some 80 ulps of float32.
@@ -209,12 +205,5 @@ class BugProblem:
         self._progress.count(name, trials, ill_typed, [each.name for each in self._invariants])
 
     def on_fault(self, name: str, error: Exception) -> None:
-        ends_job = isinstance(error, (RelayReduceError, OutOfTime, Cancelled, OSError))
-        if (ends_job and not isinstance(error, NoAnswerError)) or os.environ.get(
-            "RELAYREDUCE_STRICT"
-        ):
-            raise error
-        self._progress.notes.say(
-            f"relayreduce's own pass `{name}` raised {type(error).__name__} ({str(error)[:200]}), "
-            "so an edit was skipped and the result may be larger than it could be"
-        )
+        skipped = f"an edit of `{name}` was skipped, and the result may be larger than it could be"
+        self._progress.on_fault(error, skipped)

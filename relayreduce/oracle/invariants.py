@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -101,6 +102,26 @@ def _adds_no_edge_case(step: Step) -> bool:
     return edge_cases(step.after) <= edge_cases(step.before)
 
 
+def _adds_no_broadcast(step: Step) -> bool:
+    """TVM never accepts a model that fails to import, and an operand that newly broadcasts may deserve the error."""
+
+    def fitting(graph: Graph) -> dict[tuple[int, int, int], bool]:
+        """Tells for each two operands of an operator whether the second one's shape ends the first one's."""
+        types = step.types(graph)
+        fits = {}
+        for node in graph.operators:
+            kinds = enumerate(map(types.get, node.inputs))
+            shapes = [(at, kind.shape) for at, kind in kinds if isinstance(kind, TensorType)]
+            for (left, whole), (right, end) in itertools.permutations(shapes, 2):
+                fits[node.id, left, right] = bool(end) and whole[-len(end) :] == end
+        return fits
+
+    if step.bug.symptom.stage != "import" or step.is_faithful:
+        return True
+    after = fitting(step.after)
+    return all(after.get(pair, True) for pair, fits in fitting(step.before).items() if fits)
+
+
 def stays_valid(before: Sequence[Flaw], after: Sequence[Flaw]) -> bool:
     """Returns whether a step adds no flaw to the program, and keeps any undefined behaviour that it had."""
     old = {(flaw.kind, flaw.severity) for flaw in before}
@@ -197,6 +218,7 @@ INVARIANTS = (
     Invariant("static shapes", Cost.FREE, _keeps_static_shapes),
     Invariant("an output that is no shape", Cost.FREE, _keeps_a_value),
     Invariant("no new edge case", Cost.FREE, _adds_no_edge_case),
+    Invariant("no new broadcast", Cost.FREE, _adds_no_broadcast),
     Invariant(
         "a valid program", Cost.FREE, lambda s: stays_valid(s.flaws(s.before), s.flaws(s.after))
     ),

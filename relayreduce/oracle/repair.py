@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 
 from relayreduce.graph import Edit, Graph, Kind, Node, TensorType, Values, leaf
 from relayreduce.graph.scopes import main_level
@@ -22,7 +23,8 @@ class RightValues:
     operators: Sequence[int]
     values: Values
     is_typed: Callable[[Graph], bool]
-    static: Collection[int] = ()  # An importer works these values out, so they stay constants.
+    # An importer works these values out, so each stays a constant, of the format's kind.
+    static: Mapping[int, Kind] = field(default_factory=dict)
 
     def programs(self, graph: Graph) -> Iterator[Graph]:
         """Yields the repaired program with the symbolic sizes of its inputs, and then with fixed sizes."""
@@ -73,7 +75,7 @@ def cut_out(
     graph: Graph,
     operators: Sequence[int],
     values: Values,
-    static: Collection[int] = (),
+    static: Mapping[int, Kind] = MappingProxyType({}),
     names_sizes: bool = False,
 ) -> Graph:
     """Replaces operators by their recorded values. A value that only those operators used becomes an output."""
@@ -84,7 +86,7 @@ def cut_out(
         for result in (node_id, *(u.id for u in graph.users[node_id] if u.kind is Kind.ITEM))
         if result in values
     ]
-    put = [leaf(i, Kind.LITERAL if i in static else Kind.INPUT, values[i]) for i in results]
+    put = [leaf(i, static.get(i, Kind.INPUT), values[i]) for i in results]
     put = [_with_named_sizes(graph, node) for node in put] if names_sizes else put
     loose = frozenset(operators)
     known = {*graph.constant_ids, *static}

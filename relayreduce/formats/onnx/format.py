@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError, EncodeError
 from relayreduce.cache import Cache
 from relayreduce.errors import InputError
 from relayreduce.formats.base import Format, Given, Program
-from relayreduce.formats.onnx.inference import REJECTIONS, infer
+from relayreduce.formats.onnx.inference import REJECTIONS, Shapes, declared_anew, infer
 from relayreduce.formats.onnx.parameters import with_given_sizes, with_tensor_inputs
 from relayreduce.formats.onnx.reader import read_model
 from relayreduce.formats.onnx.rules import OnnxRules
@@ -120,8 +120,15 @@ class OnnxFormat(Format):
 
     def infer(self, graph: Graph) -> Types | None:
         with contextlib.suppress(*REJECTIONS):
-            return infer(graph, self.declared, self.is_strict)
+            declared = declared_anew(graph, self.declared, self._shapes_by_onnxruntime)
+            return infer(graph, declared, self.is_strict)
         return None
+
+    def _shapes_by_onnxruntime(self, model: bytes) -> Shapes:
+        runtime = newest_runtime(self.host, "onnxruntime", own_runtime.start)
+        load = request(checks.bytes_of, Tensor(np.frombuffer(model, np.uint8)))
+        reply = self.host.ask(runtime, request(own_runtime.output_shapes, load.call))
+        return reply.result if reply.is_ok else {}
 
     def is_dynamic(self, graph: Graph) -> bool:
         is_sized = all(t.is_static for node in graph.parameters for t in tensors_in(node.type))

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
 import onnx
 
 from relayreduce.formats.onnx.reader import all_nodes, type_from
 from relayreduce.formats.onnx.writer import Writer, is_foreign
-from relayreduce.graph import Graph, Kind, OpaqueType, TupleType, Type, Types
+from relayreduce.graph import Graph, Kind, OpaqueType, TensorType, TupleType, Type, Types
+from relayreduce.graph.scopes import main_level
 from relayreduce.graph.types import tensors_in
 
+Shapes = Mapping[str, Sequence[Any]]
 REJECTIONS = (
     onnx.shape_inference.InferenceError,
     onnx.checker.ValidationError,
@@ -18,6 +23,28 @@ REJECTIONS = (
     TypeError,
     RuntimeError,
 )
+
+
+def declared_anew(graph: Graph, declared: Types, shapes_in: Callable[[bytes], Shapes]) -> Types:
+    """Returns the declared types with the shapes that onnxruntime infers for operators that onnx does not know.
+
+    Those that the model states are wrong once an operand has shrunk.
+    """
+    foreign = [n.id for n in main_level(graph) if n.id in declared and is_foreign(graph, n)]
+    if not foreign:
+        return declared
+    writer = Writer(graph, {}, is_outline=True)
+    model = writer.model()
+    names = {writer.names[node_id]: node_id for node_id in foreign if node_id in writer.names}
+    del model.graph.value_info[:]
+    del model.graph.output[:]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    types = dict(declared)
+    for name, shape in shapes_in(model.SerializeToString()).items():
+        stated = declared[names[name]]
+        if shape and None not in shape and isinstance(stated, TensorType):
+            types[names[name]] = TensorType(tuple(shape), stated.dtype)
+    return types
 
 
 def infer(graph: Graph, declared: Types, is_strict: bool = True) -> Types:

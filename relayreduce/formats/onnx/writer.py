@@ -31,9 +31,11 @@ def noted(node: Node, name: str, default: Any) -> Any:
 
 
 def is_foreign(graph: Graph, node: Node) -> bool:
-    """Returns whether `node` is the result of an operator for which onnx has no schema."""
+    """Returns whether `node` is the result of an operator for which onnx has no schema in the model's opset."""
     source = graph[node.inputs[0]] if node.kind is Kind.ITEM else node
-    return source.kind is Kind.OP and not onnx.defs.has(source.op, noted(source, DOMAIN, ""))
+    domain = noted(source, DOMAIN, "")
+    opset = dict(graph.extras["opsets"]).get(domain, onnx.defs.onnx_opset_version())
+    return source.kind is Kind.OP and not onnx.defs.has(source.op, opset, domain)
 
 
 def _info(name: str, kind: Type | None) -> onnx.ValueInfoProto:

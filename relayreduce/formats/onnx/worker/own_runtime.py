@@ -22,11 +22,20 @@ def arrays_in(values: Any) -> Outputs:
     return [array.astype(str) if array.dtype == object else array for array in arrays]
 
 
-def onnxruntime_session(model: bytes) -> Built:
+def _session(model: bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def output_shapes(load: Call) -> dict[str, list[Any]]:
+    """Returns the shapes that onnxruntime infers. An unknown size is None, and an unknown rank looks like a scalar."""
+    return {output.name: output.shape for output in _session(perform(load)).get_outputs()}
+
+
+def onnxruntime_session(model: bytes) -> Built:
+    session = _session(model)
 
     def run(inputs: Arrays) -> Outputs:
         outputs = session.run(None, inputs)
