@@ -1,6 +1,7 @@
 """Compares every operator of the reference with TVM, torch and onnxruntime, on drawn calls.
 
-It exits with 1 if a disagreement has no class, or if one that is classed as open would be filed as a bug.
+It exits with 1 if a disagreement has no class, if one that is classed as open would be filed as a
+bug, or if a fault of TVM does not show on a stock build.
 """
 
 import argparse
@@ -10,11 +11,11 @@ import re
 import shelve
 import sys
 
-from differential.comparing import calls, compare_all, filed
+from differential.comparing import calls, compare_all, filed, not_on_stock
 from differential.observing import observer
 
 
-def show(tally, wrongly_filed):
+def show(tally, objections):
     for what, count in sorted(tally.counts.items()):
         print(f"{count:7} {what}")
     for known, cases in sorted(
@@ -22,10 +23,7 @@ def show(tally, wrongly_filed):
     ):
         dialects = collections.Counter(case.call.name.split("/")[0] for case in cases)
         print(f"{len(cases):7} {known.kind}: {known.name} {dict(dialects)}. {known.reason}")
-    for heading, cases in (
-        ("have no class", tally.unclassed),
-        ("are open, yet filed", wrongly_filed),
-    ):
+    for heading, cases in objections.items():
         print(f"{len(cases):7} disagreements {heading}", *cases, sep="\n")
 
 
@@ -45,9 +43,13 @@ def main():
         shelve.open(options.keep) if options.keep else contextlib.nullcontext({}) as kept,
     ):
         tally = compare_all(drawn, others, kept)
-        wrongly_filed = filed(tally, others)
-    show(tally, wrongly_filed)
-    return int(bool(tally.unclassed or wrongly_filed))
+        objections = {
+            "have no class": tally.unclassed,
+            "are open, yet filed": filed(tally, others),
+            "are TVM's, yet not on a stock build": not_on_stock(tally, others),
+        }
+    show(tally, objections)
+    return int(any(objections.values()))
 
 
 if __name__ == "__main__":

@@ -68,13 +68,19 @@ def _float32_loses(case):
     return case.only_where(case.ours.astype("float32").astype(float) != case.ours.astype(float))
 
 
+def _is_beyond_float32(array):
+    limits = np.finfo("float32")
+    return not float(limits.tiny) < np.abs(array).max() < float(limits.max) / 2
+
+
+def _repeats_though_it_should_round(case):
+    is_asymmetric = (case.method, case.mode) == ("nearest_neighbor", "asymmetric")
+    return is_asymmetric and case.rounding != "floor" and not np.mod(case.sizes, case.extents).all()
+
+
 ANY_TVM = "Relay-0.19, Relax-*"
 OLD_TVM = "*-0.19"
 CLASSES = [
-    Class(
-        "rounding", OPEN, "*", "*", _is_rounding,
-        "The error is within 30 ulps of the result, or of what an ulp in the operands does to it.",
-    ),
     Class(
         "an infinite extreme becomes finite", TVM_IS_WRONG, ANY_TVM, "max min nn.*max_pool*", _is_clamped,
         "The reduction starts from the largest finite float, so the maximum of -inf is finite.",
@@ -85,9 +91,9 @@ CLASSES = [
         "The search starts from the dtype's end at index -1, and no element of the row beats that.",
     ),
     Class(
-        "bfloat16 is sorted as float16", TVM_IS_WRONG, ANY_TVM, "sort argsort topk dyn.topk",
+        "bfloat16 is sorted wrongly", TVM_IS_WRONG, ANY_TVM, "sort argsort topk dyn.topk",
         lambda case: case.call.dtype == "bfloat16",
-        "The runtime's sort takes the bits of bfloat16 for those of another type.",
+        "The result is not in the order of the values.",
     ),
     Class(
         "eye_like ignores dtype", TVM_IS_WRONG, "Relax-*", "eye_like",
@@ -111,6 +117,26 @@ CLASSES = [
         is_plain=True,
     ),
     Class(
+        "an interpolation goes through float32", TVM_IS_WRONG, ANY_TVM, "*image.resize?d nn.upsampling",
+        lambda case: case.call.dtype == "float64" and _is_beyond_float32(case.a),
+        "Each element is cast to float32, which does not hold it.",
+    ),
+    Class(
+        "a whole scale ignores rounding_method", TVM_IS_WRONG, OLD_TVM, "*image.resize?d",
+        _repeats_though_it_should_round,
+        "With asymmetric coordinates and a whole scale it always floors. TVM 0.27 does not.",
+    ),
+    Class(
+        "resize3d excludes the wrong elements", TVM_IS_WRONG, ANY_TVM, "image.resize3d",
+        lambda case: case.method == "cubic" and case.cubic_exclude,
+        "With cubic_exclude, the weights along the depth are dropped by the coordinate of the width.",
+    ),
+    Class(
+        "an empty reduction is left unset", TVM_IS_WRONG, OLD_TVM, "sum prod all any collapse_sum_*",
+        lambda case: not case.a.size,
+        "The result is stray memory, and not the identity of the reduction.",
+    ),
+    Class(
         "pad ignores its mode", TVM_IS_WRONG, "Relax-0.19", "nn.pad",
         lambda case: case.only_where(case.theirs == np.array(case.value).astype(case.ours.dtype)),
         "The legalisation always pads with the constant.",
@@ -123,7 +149,7 @@ CLASSES = [
     Class(
         "uneven adaptive windows", TVM_IS_WRONG, OLD_TVM, "nn.adaptive_*_pool?d",
         lambda case: any(np.mod([case.a.shape[case.order.index(x)] for x in case.usual[2:]], case.sizes)),
-        "Where an output size does not divide the input's, some windows get a wrong extent.",
+        "Where an output size does not divide the input's, the averages are wrong. TVM 0.27 has them right.",
     ),
     Class(
         "float64 is cast to float16 wrongly", TVM_IS_WRONG, OLD_TVM, "cast cast_like astype cumsum cumprod full_like",
@@ -136,9 +162,9 @@ CLASSES = [
         "The code generator compares with 0 in the ordered way. TVM 0.27 gives true.",
     ),
     Class(
-        "bfloat16 is taken for its bits", TVM_IS_WRONG, OLD_TVM, "mod trunc_mod nn.conv*",
+        "arithmetic on bfloat16 gives garbage", TVM_IS_WRONG, OLD_TVM, "mod trunc_mod nn.conv*",
         lambda case: case.call.dtype == "bfloat16",
-        "The kernel computes on the uint16 that stores each element.",
+        "The values have nothing to do with the operands. TVM 0.27 gives the right ones.",
     ),
     Class(
         "a convolution ignores kernel_layout", TVM_IS_WRONG, "Relay-0.19", "nn.conv?d",
@@ -173,5 +199,9 @@ CLASSES = [
         "onnxruntime approximates", TWIN_IS_WRONG, ONNXRUNTIME, "sigmoid",
         lambda case: case.only_where(np.abs(case.ours - case.theirs) < 2e-7),
         "Its sigmoid is a rational function with an absolute error of about an ulp of 1.",
+    ),
+    Class(
+        "rounding", OPEN, "*", "*", _is_rounding,
+        "The error is within 30 ulps of the result, or of what an ulp in the operands does to it.",
     ),
 ]  # fmt: skip

@@ -4,13 +4,13 @@ import collections
 import hashlib
 import pickle
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from differential import arithmetic, layout, networks  # noqa: F401  # They register the drawers.
 from differential.cases import Case
-from differential.classes import CLASSES, OPEN
+from differential.classes import CLASSES, OPEN, TVM_IS_WRONG
 from differential.drawing import DRAWERS, Call
 from differential.observing import STAND_IN, TVM, UNDOUBTED, in_dtype, reference_result
 
@@ -20,7 +20,6 @@ DIALECTS = [("Relay", "0.19"), ("Relax", "0.27"), ("Relax", "0.19")]
 @dataclass
 class Tally:
     counts: collections.Counter = field(default_factory=collections.Counter)
-    compared: set = field(default_factory=set)  # It holds each language, operator and other side.
     classed: dict = field(default_factory=lambda: collections.defaultdict(list))
     unclassed: list = field(default_factory=list)
 
@@ -53,6 +52,16 @@ def filed(tally, observer):
     return [x for x in left_open if x.other == TVM and observer.is_filed(x.call, x.arrays)]
 
 
+def not_on_stock(tally, observer):
+    """Returns a case of each fault of TVM that a stock build shows in none of its cases."""
+
+    def shows(case):
+        return replace(case, theirs=observer.on_stock(case.call, case.arrays)).differs
+
+    faults = (cases for known, cases in tally.classed.items() if known.kind == TVM_IS_WRONG)
+    return [cases[0] for cases in faults if not any(map(shows, cases))]
+
+
 def _compare(call, observation, tally):
     tally.counts["calls that TVM rejects" if observation.rejection else "calls"] += 1
     for at, arrays in enumerate(() if observation.rejection else call.rounds):
@@ -66,15 +75,15 @@ def _compare(call, observation, tally):
             if not isinstance(results[at], str)
             for theirs in [results[at] if other == TVM else in_dtype(results[at], ours.dtype)]
         }
-        if (undoubted := cases.pop(UNDOUBTED, None)) is not None:
+        if (undoubted := cases.get(UNDOUBTED)) is not None:
             state = "differs" if undoubted.differs else "agrees"
             fate = "stands in" if STAND_IN in cases else "is refused"
             tally.counts[f"cases in which onnx.reference {state} and {fate}"] += 1
-        tally.counts["cases compared" if cases else "cases that nothing else runs"] += 1
-        for other, case in cases.items():
+        compared = {other: case for other, case in cases.items() if other != UNDOUBTED}
+        tally.counts["cases compared" if compared else "cases that nothing else runs"] += 1
+        for other, case in compared.items():
             name = f"TVM {call.release} ({call.language})" if other == TVM else other
             tally.counts[f"cases compared with {name}"] += 1
-            tally.compared.add((call.language, call.op, other))
             if case.differs:
                 found = next((known for known in CLASSES if known.holds(case, cases)), None)
                 (tally.classed[found] if found else tally.unclassed).append(case)

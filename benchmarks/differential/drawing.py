@@ -196,7 +196,7 @@ class Call:
 
     def _tensors(self, kind):
         """Draws again while the call is undefined on them, and at last takes tamer values."""
-        for tried in [*[kind] * _TRIES, *["usual"] * _TRIES, "ones"]:
+        for tried in [*[kind] * _TRIES, *["usual"] * _TRIES, "ones", "zeros"]:
             with np.errstate(all="ignore"):
                 arrays = {name: self._array(x, tried) for name, x in self.operands.items()}
                 if self.is_defined(*arrays.values()):
@@ -207,8 +207,8 @@ class Call:
         shape = operand.shape
         if operand.values is not None:
             values = operand.values() if callable(operand.values) else operand.values
-        elif kind == "ones":
-            values = np.ones(shape)
+        elif kind in ("ones", "zeros"):
+            values = np.full(shape, int(kind == "ones"))
         elif operand.dtype == "bool":
             values = self.rng.random(shape) < self.pick(0.1, 0.5, 0.9)
         elif is_float(operand.dtype):

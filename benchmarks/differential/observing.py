@@ -106,6 +106,12 @@ class Observer:
         finding = context.checker.observe(graph, Side(REFERENCE), side, Mode.FAST)
         return is_miscompile(context, graph, side, finding)
 
+    def on_stock(self, call, arrays):
+        """Returns what a whole build gives. The other runs skip LLVM's optimiser, and share kernels."""
+        context, question = self._subject(call)
+        graph = _holding(question.graph, arrays)
+        return context.runners.run(graph, question.pairs[0].good, Effort(Mode.STOCK, 60)).runs[0][0]
+
     def _subject(self, call):
         level = "O1" if call.op.startswith("qnn.") else "O0"  # Level 0 does not lower these.
         side = level if call.is_relay else "pipeline=default"

@@ -234,6 +234,8 @@ def _position(function: Meaning) -> Meaning:
         select_last_index: bool = False,
     ) -> Any:
         axes = axes_of(x, axis, exclude)
+        if not axes:
+            raise UncheckedError("along no axis")
         rows = np.moveaxis(x, axes, range(-len(axes), 0))
         rows = rows.reshape(*rows.shape[: x.ndim - len(axes)], -1)
         last = rows.shape[-1] - 1

@@ -172,8 +172,13 @@ def _topk(
 
 def _arange(start: Any, end: Any = None, step: Any = 1, dtype: str | None = None) -> Any:
     start, end = (0, start) if end is None else (start, end)
-    count = np.ceil((float(end) - float(start)) / float(step))
-    numbers = start + step * np.arange(count, dtype=int)
+    steps = (float(end) - float(start)) / float(step)
+    is_exact = all(float(np.float32(x)) == x for x in (start, end, step))
+    is_near_end = abs(steps - round(steps)) < 1e-6 * (abs(start) + abs(end)) / abs(step)
+    is_whole = all(float(x).is_integer() for x in (start, end, step))
+    if is_near_end and not is_whole and not (is_exact and steps.is_integer()):
+        raise UncheckedError("where rounding decides whether the end is reached")
+    numbers = start + step * np.arange(np.ceil(steps), dtype=int)
     return numbers.astype(dtype or numbers.dtype)
 
 

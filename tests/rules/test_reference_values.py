@@ -130,6 +130,8 @@ def test_large_halves_whose_sums_fit_are_still_checked():
         ("nn.leakyrelu", [floats(-INF), 0.0]),
         ("image.grid_sample", [row(INF, 1)[None], np.ones((1, 2, 1, 1), "float32")]),
         ("mean", [floats()]),
+        ("argmax", [floats(3, 4), [0], False, True]),
+        ("arange", [np.float32(0), np.float32(-1.2), np.float32(-0.1)]),
         ("topk", [floats(1, 2), 3]),
         ("nn.pad", [floats(1, 2), (2, 0), "reflect"]),
         ("nonzero", [floats(NAN)]),
