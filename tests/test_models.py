@@ -243,3 +243,12 @@ def test_relax_functions_kernels_and_symbols_are_shrunk_away():
     assert [operator["op"] for operator in result.report["operators"]] == ["add", "matmul"]
     assert result.report["bad"] == "+ExpandMatmulOfSum pipeline=default"
     assert "prim_func" not in result.program
+
+
+def test_the_shapes_of_an_operator_that_onnx_lacks_follow_its_operands():
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "com.microsoft" : 1]>
+    main (float[4,6] x) => (float[4,6] y) { y = com.microsoft.QuickGelu (x) }""")
+    result = relayreduce.shrink(model, jobs=1)
+    small = onnx.load_from_string(result.files["reduced.onnx"]).graph
+    assert result.report["elements_after"] == 1
+    assert small.output[0].type == small.input[0].type

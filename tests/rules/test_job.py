@@ -22,6 +22,7 @@ from toy_compiler import (
 
 from relayreduce import InputError, Listener, SetupError, UnfinishedError
 from relayreduce.diagnosis.kinship import BugKey
+from relayreduce.errors import NoAnswerError
 from relayreduce.find.find import find
 from relayreduce.find.session import Notes
 from relayreduce.folder import identity
@@ -343,3 +344,21 @@ def test_a_failure_that_only_the_users_own_bytes_show_is_not_shrunk_and_not_deni
 def test_the_last_value_of_an_importers_option_holds():
     side = Side.parse("importer.keep_params_as_input=true importer.keep_params_as_input=false")
     assert side.importer_options == (("keep_params_as_input", False),)
+
+
+def test_a_proof_that_cannot_be_run_is_left_out_with_a_note(monkeypatch):
+    def fails(*_):
+        raise NoAnswerError("no reply")
+
+    monkeypatch.delenv("RELAYREDUCE_STRICT")
+    monkeypatch.setattr("relayreduce.job.pipeline.proven", fails)
+    report = shrunk(SIN_THEN_ABS).report
+    assert report["witness"]["original_passes"] is None
+    assert "so the answer lacks the proof" in report["notes"][-1]
+
+
+def test_a_report_counts_what_each_search_pass_and_invariant_did():
+    report = shrunk(SIN_THEN_ABS).report
+    passes, invariants = report["counts"]["passes"], report["counts"]["invariants"]
+    assert sum(count["gains"] for count in passes.values()) >= len(report["steps"]) > 0
+    assert 0 < invariants["the symptom"]["refusals"] < invariants["the symptom"]["checks"]

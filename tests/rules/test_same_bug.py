@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from toy import ToyRules, chain, has
+from toy import Toy, ToyRules, chain, has, program
 from toy_compiler import (
     BAD,
     ERROR,
@@ -268,3 +268,21 @@ def test_an_imported_form_takes_over_only_with_the_models_own_failure():
         False,
         False,
     ]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "stage", "is_kept"),
+    [
+        ([(1, 2), (2,)], "import", True),
+        ([(1, 2), (1,)], "import", False),
+        ([(1, 2), ()], "import", False),
+        ([(1, 2), ()], "passes", True),
+    ],
+)
+def test_a_model_that_fails_to_import_gets_no_new_broadcast(shapes, stage, is_kept):
+    before, after = (program(sizes, [("add", 0, 1)]) for sizes in ([(3, 8), (8,)], shapes))
+    bug = replace(WRONG, symptom=replace(ERROR, stage=stage))
+    types = Toy(None).infer
+    step = invariants.Step(None, bug, ToyRules(), types, None, None, before, None, after, False)
+    [invariant] = [each for each in invariants.INVARIANTS if each.name == "no new broadcast"]
+    assert invariant.holds(step) == is_kept

@@ -34,7 +34,8 @@ def described(error: BaseException, log: str) -> Error:
     lines = [(frame.f_code.co_filename, line) for frame, line in steps]
     innermost = [frame for frame, _ in steps if frame.f_code.co_filename.endswith(".py")][-1]
     kinds = [kind for base, kind in _KINDS.items() if isinstance(error, base)]
-    is_own = lines[-1][0].startswith(_OWN_ROOT) and not type(error).__module__.startswith("tvm")
+    is_of_others = type(error).__module__.startswith("tvm") or isinstance(error, MemoryError)
+    is_own = lines[-1][0].startswith(_OWN_ROOT) and not is_of_others
     message = "".join(traceback.format_exception_only(type(error), error))
     return Error(
         kind=kinds[0] if kinds else "own" if is_own else "exception",
