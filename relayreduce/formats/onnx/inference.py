@@ -38,12 +38,17 @@ def declared_anew(graph: Graph, declared: Types, shapes_in: Callable[[bytes], Sh
     names = {writer.names[node_id]: node_id for node_id in foreign if node_id in writer.names}
     del model.graph.value_info[:]
     del model.graph.output[:]
-    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    # onnxruntime gives an unknown rank as it gives a scalar, but the length of a `Shape` tells them apart.
+    model.graph.node.extend(onnx.helper.make_node("Shape", [x], [f"{x} shape"]) for x in names)
+    outputs = [*names, *(f"{name} shape" for name in names)]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+    shapes = shapes_in(model.SerializeToString())
     types = dict(declared)
-    for name, shape in shapes_in(model.SerializeToString()).items():
-        stated = declared[names[name]]
-        if shape and None not in shape and isinstance(stated, TensorType):
-            types[names[name]] = TensorType(tuple(shape), stated.dtype)
+    for name, node_id in names.items():
+        shape = shapes.get(name, [None])
+        is_known = None not in shape and shapes[f"{name} shape"] == [len(shape)]
+        if is_known and isinstance(stated := declared[node_id], TensorType):
+            types[node_id] = TensorType(tuple(shape), stated.dtype)
     return types
 
 

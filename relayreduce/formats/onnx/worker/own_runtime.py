@@ -30,7 +30,7 @@ def _session(model: bytes) -> Any:
 
 
 def output_shapes(load: Call) -> dict[str, list[Any]]:
-    """Returns the shapes that onnxruntime infers. An unknown size is None, and an unknown rank looks like a scalar."""
+    """Returns the shapes that onnxruntime infers. An unknown size is None."""
     return {output.name: output.shape for output in _session(perform(load)).get_outputs()}
 
 
