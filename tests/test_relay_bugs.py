@@ -54,7 +54,7 @@ def test_the_command_finds_the_sides_and_its_report_stands_alone(tmp_path):
     case = CORPORA / "cores/scale-through-relu"
     done = cli("shrink", case / "core.relay", "--inputs", case / "inputs.npz", "-j2", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert "culprit  BackwardFoldScaleAxis" in done.stdout
+    assert "culprit    BackwardFoldScaleAxis" in done.stdout
     assert "good side 'O0 graph', bad side 'O3 graph'" in done.stderr
 
     out = tmp_path / "core.reduced"

@@ -112,3 +112,13 @@ def test_without_the_extra_the_install_command_is_given(tmp_path):
     assert done.returncode == 3
     assert "pip install" in done.stderr
     assert "tf-keras" in done.stderr
+
+
+@tensorflow
+def test_the_first_check_runs_the_users_own_model(workers, models):
+    """The graph is flat, and so would hide a bug of nesting."""
+    form, graph, _ = read(workers, (models / "nested.h5").read_bytes(), {"arr_0": INPUTS["x"]})
+    as_given = form.as_given(graph)
+    assert form.payload(as_given)["load"] == form.given.load != form.payload(graph)["load"]
+    outcome = run_side(form, as_given, "keras")
+    np.testing.assert_allclose(np.stack(outcome.runs[0]), np.load(models / "keras.npy"), 1e-6)

@@ -124,7 +124,9 @@ def _with_working_cures(
         if (seen := _run(context, data, write(cure), stem, "--workaround")) is None:
             working.append(cure)
         else:
-            progress.notes.say(f"'{side}' is no cure after all: with it, repro.py gave {seen}")
+            progress.notes.say(
+                f"'{side}' is no workaround after all: with it, repro.py gave {seen}"
+            )
     script = write(next(iter(working), None))
     if script.is_general and data.symptom.kind == TEST:
         progress.notes.say(

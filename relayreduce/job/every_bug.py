@@ -114,7 +114,7 @@ def _cleared(context: Context, shrunk: Reduction, prefers_cure: bool, notes: Not
         if runners.compiler_of(bad) is runners.compiler_of(bug.bad)
     ]
     if cure is None or cured == question.pairs:
-        raise NoFailureError("the last one has no cure, and no operator that can be cut out")
+        raise NoFailureError("the last one has no workaround, and no operator that can be cut out")
     notes.say(f"looking for more, but not in {' and '.join(culprits_of([cure]))}")
     return replace(_about(question, shrunk.original.graph), pairs=cured)
 

@@ -134,7 +134,7 @@ class Pipeline:
 
     def _find_cause(self) -> None:
         """Finds the cures in the small program, where each check costs little, and holds it to the witness's path."""
-        self._progress.enter("finding the cure", self.result)
+        self._progress.enter("finding a workaround", self.result)
         small = self._reducer.best
         self._learn(cures=cause.cures_of(self._probe, small))
         self._take_path()
@@ -244,7 +244,7 @@ class Pipeline:
         finding = same_bug.confirmed(self._checker, self._bug, graph)
         if finding is not None and finding.symptom != self._bug.symptom:
             self._learn(symptom=Symptom(NONDETERMINISTIC), mode=Mode.STOCK, witness=None)
-        self._progress.enter("proving the witness on the original", self.result)
+        self._progress.enter("running the original with right values", self.result)
         with self._progress.optional("the proof of the first wrong operator"):
             self._learn(witness=proven(self._context, self._bug, self._original))
         self._reducer.bug = cures.with_fewest_steps(self._checker, self._bug, graph)

@@ -34,7 +34,7 @@ class Phase(IntEnum):
     TENSORS = 2
 
 
-_TITLES = ("finding the witness", "removing operators", "shrinking shapes and values")
+_TITLES = ("finding the first wrong operator", "removing operators", "shrinking shapes and values")
 
 
 class NothingHoldsError(Exception):

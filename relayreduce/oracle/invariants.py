@@ -249,7 +249,8 @@ def on_stock_builds(checker: Checker, bug: Bug) -> Requirement:
 def of_cures(checker: Checker, bug: Bug) -> list[Requirement]:
     return [
         Requirement(
-            f"the cure by {' and '.join(cure.passes)}", functools.partial(heals, checker, bug, cure)
+            f"the workaround with {' and '.join(cure.passes)}",
+            functools.partial(heals, checker, bug, cure),
         )
         for cure in bug.cures
     ]

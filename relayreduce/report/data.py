@@ -111,4 +111,4 @@ class ReportData:
 def several_bugs(cures_of_original: tuple[Cure, ...]) -> str:
     needed = " and ".join(culprits_of(cures_of_original))
     rest = f"; it takes {needed} off together" if needed else ""
-    return f"The original holds several bugs, and this is one of them: its cure does not heal the original{rest}."
+    return f"The original holds several bugs, and this is one of them: its workaround does not heal the original{rest}."

@@ -27,7 +27,7 @@ _STOPPED = {
 def _origin(report: Report, is_shrunk: bool) -> str:
     """Says nothing where the witness of a shrunk program says the same."""
     where = report.original if report.original.amplifier else report
-    amplified = f", amplified by {named(where.amplifier)}" if where.amplifier else ""
+    amplified = f", magnified by {named(where.amplifier)}" if where.amplifier else ""
     is_told = (
         is_shrunk and not amplified and report.witness is not None and report.witness.first_wrong
     )
@@ -79,13 +79,13 @@ def summary(result: Result) -> str:
         "tvm": tvms_named(report.environment).removeprefix("TVM "),
         "rate": f"{report.rate:.0%} of runs" if report.rate < 1 else "",
         "layer": f"{report.layer.value}. {report.location}" if report.layer else report.location,
-        "suspects": f"\n{'':9}".join(suspects),
+        "suspects": f"\n{'':11}".join(suspects),
         "culprit": ", ".join(report.culprit_passes) if report.layer else "",
-        "cure": "" if is_rounding else _cures(report),
+        "workaround": "" if is_rounding else _cures(report),
         "verdict": report.verdict or "",
         "evidence": " ".join(report.evidence[:1])[:200],
         "origin": _origin(report, bool(result.program)),
-        "witness": _witness(report) if result.program or report.witness else "",
+        "where": _witness(report) if result.program or report.witness else "",
         "when": conditions_text(report.conditions, str),
         "size": _size(report) if result.program else "",
         "files": f"{result.folder}: issue.md, repro.py{others}" if result.folder else "",
@@ -95,7 +95,7 @@ def summary(result: Result) -> str:
         headline = ", ".join(filter(None, [bug.symptom.kind, *bug.culprit_passes, bug.verdict]))
         size = counted(bug.ops_after, "operator")
         rows[f"bug {number}"] = f"{headline}; {size}, in {bug.folder}/"
-    table = [f"{name:8} {text}" for name, text in rows.items() if text]
+    table = [f"{name:10} {text}" for name, text in rows.items() if text]
     if report.has_no_other_bug:
         table.append("It holds no other bug that shows on these sides and tensors.")
     program = ["", *(line[:200] for line in lines), ""] if lines else []

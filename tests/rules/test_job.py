@@ -63,7 +63,7 @@ def test_a_workaround_that_fails_in_the_script_is_not_shipped():
 
     result = shrink(toy_job(PROGRAM, Uncured(SIN_THEN_ABS)), None)
     assert b"--workaround" not in result.files["repro.py"]
-    assert "'O3 -B' is no cure after all" in result.report["notes"][-1]
+    assert "'O3 -B' is no workaround after all" in result.report["notes"][-1]
     assert result.culprit_passes == []
 
 
@@ -224,13 +224,13 @@ def test_a_job_that_is_stopped_writes_its_best_and_never_a_worse_result(tmp_path
         raise KeyboardInterrupt
 
     def interrupted():
-        listener = StopsAt("finding the witness", interrupt)
+        listener = StopsAt("finding the first wrong operator", interrupt)
         with pytest.raises(KeyboardInterrupt):
             shrink(toy_job(PROGRAM, ToyCompiler(SIN_THEN_ABS), listener=listener), tmp_path)
 
     interrupted()
     assert stored() == ("interrupted", 5)
-    shrink(out_of_time_at("finding the cure", SIN_THEN_ABS), tmp_path)
+    shrink(out_of_time_at("finding a workaround", SIN_THEN_ABS), tmp_path)
     assert stored() == ("out-of-time", 2)
     shrunk(SIN_THEN_ABS, folder=tmp_path)
     interrupted()

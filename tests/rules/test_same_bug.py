@@ -132,7 +132,7 @@ def test_a_result_keeps_the_cures_and_its_failure_on_stock_builds():
         return [each.name for each in requirements if not each.holds(graph)]
 
     assert lost(SIN) == []
-    assert lost(NEG) == ["the cure by A"]
+    assert lost(NEG) == ["the workaround with A"]
     assert lost(chain(["abs"])) == ["the failure on stock builds"]
 
 

@@ -89,8 +89,12 @@ class KerasFormat(RecipeFormat):
         if form._custom and not host.options.trust:
             raise InputError("--custom-layers runs that file, so it needs --trust")
         data = Tensor(memoryview(source.data))
-        load = request(reader.load, data, host.options.trust, form._custom)
-        return Program(form, cls._load(source, host, load))
+        graph = cls._load(
+            source, host, request(reader.load, data, host.options.trust, form._custom)
+        )
+        return form._with_given(
+            graph, request(reader.model_in, data, host.options.trust, form._custom)
+        )
 
     def _recipe(self, graph: Graph, with_weights: bool = True) -> Recipe:
         steps = []

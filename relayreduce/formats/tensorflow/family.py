@@ -9,7 +9,7 @@ from typing import Any
 
 from relayreduce.cache import Cache
 from relayreduce.errors import InputError, SetupError
-from relayreduce.formats.base import Format
+from relayreduce.formats.base import Format, Given, Program
 from relayreduce.formats.source import Source
 from relayreduce.formats.tensorflow.messages import Recipe
 from relayreduce.graph import Edit, Graph, Kind, TensorType, TupleType, Type
@@ -45,6 +45,11 @@ class RecipeFormat(Format):
         graph = decode_graph(reply.result)[0]
         typed = [replace(n, type=n.value.type) for n in graph.leaves if n.value is not None]
         return Edit(put=typed).apply(graph)
+
+    def _with_given(self, graph: Graph, own_model: Request[Any]) -> Program:
+        """The first check runs the user's own model, since the graph flattens nested models and renames nodes."""
+        names = {node.name: node.name for node in graph.parameters}
+        return Program(replace(self, given=Given(own_model.call, names)), graph)
 
     def _inferred(self, graph: Graph, infer: Request[dict[str, Any]]) -> dict[int, Type] | None:
         reply = self._ask(self.host, infer)

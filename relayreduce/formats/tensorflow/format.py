@@ -67,7 +67,9 @@ class TensorFlowFormat(RecipeFormat):
         data = source.text.text if is_text(source) else Tensor(memoryview(source.data))
         outputs, path_text = list(host.options.outputs), str(folder) if folder else None
         load = request(reader.load, data, path_text, outputs, host.options.trust)
-        return Program(cls(host, suffix, TensorFlowRules()), cls._load(source, host, load))
+        own_model = request(reader.model_in, data, path_text, outputs, host.options.trust)
+        form = cls(host, suffix, TensorFlowRules())
+        return form._with_given(cls._load(source, host, load), own_model)
 
     def _recipe(self, graph: Graph) -> Recipe:
         unused = dict(graph.extras.get("functions", ()))

@@ -135,15 +135,19 @@ def _flatten(
     return [known[id(tensor)] for tensor in model.outputs]
 
 
-def load(data: Any, is_trusted: bool, custom: str | None) -> PlainGraph:
+def model_in(data: Any, is_trusted: bool, custom: str | None) -> Any:
     content = data.tobytes()
     _vet(content, is_trusted)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.keras" if content.startswith(b"PK") else "model.h5")
         path.write_bytes(content)
-        model = keras.models.load_model(
+        return keras.models.load_model(
             str(path), custom_objects(custom), compile=False, safe_mode=not is_trusted
         )
+
+
+def load(data: Any, is_trusted: bool, custom: str | None) -> PlainGraph:
+    model = model_in(data, is_trusted, custom)
     nodes: list[PlainNode] = [
         {"kind": "input", "name": name, "type": plain_type(x)}
         for name, x in zip(model.input_names, model.inputs)

@@ -116,26 +116,41 @@ def _plain_nodes(proto: Any, protos: dict[str, Any], results: list[Any]) -> dict
     return {f"{name}:all": _operator(proto, protos), **items}
 
 
-def load(data: Any, folder: str | None, outputs: list[str], is_trusted: bool) -> PlainGraph:
+def _imported(graph: Any) -> Any:
+    with tf.Graph().as_default() as live:
+        # The graph is copied, since import_graph_def adds default attributes in place.
+        tf.import_graph_def(copy.deepcopy(graph), name="")
+    return live
+
+
+def model_in(
+    data: Any, folder: str | None, outputs: list[str], is_trusted: bool
+) -> tuple[Any, list[str]]:
+    """Returns the GraphDef and its outputs, which by default are the tensors that nothing reads."""
     graph = _graph_def(data, folder, is_trusted)
     _vet(graph, is_trusted)
     for node in _all_nodes(graph):
         for name in [name for name in node.attr if name in _DROPPED_ATTRIBUTES]:
             del node.attr[name]
-    with tf.Graph().as_default() as live:
-        # The graph is copied, since import_graph_def adds default attributes in place.
-        tf.import_graph_def(copy.deepcopy(graph), name="")
-    protos = {node.name: node for node in graph.node}
-    flow = ControlFlow(protos)
+    live = _imported(graph)
+    flow = ControlFlow({node.name: node for node in graph.node})
     read = {source(operand) for node in graph.node for operand in node.input}
     ends = [
-        live.get_operation_by_name(name).outputs[: 1 if name in flow.plumbing else None]
-        for name, node in protos.items()
-        if name not in read and node.op not in _NO_OUTPUTS and not flow.depths[name]
+        live.get_operation_by_name(node.name).outputs[: 1 if node.name in flow.plumbing else None]
+        for node in graph.node
+        if node.name not in read and node.op not in _NO_OUTPUTS and not flow.depths[node.name]
     ]
     outputs = outputs or [tensor.name for tensors in ends for tensor in tensors]
     if not outputs:
         raise RefusedError("it computes nothing")
+    return graph, outputs
+
+
+def load(data: Any, folder: str | None, outputs: list[str], is_trusted: bool) -> PlainGraph:
+    graph, outputs = model_in(data, folder, outputs, is_trusted)
+    live = _imported(graph)
+    protos = {node.name: node for node in graph.node}
+    flow = ControlFlow(protos)
     named = dict(flow.nodes)
     for name, proto in protos.items():
         if name not in flow.plumbing:

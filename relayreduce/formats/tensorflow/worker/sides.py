@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow.compat.v1 as tf
 from tvm import relay
 
+from relayreduce.formats.tensorflow.worker.control_flow import full
 from relayreduce.runners.messages import Built
 from relayreduce.workers.remote.messages import Arrays, Outputs
 
@@ -18,7 +19,7 @@ def tensorflow_session(model: tuple[Any, list[str]]) -> Built:
         tf.import_graph_def(tf.GraphDef.FromString(graph.SerializeToString()), name="")
 
     def run(inputs: Arrays, times: int) -> list[Outputs]:
-        fetches = [f"{name}:0" for name in outputs]
+        fetches = list(map(full, outputs))
         feeds = {f"{name}:0": array for name, array in inputs.items()}
         with tf.Session(graph=live) as session:
             return [list(map(np.asarray, session.run(fetches, feeds))) for _ in range(times)]
