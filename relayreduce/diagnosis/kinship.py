@@ -114,10 +114,12 @@ class BugKey:
 
     @property
     def _check(self) -> list[str]:
-        """Returns the words that identify TVM's check. An error that names an operator is of that operator alone."""
-        words = [word for word in self.cause[1].split() if not _DTYPE.fullmatch(word)]
-        is_cpp_check = self.place.startswith("src/") and "Check failed" in self.cause[1]
-        if not is_cpp_check or _PASSES_ON.search(self.place):
+        """Returns the words that identify TVM's check. Each missing feature needs a fix of its own."""
+        words = self.cause[1].split()
+        if Symptom(self.cause[0], message=self.cause[1]).says_unsupported:
             return words
-        own = {re.split(r"[.:]+", op.lower())[-1] for op in self.operators}
-        return [word for word in words if word.lower() in own]
+        is_cpp_check = self.place.startswith("src/") and "Check failed" in self.cause[1]
+        if is_cpp_check and not _PASSES_ON.search(self.place):
+            return []
+        own = {part for op in self.operators for part in re.split(r"[.:]+", op.lower())}
+        return [word for word in words if word.lower() not in own and not _DTYPE.fullmatch(word)]

@@ -87,9 +87,16 @@ def error(operator, message, place="src/a.cc:3", verdict="", culprit="P"):
     ("first", "second", "is_one"),
     [
         (error("cos", "Check failed: of x"), error("ceil", "Check failed: of y"), True),
-        (error("nn.pad", "Check failed: no pad"), error("flip", "Check failed: no flip"), False),
-        (error("Cos", "cannot lower int32"), error("Sin", "cannot lower int8"), True),
-        (error("Cos", "cannot lower tir.cos"), error("Sin", "cannot lower tir.sin"), False),
+        (
+            error("pad", "Check failed: cannot find ShapeFunc for pad"),
+            error("flip", "Check failed: cannot find ShapeFunc for flip"),
+            False,
+        ),
+        (
+            error("Cos", "cannot lower tir.cos of int32"),
+            error("Sin", "cannot lower tir.sin of int8"),
+            True,
+        ),
         (error("add", "bad pool2d layout"), error("add", "bad pool3d layout"), False),
         (
             error("add", "Check failed: n == 1"),
