@@ -28,6 +28,7 @@ class Class:
     predicate: Callable
     reason: str
     is_plain: bool = False  # The predicate alone shows who is wrong, so no third side is needed.
+    is_stray: bool = False  # It is stray memory, which in a stock build may happen to be right.
 
     def holds(self, case, cases):
         call = case.call
@@ -135,6 +136,7 @@ CLASSES = [
         "an empty reduction is left unset", TVM_IS_WRONG, OLD_TVM, "sum prod all any collapse_sum_*",
         lambda case: not case.a.size,
         "The result is stray memory, and not the identity of the reduction.",
+        is_stray=True,
     ),
     Class(
         "pad ignores its mode", TVM_IS_WRONG, "Relax-0.19", "nn.pad",

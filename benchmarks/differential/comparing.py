@@ -58,7 +58,8 @@ def not_on_stock(tally, observer):
     def shows(case):
         return replace(case, theirs=observer.on_stock(case.call, case.arrays)).differs
 
-    faults = (cases for known, cases in tally.classed.items() if known.kind == TVM_IS_WRONG)
+    steady = ((known, cases) for known, cases in tally.classed.items() if not known.is_stray)
+    faults = (cases for known, cases in steady if known.kind == TVM_IS_WRONG)
     return [cases[0] for cases in faults if not any(map(shows, cases))]
 
 

@@ -136,8 +136,12 @@ def _log_add_exp(a: Any, b: Any) -> Any:
     return midway.after_cancelling(1, np.logaddexp(a, b))
 
 
-def _sigmoid(x: Any) -> Any:
-    return 1 / (1 + np.exp(-x))
+def _sigmoid(x: Any, factor: Any = 1) -> Any:
+    """Where exp(-x) overflows, TVM may give 0 for a result that is small, but that its dtype holds."""
+    power = np.exp(-x.astype(float))
+    result = factor * (1 / (1 + power))
+    lost = midway.sizes_of(result) * midway.overflows(power)
+    return midway.after_cancelling(lost / midway.ulp_of_one(), result)
 
 
 def _shifted_by_log_sum(data: Any, axis: int) -> Any:
@@ -338,7 +342,7 @@ ARITHMETIC: dict[str, Meaning] = {
     "nn.prelu": lambda x, alpha, axis=1: np.where(x > 0, x, x * along(alpha, axis, x.ndim)),
     "nn.relu": ordered(lambda x: np.maximum(x, 0)),
     "nn.selu": ordered(_selu),
-    "nn.silu": lambda x: x * _sigmoid(x),
+    "nn.silu": lambda x: _sigmoid(x, x),
     "nn.softmax": lambda x, axis=-1: np.exp(_shifted_by_log_sum(x, axis)),
     "nn.softplus": _softplus,
 }

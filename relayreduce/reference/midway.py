@@ -81,9 +81,13 @@ def ulp_of_one() -> float:
     return float(np.finfo(float).eps if own is None else own.limits.eps)
 
 
-def has_room(size: Any) -> bool:
+def overflows(size: Any) -> Any:
     own = _own.get()
-    return own is None or bool(np.all(np.asarray(size, float) <= float(own.limits.max)))
+    return np.asarray(size, float) > (math.inf if own is None else float(own.limits.max))
+
+
+def has_room(size: Any) -> bool:
+    return not np.any(overflows(size))
 
 
 def _leave_open(what: str) -> None:

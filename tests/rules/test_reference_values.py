@@ -98,6 +98,8 @@ MIDWAY = [
     ("nn.softplus", "float16", "float32", floats(15)),
     ("nn.selu", "float32", "float64", floats(-1e-6)),
     ("log_add_exp", "float32", "float64", floats(100), ONE),
+    ("sigmoid", "float16", "float32", floats(-12)),
+    ("nn.silu", "float16", "float32", floats(-12)),
     ("sinh", "float32", "float64", floats(89.2)),
     ("tanh", "float32", "float64", floats(1e-6)),
     ("mod", "float16", "float32", floats(256), floats(2**-10)),
