@@ -32,7 +32,7 @@ def calls(seeds, is_wanted=lambda op: True):
 
 
 def compare_all(drawn, observer, kept):
-    """`kept` maps a call to what the others gave, so that a second run only evaluates the reference."""
+    """`kept` maps a call to what the others gave, so a second run only needs the reference."""
     tally = Tally()
     for call in drawn:
         key = repr([call.name, call.program, call.torch_twin, call.onnx_twin]).encode()
@@ -45,7 +45,7 @@ def compare_all(drawn, observer, kept):
 
 
 def filed(tally, observer):
-    """Returns the disagreements with TVM that are classed as open, and that relayreduce would file."""
+    """Returns the disagreements with TVM that count as open, yet would be filed as bugs."""
     left_open = (
         case for known, cases in tally.classed.items() if known.kind == OPEN for case in cases
     )

@@ -42,7 +42,9 @@ def _in_usual_layout(expression):
 
 @draws(relax="matmul linear outer")
 def matmul(call):
-    rows, inner, columns = call.number(1, 5), call.pick(1, 2, 5, 33), call.number(1, 5)
+    rows = call.number(1, 5)
+    inner = call.pick(1, 2, 5, 33)
+    columns = call.number(1, 5)
     batch = call.shape(0, 2)
     left = call.pick([inner], *[[*call.narrowed(batch), rows, inner]] * 3)
     right = call.pick([inner], *[[*call.narrowed(batch), inner, columns]] * 3)
@@ -64,7 +66,9 @@ def matmul(call):
 
 @draws(relay="nn.dense nn.matmul nn.batch_matmul")
 def dense(call):
-    rows, inner, columns = call.number(1, 5), call.pick(1, 2, 5, 33), call.number(1, 5)
+    rows = call.number(1, 5)
+    inner = call.pick(1, 2, 5, 33)
+    columns = call.number(1, 5)
     flips = [False, True] if call.op == "nn.dense" else [call.chance(), call.chance()]
     batch = [call.number(1, 3)] if call.op == "nn.batch_matmul" else []
     dtype = call.data(batch + [rows, inner][:: -1 if flips[0] else 1], _MULTIPLIED)

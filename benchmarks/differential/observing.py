@@ -33,7 +33,7 @@ _EFFORT = Effort(Mode.FAST, 60)
 
 @dataclass
 class Observation:
-    """Holds what the others gave for one call. A result is an array, or else says why there is none."""
+    """Holds what the others gave for one call. A result is an array, or why there is none."""
 
     rejection: str = ""  # TVM does not take the call at all.
     reading: tuple = ()  # The reference needs the graph, the rules and the types.
@@ -107,7 +107,7 @@ class Observer:
         return is_miscompile(context, graph, side, finding)
 
     def on_stock(self, call, arrays):
-        """Returns what a whole build gives. The other runs skip LLVM's optimiser, and share kernels."""
+        """Returns what a whole build gives. The other runs skip LLVM's optimiser."""
         context, question = self._subject(call)
         graph = _holding(question.graph, arrays)
         return context.runners.run(graph, question.pairs[0].good, Effort(Mode.STOCK, 60)).runs[0][0]
@@ -157,7 +157,7 @@ class Observer:
 
 
 def in_dtype(result, dtype):
-    """Rounds a twin's result to the dtype of the call's, since a twin may compute in a wider one."""
+    """Rounds a twin's result to the call's dtype, since a twin may compute in a wider one."""
     with np.errstate(all="ignore"):
         is_lost = is_float(result.dtype) and not is_float(dtype) and not np.isfinite(result).all()
         return result if is_lost else result.astype(dtype)

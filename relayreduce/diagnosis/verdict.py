@@ -93,7 +93,7 @@ def _other_form(facts: Measurements) -> Verdict | None:
 
 
 def _beyond_the_stand_in(facts: Measurements) -> Verdict | None:
-    """onnxruntime confirms the values of `onnx.reference` in float32, so further digits are in doubt."""
+    """onnxruntime confirms `onnx.reference` in float32, so further digits are in doubt."""
     difference = facts.difference
     if facts.bug.good.runner != "onnx.reference" or difference is None:
         return None

@@ -13,7 +13,8 @@ from relayreduce.graph.operations import UncheckedError, UndefinedError
 from relayreduce.reference import midway
 
 Meaning = Callable[..., Any]
-_UNARY = "abs ceil cos exp floor isfinite isinf isnan log log2 log10 logical_not negative sin sqrt square"
+_UNARY = """abs ceil cos exp floor isfinite isinf isnan log log2 log10 logical_not negative sin
+    sqrt square"""
 _BINARY = """add subtract multiply power equal less less_equal greater greater_equal
     logical_and logical_or logical_xor bitwise_and bitwise_or bitwise_xor left_shift right_shift"""
 _erf = np.vectorize(math.erf, otypes=[float])
@@ -137,7 +138,7 @@ def _log_add_exp(a: Any, b: Any) -> Any:
 
 
 def _sigmoid(x: Any, factor: Any = 1) -> Any:
-    """Where exp(-x) overflows, TVM may give 0 for a result that is small, but that its dtype holds."""
+    """Where exp(-x) overflows, TVM may give 0 for a small result that its dtype holds."""
     power = np.exp(-x.astype(float))
     result = factor * (1 / (1 + power))
     lost = midway.sizes_of(result) * midway.overflows(power)
@@ -202,7 +203,7 @@ def _multiplied(x: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
 
 
 def moments(x: Any, axes: tuple[int, ...], epsilon: float = 0) -> tuple[Any, Any]:
-    """Returns the mean and the variance, which TVM may take as the mean square less the squared mean."""
+    """Returns the mean and the variance, which TVM may take as a difference of squares."""
     midway.require_squarable(x, axes)
     mean = averaged(x, axes, keepdims=True)
     variance = np.mean((x - mean) ** 2, axes, keepdims=True)

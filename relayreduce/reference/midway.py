@@ -1,7 +1,7 @@
 """Leaves an operator open where the program's own dtype may not hold what it computes midway.
 
 The reference widens halves, and orders its steps as numpy does. TVM may take every step in the
-program's dtype, in any order and by the textbook formula, so a better result is no ground to blame it.
+program's dtype, in any order and by the textbook formula, so a better result proves no bug.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ def computing_in(dtype: str | None) -> Iterator[None]:
 
 
 def sizes_of(x: Any) -> Any:
-    """Returns the magnitudes in float64, with 0 for NaN and infinity, which no order of steps changes."""
+    """Returns the magnitudes in float64, with 0 for NaN and infinity, which any order keeps."""
     return np.nan_to_num(np.abs(np.asarray(x, float)), nan=0, posinf=0)
 
 
@@ -67,7 +67,7 @@ def as_held(x: Any) -> Any:
 
 
 def in_own_dtype(x: Any) -> Any:
-    """Returns an operand of a product, which TVM casts to `out_dtype` first. Halves stay widened."""
+    """Returns an operand of a product, which TVM casts to `out_dtype`. Halves stay wide."""
     own = _own.get()
     if own is None or own.name == x.dtype.name:
         return x
@@ -121,7 +121,7 @@ def require_digits(term: Any, result: Any) -> None:
 
 
 def after_cancelling(term: Any, result: Any) -> Any:
-    """Returns a result, if its digits hold. As in a tolerance, the usual element's size counts too."""
+    """Returns a result, if its digits hold. As in a tolerance, the usual size counts too."""
     sizes = sizes_of(result)
     usual = min(float(sizes.mean()), 1) if sizes.size else 0
     require_digits(term * np.isfinite(result), sizes + usual)

@@ -1,4 +1,4 @@
-"""Defines products, convolutions, pools, norms and resizing. Each has Relax's name and signature."""
+"""Defines products, convolutions, pools and norms. Each has Relax's name and signature."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def _weight(weight: Any, layout: str | None, order: str) -> Any:
 
 
 def _require_finite(operand: Any) -> None:
-    """Padding and dilation may or may not be multiplied as zeros, which shows in NaN and infinity."""
+    """Padding and dilation may or may not be multiplied as zeros, which a NaN shows."""
     if not np.isfinite(operand).all():
         raise UncheckedError("that pads or dilates beside elements that are not finite")
 
@@ -196,7 +196,7 @@ def _normalised(data: Any, axes: Any, epsilon: float) -> Any:
 
 
 def _require_foldable(*parameters: Any) -> None:
-    """Requires parameters that a norm can combine in any order, as into one factor and one addend."""
+    """Requires parameters that a norm can combine in any order, as into a factor and a shift."""
     if not all(np.isfinite(x).all() for x in parameters):
         raise UncheckedError("with parameters that are not finite")
     midway.require_room(np.square([midway.largest(x) for x in parameters]))

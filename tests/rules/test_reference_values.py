@@ -80,7 +80,7 @@ def test_the_last_section_of_a_split_is_the_smaller():
 
 
 ONE = floats(1)
-# Each line has the operator, the dtype in which it is open, a wider one in which it is not, and its operands.
+# A line has an operator, a dtype in which it is open, one in which it is not, and its operands.
 MIDWAY = [
     ("matmul", "float16", "float32", floats(300, 300), floats(300, -300)),
     ("nn.conv1d", "float16", "float32", row(300, 300), row(300, -300)),

@@ -1,4 +1,4 @@
-"""Runs a model in onnxruntime, or in ONNX's reference evaluator as a third opinion or a stand-in."""
+"""Runs a model in onnxruntime, or in `onnx.reference` as a third opinion or a stand-in."""
 
 from __future__ import annotations
 

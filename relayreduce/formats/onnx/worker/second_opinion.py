@@ -1,6 +1,6 @@
 """Has onnxruntime confirm each result of `onnx.reference`, which has mistakes of its own.
 
-Where onnxruntime lacks an operator's kernel, it runs that operator in a dtype or an opset that it has.
+Where onnxruntime lacks an operator's kernel, it runs it in a dtype or an opset that it has.
 """
 
 from __future__ import annotations
