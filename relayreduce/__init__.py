@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 if not hasattr(os, "fork"):
     raise ImportError("relayreduce forks its workers, so on Windows it needs WSL")
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "InputError",
     "Listener",

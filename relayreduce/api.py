@@ -14,6 +14,7 @@ from typing_extensions import Unpack
 from relayreduce.campaign import archives
 from relayreduce.campaign.run import Triage
 from relayreduce.capture.entry import failure_in
+from relayreduce.capture.functions import with_function_sides
 from relayreduce.capture.script import Script
 from relayreduce.errors import InputError, NoFailureError
 from relayreduce.find.case import Case
@@ -37,13 +38,14 @@ PathLike = str | os.PathLike[str]
 class OptionArguments(TypedDict, total=False):
     """Each keyword argument means the same as the command-line option of that name."""
 
-    good: str | None
-    bad: str | None
+    good: str | Callable[[Any], Any] | None
+    bad: str | Callable[[Any], Any] | None
     rtol: float | None
     atol: float | None
     target: str
     python: str | None
     tvm: str | None
+    imports: Sequence[str | Path]
     releases: Sequence[str]
     jobs: int | None
     seed: int
@@ -80,9 +82,12 @@ def shrink(
     `inputs` and `params` are paths, or arrays by name. Without `output` nothing is written, and the
     files are in `Result.files`. Raises `NoFailureError` if the program does not fail.
     """
-    chosen, folder = Options(**options), None if output is None else Path(output)
-    chosen_passes(chosen.skip)  # An unknown pass name is refused before any work starts.
+    folder = None if output is None else Path(output)
+    chosen_passes(
+        options.get("skip", ())
+    )  # An unknown pass name is refused before any work starts.
     with (
+        _chosen(options) as chosen,
         _case(program, inputs, params, chosen) as case,
         open_session(chosen, listener or Listener()) as session,
         claimed(folder, case, chosen, session.journal) as destination,
@@ -105,11 +110,11 @@ def check(
 
     `program` may also be an output folder of `shrink` or `triage`, whose bugs are then tried again.
     """
-    chosen = Options(**options)
     if isinstance(program, (str, os.PathLike)) and recheck.is_output_folder(program):
-        with open_session(chosen, listener or Listener()) as session:
+        with _chosen(options) as chosen, open_session(chosen, listener or Listener()) as session:
             return Result(recheck.check_folder(Path(program), chosen, session))
     with (
+        _chosen(options) as chosen,
         _case(program, inputs, params, chosen) as case,
         open_session(chosen, listener or Listener()) as session,
     ):
@@ -136,7 +141,14 @@ def triage(
     `scheduler` is the address of a Dask scheduler. Limits such as `max_time` are for each case.
     """
     written = Path(output or f"{Path(os.path.realpath(folder)).name}.triaged")
-    return Triage(Path(folder), written, options, listener or Listener()).run(scheduler)
+    with with_function_sides(options) as plain:
+        return Triage(Path(folder), written, plain, listener or Listener()).run(scheduler)
+
+
+@contextlib.contextmanager
+def _chosen(options: OptionArguments) -> Iterator[Options]:
+    with with_function_sides(options) as plain:
+        yield Options(**plain)
 
 
 @contextlib.contextmanager

@@ -21,6 +21,7 @@ class Options:
     target: str = "llvm"
     python: str | None = None
     tvm: str | None = None
+    imports: Sequence[str | Path] = ()
     releases: Sequence[str] = ()
     jobs: int | None = None
     seed: int = 0
@@ -47,6 +48,8 @@ class Options:
         for name in ("jobs", "timeout", "max_time", "repeat", "pick"):
             if getattr(self, name) is not None and not 0 < getattr(self, name) < 1e9:
                 raise InputError(f"--{name.replace('_', '-')} must be more than 0, and finite")
+        if isinstance(self.imports, (str, Path)):
+            raise InputError("imports must be a list of files")
         if self.python and self.tvm:
             raise InputError("give --python or --tvm, not both")
         if self.test is not None and (self.good or self.bad):

@@ -168,7 +168,7 @@ def test_a_script_that_passes_says_so_and_given_sides_win(check):
     [
         ("import helpers", r"show.py:18: .*No module named 'helpers'.*beside the script"),
         ("relay.build(module, 'cuda')", "Its target is cuda"),
-        ("import ctypes; ctypes.string_at(0)", "ends with SIGSEGV, outside"),
+        ("import ctypes; ctypes.string_at(0)", "it ends with SIGSEGV"),
         ("input()", "EOFError"),
         ("np.testing.assert_allclose(run(0), [5, 6, 7])", "no side gives the values"),
     ],

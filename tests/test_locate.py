@@ -43,13 +43,13 @@ def test_a_wrong_converter_is_named(tmp_path):
     assert holds(report["suspects"][0], fault) and "ir/repro.py" not in result.files
     assert issue.partition("\n")[0].endswith("in the importer")
     assert "1. `relay/frontend/onnx.py:" in issue and "The imported module" in issue
-    assert "suspects relay/frontend/onnx.py:" in summary(result)
+    assert "suspects   relay/frontend/onnx.py:" in summary(result)
 
 
 def test_an_explanation_names_the_wrong_operator_alone(with_wrong_pad):
     program = model("y = Conv<pads=[1,1]>(a, w)")
     result = relayreduce.check(program, python=with_wrong_pad, explain=True, jobs=1)
-    assert "Neg" not in result.report["headline"] and "\norigin   Conv" in summary(result)
+    assert "Neg" not in result.report["headline"] and "\norigin     Conv" in summary(result)
 
 
 def test_a_wrong_kernel_under_a_right_import_is_shrunk_again_without_onnx(with_wrong_pad, tmp_path):

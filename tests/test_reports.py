@@ -119,7 +119,7 @@ def test_a_script_that_only_prints_passes_if_the_usual_sides_agree(check):
     ("ending", "words"),
     [
         ('np.testing.assert_equal(run(3), params["w"] * 1.0002)', "only by rounding"),
-        ('assert (run(3) == params["w"] * 1.0002).all()', "only by rounding"),
+        ('assert (run(3) == params["w"] * 1.0002).all()', "The usual sides agree"),
         ('a = run(3)\nparams["w"] += 1\nnp.testing.assert_allclose(a, run(0))', "by chance"),
     ],
 )

@@ -15,6 +15,7 @@ import relayreduce
 from relayreduce.campaign.cases import find_cases
 from relayreduce.campaign.luggage import Luggage
 from relayreduce.formats.pickles import pickled_inputs
+from relayreduce.options import Options
 
 SIDES = {"good": "O0", "bad": "O4"}
 FAST_EXP = HEADER + "def @main(%x: Tensor[(2), float32]) { exp(abs(%x)) }"
@@ -201,14 +202,14 @@ def test_a_scripts_files_and_a_test_reach_a_machine_that_lacks_them(tmp_path):
         (tmp_path / "here" / name).write_text(text)
     (test := tmp_path / "here/tests/sees.sh").chmod(0o755)
     (case,) = find_cases(tmp_path / "here/findings", tmp_path / "out", is_trusted=True).cases
-    luggage = Luggage.of(case, f"{test} -v")
-    with luggage.unpacked(case.program) as (program, command, _):
-        assert (program, command) == (case.program, f"{test} -v")
+    luggage = Luggage.of(case, Options(test=f"{test} -v"))
+    with luggage.unpacked(case.program) as (program, options, _):
+        assert (program, options["test"]) == (case.program, f"{test} -v")
     (tmp_path / "here").rename(tmp_path / "gone")
-    with luggage.unpacked(case.program) as (program, command, _):
+    with luggage.unpacked(case.program) as (program, options, _):
         arrived = {path.name for path in program.parent.rglob("*.*")}
         assert arrived == {"bug.py", "helper.py", "weights.txt"}
-        assert subprocess.run(command.split()).returncode == 0
+        assert subprocess.run(options["test"].split()).returncode == 0
 
 
 def test_nnsmiths_target_and_stage_are_kept(tmp_path):

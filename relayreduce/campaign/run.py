@@ -173,7 +173,7 @@ class Triage:
                     task = case.load(), self._options, tuple(self._known)
                     work: Callable[..., Done] = shrink_case
                     if not is_local:
-                        luggage = Luggage.of(case, self._checked.test)
+                        luggage = Luggage.of(case, self._checked)
                         work = functools.partial(shrink_case_elsewhere, luggage)
                     running[place.executor.submit(work, *task)] = case, stamp
                 except InputError as error:

@@ -8,6 +8,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from relayreduce.campaign.case_files import CaseFiles
@@ -34,7 +35,8 @@ def installed(options: Options) -> Installed:
     """Describes the TVMs that `options` choose. This runs where the cases do, which may be another machine."""
     sides = (Side.parse(text or "") for text in (options.good, options.bad))
     with borrowed_workers() as workers:
-        pythons = dict.fromkeys(map(Host(workers, options, lambda text: None).python_for, sides))
+        host = Host(workers, replace(options, imports=(), good=None, bad=None), lambda text: None)
+        pythons = dict.fromkeys(map(host.python_for, sides))
         runtimes = (Runtime(environment.describe_with_runtimes, python) for python in pythons)
         greetings = map(workers.greeting, runtimes)
         return [greeting.result if greeting.is_ok else None for greeting in greetings]

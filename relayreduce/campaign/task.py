@@ -78,9 +78,9 @@ def shrink_case_elsewhere(
 ) -> Done:
     """Shrinks a case on a cluster and records the TVM, since each machine may have a different one."""
     tvm = digest_of(stamps.installed(Options(**options)))
-    with luggage.unpacked(bundle.source.path or Path()) as (program, test, root):
+    with luggage.unpacked(bundle.source.path or Path()) as (program, moved, root):
         here = replace(bundle, source=replace(bundle.source, path=program))
-        result, files = shrink_case(here, {**options, "test": test or options.get("test")}, known)
+        result, files = shrink_case(here, {**options, **moved}, known)
     read = [path.removeprefix(root) for path in result.files_read]
     return msgspec.structs.replace(result, tvm=tvm, files_read=read), files
 

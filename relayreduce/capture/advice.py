@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from relayreduce.capture.failures import Failure
 from relayreduce.capture.messages import Complaint, Form
@@ -77,26 +78,37 @@ def own_failure(name: str, seen: Observation, tvm: Environment, python: str) -> 
         if seen.death.kind == TIMEOUT:
             return f"{name} had not ended, with {seen.death.message}. Raise --timeout"
         return (
-            f"{name} ends with {seen.death.message}, outside any import, pass, build or run of TVM"
+            f"{':'.join(map(str, [name, *seen.last_lines[:1]]))}: it ends with {seen.death.message}"
         )
     complaint = seen.complaints[0]
     error, summary = complaint["error"], _error_summary(complaint).rstrip(".")
     remedy = _remedy(summary, tvm, python)
     if not remedy and complaint["is_assertion"] and "SystemExit" not in summary:
-        remedy = (
-            "No comparison that is known failed there. To shrink by such a test, give it as --test"
-        )
-    elif not remedy and error["place"]:
-        remedy = (
-            f"TVM raises that in {error['place']}, outside any import, pass, build or run that a "
-            "side could repeat. "
-        )
-        if summary.startswith("InternalError"):
-            remedy += "It is a check of TVM's own, so the script up to that line is the bug report"
-        else:
-            remedy += _other_release(tvm).replace("It seems", "It may be")
+        remedy = "To shrink by such a check, give it as --test"
     place = f"{name}:{complaint['line']}" if complaint["line"] else name
+    if error["place"] and not remedy:
+        return f"{place}: TVM raises {summary} in {error['place']}, and did not when the script was run again"
     return f"{place}: the script fails for a reason of its own: {summary}. {remedy or 'Mend that first'}"
+
+
+def differing_modules(name: str, seen: Observation, errors: Sequence[Exception]) -> str:
+    complaint = seen.complaints[0]
+    tried = "".join(f" {str(error).rstrip('.')}." for error in errors[:1])
+    return (
+        f"{name}:{complaint['line']}: a comparison of two modules fails, but no wrong value, wrong type or "
+        f"error of a build was found with it.{tried} To shrink by the comparison itself, give it as --test"
+    )
+
+
+def passes_elsewhere(seen: Observation, failure: Failure) -> list[str]:
+    """Names the passes that the script applied to another program, since it may have used their results."""
+    programs = {form["program"] for form in failure.step.attempt["forms"]}
+    return [
+        f"At line {step.attempt['line']}, the script applies {step.attempt['name']} to another program"
+        for step in seen.steps
+        if step.attempt["stage"] == "pass"
+        and programs.isdisjoint(form["program"] for form in step.attempt["forms"])
+    ][-2:]
 
 
 def described(failure: Failure) -> str:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from relayreduce import own_files
 from relayreduce.capture.replay import FOLDER
 from relayreduce.find.case import Case
 from relayreduce.formats.base import Format
 from relayreduce.formats.tensor_files import npz_bytes
 from relayreduce.runners.frontend import RELAY
+from relayreduce.workers.host import own_files_of
 
 
 def plain_command(case: Case, form: Format, output: Path | None) -> tuple[str, dict[str, bytes]]:
@@ -45,4 +48,7 @@ def plain_command(case: Case, form: Format, output: Path | None) -> tuple[str, d
     }
     words += [word for k, v in settings.items() if v is not None for word in (f"--{k}", str(v))]
     words += [word for name in options.outputs for word in ("--output-tensor", name)]
+    for path in own_files_of(options):
+        words += ["--import", str(base / own_files.FOLDER / os.path.basename(path))]
+    files |= own_files.stored(own_files_of(options))
     return shlex.join([*words, "--trust"]), files

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,15 +14,22 @@ from relayreduce.capture import advice
 from relayreduce.capture.command import plain_command
 from relayreduce.capture.failures import (
     Failure,
+    ending_of,
+    failed_module_checks,
+    failing_call,
     failures_in,
     have_same_tensors,
+    last_calls,
     last_use,
     unchecked_uses,
 )
-from relayreduce.capture.messages import Form
+from relayreduce.capture.messages import Complaint, Form
 from relayreduce.capture.observation import Observation, observe
+from relayreduce.capture.own_modules import OwnModules
 from relayreduce.capture.replay import OtherFailureError, Replay, case_of, options_of
 from relayreduce.capture.script import Script, syntax_error
+from relayreduce.capture.standalone import standalone
+from relayreduce.capture.ways import Way, ways_to_repeat
 from relayreduce.capture.worker import run
 from relayreduce.errors import InputError, NoFailureError, OptionError, SetupError
 from relayreduce.find.case import Case
@@ -29,9 +37,12 @@ from relayreduce.find.context import subjects_of
 from relayreduce.find.first import Failing, first_failure
 from relayreduce.find.outcome import NotFound, NothingFoundError, Reason
 from relayreduce.find.session import Notes, Session
+from relayreduce.formats.source import Source
 from relayreduce.options import Listener, Options
 from relayreduce.oracle.compare import Tolerance
-from relayreduce.oracle.sides import DEFAULT_TARGET
+from relayreduce.oracle.same_bug import is_same_error
+from relayreduce.oracle.sides import DEFAULT_TARGET, SCRIPT
+from relayreduce.oracle.symptom import TIMEOUT
 from relayreduce.runners.messages import LEFT_ASIDE, tvm_named
 from relayreduce.workers.host import READING_SECONDS, Host
 
@@ -50,7 +61,7 @@ def failure_in(
 
     `on_script_read` receives the paths of the files that a script has imported or opened.
     """
-    script = Script.of(case.source) if options.pick is None else None
+    script = Script.of(case.source) if options.pick is None and options.bad != SCRIPT else None
     if script is None or not options.trust:
         return _failure_without_running(case, options, session, script is not None)
     with tempfile.TemporaryDirectory(prefix="relayreduce-capture-") as folder:
@@ -77,6 +88,27 @@ def _failure_without_running(
     if is_script:
         notes.say(f"{case.source.name} is a script, and only its program was read. {_TRUST}")
     return first_failure(itertools.chain([first], subjects), notes)
+
+
+def _raised_in_tvm(seen: Observation) -> bool:
+    """Tells whether the script ended in TVM, by a crash or by an error that is no failed check."""
+    if not seen.complaints:
+        return seen.died_in_tvm
+    complaint = seen.complaints[0]
+    if complaint["is_assertion"] and (not complaint["is_in_tvm"] or len(last_calls(seen)) > 1):
+        return False
+    return complaint["is_in_tvm"] and "StructuralEqual" not in complaint["error"]["message"]
+
+
+def _is_plain_check(seen: Observation, complaint: Complaint) -> bool:
+    """Tells whether the script asserts something about TVM's work that compares neither arrays nor modules."""
+    compares = (
+        any(not each["holds"] for each in seen.comparisons.values()) or len(last_calls(seen)) > 1
+    )
+    is_bare = (
+        complaint["error"]["message"].startswith("AssertionError") and not complaint["is_in_tvm"]
+    )
+    return is_bare and not compares and bool(seen.calls) and not any(x.outputs for x in seen.steps)
 
 
 @dataclass(frozen=True)
@@ -128,22 +160,50 @@ class _Capture:
         if self._has_own_sides or self._has_own_tensors:
             failures += filter(None, [last_use(seen.steps, seen)])
         elif not any(failure.is_certain for failure in failures):
-            failures += unchecked_uses(seen)
+            if _raised_in_tvm(seen):
+                failures[:0] = filter(None, [failing_call(seen)])
+            failures += list(failed_module_checks(seen)) or unchecked_uses(seen)
         reasons: dict[int, list[InputError | NoFailureError]] = {}
         for at, failure in enumerate(failures):
-            for form in self._forms(failure):
+            deferred = None
+            for way in ways_to_repeat(failure, self._forms(failure), self._own_modules(seen)):
+                if way.failure is not failure and self._is_refused(failure, reasons.get(at, [])):
+                    continue
                 self.listener.progress("repeating the script's failure", 0, 0)
                 try:
-                    return self._announced(*self._replayed(seen, failure, form), failure, output)
+                    case, failing = self._replayed(seen, way)
                 except (InputError, NoFailureError) as error:
-                    if isinstance(error, OptionError) and not reasons:
+                    if isinstance(error, OptionError) and not reasons and self._has_own_sides:
                         raise
-                    self.listener.detail(f"as {Path(form['program']).suffix}: {error}")
+                    self.listener.detail(f"as {Path(way.form['program']).suffix}: {error}")
                     reasons.setdefault(at, []).append(error)
+                    continue
+                # If no build takes a module that the user's code has made, that code may be at fault.
+                if not (way.follows_own_code and failing.found.bug.symptom.on_both_sides):
+                    return self._announced(seen, case, failing, way.failure, output)
+                deferred = deferred or (case, failing, way.failure)
+            if deferred:
+                return self._announced(seen, *deferred, output)
+        return self._without_a_program(seen, failures, reasons)
+
+    def _without_a_program(
+        self,
+        seen: Observation,
+        failures: Sequence[Failure],
+        reasons: Mapping[int, list[InputError | NoFailureError]],
+    ) -> Failing:
+        """Cuts the script's own statements if it has ended in an error, and else says what was seen."""
         certain = next((at for at, failure in enumerate(failures) if failure.is_certain), None)
+        obstacle = "" if certain is None else self._obstacle(failures[certain])
+        is_refused = certain is not None and self._is_refused(
+            failures[certain], reasons.get(certain, [])
+        )
+        is_lacking = is_refused or advice.lacks_something(seen)
+        if not (is_lacking or self._has_own_sides) and (failing := self._by_statements(seen)):
+            return failing
         if certain is not None:
-            unrepeated = self._unrepeated(failures[certain], reasons.get(certain, []))
-            if self._obstacle(failures[certain]):
+            unrepeated = self._unrepeated(seen, failures[certain], reasons.get(certain, []))
+            if obstacle:
                 return self._extracted_or_raise(unrepeated)
             raise unrepeated
         errors = [error for listed in reasons.values() for error in listed]
@@ -151,15 +211,53 @@ class _Capture:
         if seen.unseen and (is_asserted or (seen.ended_well and not seen.steps)):
             reason = f"{self._name}: not all that it does could be followed ({seen.unseen[0]})"
             raise InputError(reason)
-        if not seen.ended_well:
-            python = self.host.python_for()
-            reason = advice.own_failure(self._name, seen, self._environment, python)
-            if is_asserted and any(isinstance(e, NothingFoundError) for e in errors):
-                reason += ". The usual sides agree on its program, so its own numbers may differ only by rounding"
-            if advice.lacks_something(seen):
-                return self._extracted_or_raise(InputError(reason))
-            raise InputError(reason)
-        return self._passing(seen, errors)
+        if seen.ended_well:
+            return self._passing(seen, errors)
+        if len(last_calls(seen)) > 1 and is_asserted:
+            raise InputError(advice.differing_modules(self._name, seen, errors))
+        reason = advice.own_failure(self._name, seen, self._environment, self.host.python_for())
+        if is_asserted and any(isinstance(error, NothingFoundError) for error in errors):
+            reason += ". The usual sides agree on its program"
+        if advice.lacks_something(seen):
+            return self._extracted_or_raise(InputError(reason))
+        raise InputError(reason)
+
+    def _is_refused(self, failure: Failure, errors: Sequence[Exception]) -> bool:
+        """Tells whether the failure is known to lie with the program or the machine, however it is repeated."""
+        if failure.step.attempt["forms"] and self._obstacle(failure):
+            return True
+        return any(
+            not isinstance(error, (NoFailureError, OtherFailureError)) for error in errors[:1]
+        )
+
+    def _own_modules(self, seen: Observation) -> OwnModules:
+        return OwnModules(self.script, seen, self.session.workers)
+
+    def _by_statements(self, seen: Observation) -> Failing | None:
+        """Takes the script as the program. Without the statements that it checks, any assertion would fail."""
+        ending, complaint = ending_of(seen), next(iter(seen.complaints), None)
+        is_plain_check = complaint is not None and _is_plain_check(seen, complaint)
+        if ending is None or ending.kind == TIMEOUT or not (is_plain_check or _raised_in_tvm(seen)):
+            return None
+        skipped = [*self.host.options.skip, *["script-statements"] * is_plain_check]
+        options = replace(self.host.options, good=SCRIPT, bad=SCRIPT, skip=skipped, entry=None)
+        self.listener.progress("repeating the script's failure", 0, 0)
+        for text in standalone(self.script.code.text, complaint, list(seen.plugins)):
+            source = Source(self._name, text.encode(), self.script.home / self.script.file)
+            case, notes = Case.of(source, None, None, options), Notes()
+            with contextlib.suppress(InputError, NoFailureError):
+                failing = first_failure(
+                    subjects_of(case, options, self.session, notes.say, run.start), notes
+                )
+                if is_same_error(ending, failing.found.bug.symptom):
+                    line = complaint["line"] if complaint else next(iter(seen.last_lines), 0)
+                    lead = f"ran {self._name}: at line {line} it ends with {ending.message[:200]}"
+                    notes.release(
+                        self.listener,
+                        f"{lead}. No program repeats that, so its own statements are cut",
+                    )
+                    return failing
+        return None
 
     @property
     def _environment(self) -> dict[str, str]:
@@ -179,15 +277,24 @@ class _Capture:
         needs_reference = not failure.is_certain and failure.symptom is not None
         return [form for form in forms if form["has_reference"] or not needs_reference]
 
-    def _replayed(self, seen: Observation, failure: Failure, form: Form) -> tuple[Case, Failing]:
+    def _replayed(self, seen: Observation, way: Way) -> tuple[Case, Failing]:
         """Replays a failure, and returns a case that no longer needs the script, together with its failure."""
+        failure, form, notes = way.failure, way.form, Notes()
         case = case_of(self.given, seen, failure.step, form, self.folder)
-        options, notes = options_of(self.host.options, failure, form, case.source), Notes()
+        options = options_of(self.host.options, failure, form, case.source)
+        options = replace(options, imports=[*options.imports, *filter(None, [way.own_module])])
         try:
             context, question = next(subjects_of(case, options, self.session, notes.say))
         except InputError as error:
-            raise type(error)(advice.unreadable(case.source.name, form, error)) from None
-        replay = Replay(context, question, seen, failure, form, not self._has_own_tensors)
+            is_of_the_program = (
+                isinstance(error, OptionError) or "not well formed" in form["remark"]
+            )
+            kind = type(error) if is_of_the_program else OtherFailureError
+            raise kind(advice.unreadable(case.source.name, form, error)) from None
+        is_healthy = functools.partial(self._is_expected_module_healthy, seen, failure)
+        replay = Replay(
+            context, question, seen, failure, form, not self._has_own_tensors, is_healthy
+        )
         try:
             found = replay.verified()
         except (OtherFailureError, NoFailureError) as error:
@@ -212,20 +319,34 @@ class _Capture:
         notes.say(*found.notes)
         return case, Failing(context, found, notes)
 
+    def _is_expected_module_healthy(self, seen: Observation, failure: Failure) -> bool:
+        """Tells whether the module that a failed check wanted builds, and gives the right values."""
+        if failure.expected_module is not None:
+            case = case_of(self.given, seen, failure.step, failure.expected_module, self.folder)
+            try:
+                self._failing(case, self.host.options)
+            except NothingFoundError as error:
+                return error.outcome.reason is Reason.AGREE
+            except InputError:
+                pass
+        return False
+
     def _failing(self, case: Case, options: Options) -> Failing:
         """Returns the failure of `case`, or raises if it passes. Notes are held back until the failure is chosen."""
         notes = Notes()
         return first_failure(subjects_of(case, options, self.session, notes.say), notes)
 
     def _announced(
-        self, case: Case, failing: Failing, failure: Failure, output: Path | None
+        self, seen: Observation, case: Case, failing: Failing, failure: Failure, output: Path | None
     ) -> Failing:
         command, files = plain_command(case, failing.context.form, output)
         what = (
             f": at line {failure.line}, {advice.described(failure)}" if failure.is_certain else ""
         )
         if failure.symptom is None and not (self._has_own_sides or self._has_own_tensors):
-            what = ". No comparison of its results was seen, so the usual sides were compared"
+            is_checked = any(complaint["is_assertion"] for complaint in seen.complaints)
+            unseen = "No comparison of its results was seen, so the usual sides were compared"
+            what = f": at line {failure.line}, a check fails" if is_checked else f". {unseen}"
         lead = f"ran {self._name} and took its {failing.context.form.name} program{what}"
         failing.notes.release(self.listener, lead)
         if output is not None:
@@ -233,7 +354,7 @@ class _Capture:
         return replace(failing, files=files)
 
     def _unrepeated(
-        self, failure: Failure, errors: list[InputError | NoFailureError]
+        self, seen: Observation, failure: Failure, errors: list[InputError | NoFailureError]
     ) -> InputError | NoFailureError:
         is_overruled = self._has_own_sides or self._has_own_tensors or self._tolerance is not None
         if is_overruled and errors and isinstance(errors[0], NoFailureError):
@@ -246,7 +367,8 @@ class _Capture:
             ]
         elif steps and errors:
             texts[1:-1] = []
-            texts.append(f"A side has no word for {', '.join(steps)}, but --test can run anything")
+            texts.append(f"No side repeats {', '.join(steps)}, but --test can run anything")
+        texts += advice.passes_elsewhere(seen, failure)
         return InputError(
             f"{self._name}:{failure.line}: {advice.described(failure)}, but that cannot be shrunk. "
             + ". ".join(dict.fromkeys(texts))

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from relayreduce.capture.messages import Comparison
+from relayreduce.capture.messages import Attempt, Comparison, Form, ScriptCall
 from relayreduce.capture.observation import Observation, Step
 from relayreduce.graph.tensor import Array
 from relayreduce.oracle.compare import Tolerance, compare, margins
-from relayreduce.oracle.symptom import MISMATCH, Symptom
+from relayreduce.oracle.sides import PASSES_ONLY
+from relayreduce.oracle.symptom import MISMATCH, Symptom, error_symptom
 
 EXACT = Tolerance(0, 0)
 # If a script's assertion is not observed, these tolerances are tried on its results, the loosest first.
@@ -49,6 +50,7 @@ class Failure:
     tolerance: Tolerance | None = None  # The tolerance is the one that the script used.
     output: int | None = None  # `output` is the index of the output that the script compared.
     is_certain: bool = True  # An uncertain failure must be confirmed by the program's reference.
+    expected_module: Form | None = None  # The script compared its module with this one.
 
 
 def _programs(step: Step) -> set[str]:
@@ -139,7 +141,12 @@ def _errors(seen: Observation) -> Iterator[tuple[int, Failure]]:
 
 def _tensors(step: Step) -> dict[str, str]:
     params = {k: v for form in step.attempt["forms"] for k, v in form["params"].items()}
-    return step.attempt["inputs"] | params
+    inputs = list(step.attempt["inputs"].items())
+    is_kernel = any(
+        form["has_reference"] and not form["is_model"] for form in step.attempt["forms"]
+    )
+    # A kernel is given its outputs too, and what they held before is no input.
+    return dict(inputs[: len(inputs) - len(step.outputs)] if is_kernel else inputs) | params
 
 
 def have_same_tensors(first: Step, second: Step) -> bool:
@@ -240,3 +247,59 @@ def last_use(steps: list[Step], seen: Observation) -> Failure | None:
     peers = (good,) if is_peer else ()
     tolerance = next(map(_tolerance_of, reversed(seen.comparisons.values())), None)
     return Failure(bad, None, bad.attempt["line"], peers, tolerance=tolerance, is_certain=False)
+
+
+def _step_of(call: ScriptCall, own_words: Sequence[str] = (), more: Sequence[str] = ()) -> Step:
+    forms: list[Form] = [{**x, "words": [*x["words"], *own_words]} for x in call["forms"]]
+    attempt = Attempt(
+        name=call["callee"],
+        line=call["site"][0],
+        stage="pass",
+        forms=forms,
+        words=[*call["words"], *more],
+        device="",
+        inputs={},
+        entry="",
+    )
+    return Step(attempt, 0)
+
+
+def last_calls(seen: Observation) -> list[ScriptCall]:
+    """Returns the innermost call with programs that the script's ending went through, once for each program."""
+    lines = seen.complaints[0]["lines"] if seen.complaints else seen.last_lines
+    calls = [call for call in seen.calls.values() if call["forms"]]
+    calls = [call for call in calls if any(call["site"][0] <= n <= call["site"][2] for n in lines)]
+    # An assertion may be about the result of a call that has returned.
+    is_assertion = bool(seen.complaints) and seen.complaints[0]["is_assertion"]
+    calls = [call for call in calls if is_assertion or call["step"] not in seen.returned]
+    last = calls[-1] if calls else None
+    return [x for x in calls if last and (x["site"], x["turn"]) == (last["site"], last["turn"])]
+
+
+def ending_of(seen: Observation) -> Symptom | None:
+    """Returns the error or the crash that ended the script."""
+    if not seen.complaints:
+        return seen.death
+    error = seen.complaints[0]["error"]
+    return error_symptom("compile", error["message"], error["log"], error["where"], error["place"])
+
+
+def failing_call(seen: Observation) -> Failure | None:
+    """Returns the failure of the call that ended the script. A side can repeat it, whatever it calls."""
+    symptom, calls = ending_of(seen), last_calls(seen)
+    if symptom is None or not calls or calls[0]["step"] in seen.returned:
+        return None
+    step = _step_of(calls[0], [f"+{calls[0]['step']}"], [PASSES_ONLY])
+    return Failure(step, symptom, step.attempt["line"])
+
+
+def failed_module_checks(seen: Observation) -> Iterator[Failure]:
+    """Yields the ways to try the very program of a failed assertion: as a module, and on the usual sides."""
+    calls = last_calls(seen) if seen.complaints and seen.complaints[0]["is_assertion"] else []
+    made = [call for call in calls if any(x["words"] or x["is_model"] for x in call["forms"])]
+    for call in made[:1]:
+        others = [other["forms"][-1] for other in calls if other is not call]
+        checked = Failure(_step_of(call), None, call["site"][0], is_certain=False)
+        if not others:
+            yield replace(checked, step=_step_of(call, more=[PASSES_ONLY]))
+        yield replace(checked, expected_module=next(iter(others), None))

@@ -9,6 +9,8 @@ from relayreduce.workers.remote.messages import Error
 EVENTS = "events.jsonl"
 Stored = str  # A stored program or array is identified by its file name, a digest of its content.
 Stage = Literal["import", "pass", "build", "run"]
+Site = tuple[int, int, int, int]  # A call starts and ends at these lines and columns of the script.
+Shape = Literal["module", "function", "model", "relay-model", "pipeline"]
 
 
 class Form(TypedDict):
@@ -41,6 +43,21 @@ class Attempt(TypedDict):
     entry: str  # The entry is the function that a run calls, if the script names one.
 
 
+class ScriptCall(TypedDict):
+    """Describes a call of the script, and the argument that a side can replace by a smaller program."""
+
+    step: str  # A side names the call as `FILE.py:NAME`.
+    callee: str
+    site: Site
+    position: int | str
+    turn: int  # The call has been made this many times.
+    takes: Shape  # A pipeline is not replaced, but applied to the program.
+    forms: list[Form]
+    words: list[str]  # These words choose the program's compiler.
+    lines: list[int]  # These lines of the script were running.
+    opt_level: int
+
+
 class Comparison(TypedDict):
     actual: Stored
     desired: Stored
@@ -62,7 +79,11 @@ class Complaint(TypedDict):
 
     error: Error
     line: int
+    lines: list[int]  # The traceback goes through these lines of the script.
     is_assertion: bool
+    is_in_tvm: bool  # The traceback goes through TVM.
+    is_called_back: bool  # TVM has called the script's failing function.
+    test: str
 
 
 class Event(TypedDict, total=False):
@@ -71,6 +92,10 @@ class Event(TypedDict, total=False):
     began: Attempt
     outputs: list[Stored]
     error: Error
+    called: ScriptCall
+    returned: str  # The call of this step has ended without an exception.
+    gave: tuple[str, Shape, bool]  # A step made a new program, and ran the user's own code or not.
+    ran_own_code: bool  # TVM has called a function of the user's.
     compared: Comparison
     reference: Reference
     complaint: Complaint

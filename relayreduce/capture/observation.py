@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import json
 import os
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from relayreduce.capture.lending import pytest_folders
 from relayreduce.capture.messages import (
     EVENTS,
     Attempt,
@@ -19,16 +19,19 @@ from relayreduce.capture.messages import (
     Complaint,
     Event,
     Reference,
+    ScriptCall,
+    Shape,
     Stored,
 )
 from relayreduce.capture.script import Script
-from relayreduce.capture.worker import run
+from relayreduce.capture.worker import run, testing
 from relayreduce.errors import SetupError
 from relayreduce.formats.torch.installation import USUAL_RELEASE
 from relayreduce.graph.tensor import Array
 from relayreduce.oracle.symptom import CRASH, TIMEOUT, Symptom, error_symptom
 from relayreduce.workers import request
 from relayreduce.workers.host import Host
+from relayreduce.workers.lending import pytest_folders
 from relayreduce.workers.remote import wire
 
 _ARRAYS_HELD = 256
@@ -52,11 +55,22 @@ class Observation:
     comparisons: dict[int, Comparison] = field(default_factory=dict)
     references: dict[int, Reference] = field(default_factory=dict)
     complaints: list[Complaint] = field(default_factory=list)
+    # The script's calls are keyed by their step, in the order in which they began.
+    calls: dict[str, ScriptCall] = field(default_factory=dict)
+    returned: set[str] = field(default_factory=set)
+    results: dict[str, Shape] = field(default_factory=dict)
+    own_steps: set[str] = field(default_factory=set)  # These steps ran code of the user's.
+    tvm_ran_own_code: bool = False
+    died_in_tvm: bool = False
+    plugins: Sequence[str] = ()  # pytest needs these options for the script.
     unseen: list[str] = field(default_factory=list)
     files_read: list[str] = field(default_factory=list)
     # Events at these positions belong to tests that passed, so they are no failures.
     excused: set[int] = field(default_factory=set)
     death: Symptom | None = None  # `death` is set if the script's process crashed or timed out.
+    last_lines: Sequence[
+        int
+    ] = ()  # These lines of the script were running at its death, the innermost first.
 
     @property
     def ended_well(self) -> bool:
@@ -83,6 +97,15 @@ def observation_of(
             seen.steps[-1] = _ended(seen.steps[-1], event)
         elif "compared" in event and any(step.outputs for step in seen.steps):
             seen.comparisons[position] = event["compared"]
+        elif "called" in event:
+            seen.calls[event["called"]["step"]] = event["called"]
+        elif "returned" in event:
+            seen.returned.add(event["returned"])
+        elif "gave" in event:
+            step, seen.results[step], is_own = event["gave"]
+            seen.own_steps |= {step} if is_own else set()
+        elif "ran_own_code" in event:
+            seen.tvm_ran_own_code = True
         elif "reference" in event:
             seen.references[position] = event["reference"]
         elif "complaint" in event:
@@ -104,24 +127,29 @@ def _events_in(folder: Path) -> list[Event]:
     return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
 
 
-def _places(script: Script, folder: Path) -> tuple[Path, Path]:
-    """Returns the file to run and its working folder. TVMScript and pytest reread the file, so repairs are saved."""
-    source, copy = script.source, folder / "script.py"
-    path = Path(os.path.abspath(source.path)) if source.path and source.path.is_file() else None
-    if path and path.suffix == ".py" and not script.code.repairs:
-        return path, path.parent
+def _file_to_run(script: Script, folder: Path) -> Path:
+    """TVMScript and pytest reread the file, so a script that was repaired is saved."""
+    path, copy = script.source.path, folder / "script.py"
+    if path and path.is_file() and path.suffix == ".py" and not script.code.repairs:
+        return Path(os.path.abspath(path))
     copy.write_text(script.code.text, "utf-8")
-    return copy, path.parent if path else Path.cwd()
+    return copy
 
 
 def observe(script: Script, host: Host, folder: Path, seconds: float) -> Observation:
     if "torch" in script.imports:
         host.require_torch(str(USUAL_RELEASE))
-    runtime, (path, home) = host.tvm_runtime(run.start), _places(script, folder)
+    runtime = host.tvm_runtime(run.start)
+    path = _file_to_run(script, folder)
     lent = pytest_folders(host, runtime)
     text, seed = script.code.text, host.options.seed
-    tests = script.source.test or ("" if script.is_tests else None)
-    running = request(run.run, str(path), text, str(home), tests, str(folder), seed, lent)
+    # TVM's plugin supplies the fixtures `target` and `dev`.
+    has_plugin = "tvm.testing" in text and host.ask(runtime, request(testing.has_plugin)).result
+    plugins = ["-p", "tvm.testing.plugin"] if has_plugin else []
+    tests = script.pytest_arguments(plugins)
+    running = request(
+        run.run, str(path), text, str(script.home), script.file, tests, str(folder), seed, lent
+    )
     reply = host.workers.call(runtime, running, seconds, lane=None)
     if reply.status == "error" or reply.is_out_of_memory:
         was_killed = reply.is_out_of_memory or "FileExistsError" in reply.message
@@ -135,4 +163,11 @@ def observe(script: Script, host: Host, folder: Path, seconds: float) -> Observa
         return array
 
     death = Symptom(reply.status, message=reply.message) if is_dead else None
-    return observation_of(_events_in(folder), death, load)
+    seen = observation_of(_events_in(folder), death, load)
+    seen.plugins = plugins
+    innermost = re.search(r'most recent call first.*\n *File "(.*)"', reply.log)
+    seen.died_in_tvm = bool(is_dead and innermost and re.search("/tvm(_ffi)?/", innermost[1]))
+    seen.last_lines = list(
+        map(int, re.findall(rf'File "{re.escape(str(path))}", line (\d+)', reply.log))
+    )
+    return seen

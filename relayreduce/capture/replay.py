@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -27,9 +27,10 @@ from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.compare import Tolerance, compare
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.same_bug import is_same_error, shows
-from relayreduce.oracle.sides import DEFAULT_TARGET, EXECUTORS, REFERENCE, Pair, Side
-from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
+from relayreduce.oracle.sides import DEFAULT_TARGET, EXECUTORS, PASSES_ONLY, REFERENCE, Pair, Side
+from relayreduce.oracle.symptom import ILL_FORMED, MISMATCH, NONDETERMINISTIC, Symptom
 from relayreduce.runners.frontend import TIR
+from relayreduce.runners.messages import is_own_step
 
 FOLDER = "script"  # The script's program and tensors are saved in this subfolder of the output.
 _ROUNDING = Tolerance(1e-5, 1e-5)
@@ -74,6 +75,8 @@ def options_of(given: Options, failure: Failure, form: Form, source: Source) -> 
     entry = given.entry or (called if is_defined else None)
     schedule = given.schedule or form["schedule"] or None
     outputs = given.outputs or form["outputs"]
+    if PASSES_ONLY in failure.step.attempt["words"] and given.bad is None and given.test is None:
+        given = replace(given, bad=PASSES_ONLY)  # A reader then takes a kernel for any target.
     options = replace(given, outputs=outputs, schedule=schedule, entry=entry)
     if (own := failure.tolerance) is None:
         return options
@@ -104,6 +107,9 @@ class Replay:
     form: Form
     # With the script's tensors, the replay's results must match the script's.
     has_own_tensors: bool
+    is_expected_healthy: Callable[[], bool] = lambda: (
+        False
+    )  # The script's expected module shows no failure.
 
     def verified(self) -> Found:
         """Finds the sides that show the script's failure, or raises an error that says why none do."""
@@ -116,7 +122,12 @@ class Replay:
         assert bad is not None
         bad = self.context.runners.complete(bad)
         is_mismatch = self.failure.symptom == Symptom(MISMATCH)
-        goods = self._references(bad) if is_mismatch else [*self._peers(), None, bad]
+        if (
+            is_mismatch and self.seen.tvm_ran_own_code
+        ):  # Without that code, a search would be in vain.
+            self._require_same_values(bad, Mode.STOCK)
+        others = [None] if bad.passes_only else [*self._peers(), None, bad]
+        goods = self._references(bad) if is_mismatch else others
         errors: list[InputError | NoFailureError] = []
         for good in goods if given.good is None else [given.good]:
             try:
@@ -140,8 +151,7 @@ class Replay:
             )
         if self.context.form.name == TIR:
             return OtherFailureError(
-                "the interpreter gives TVM's values too. So if the script's are right, the kernel is wrong before "
-                "any build, through what made it: TOPI, or the simplifications of te.create_prim_func"
+                "the interpreter gives TVM's values too, so the kernel has them before it is built"
             )
         return OtherFailureError(
             "no side gives the values that the script expects, so a smaller program would have "
@@ -190,7 +200,8 @@ class Replay:
 
     def _peers(self) -> Iterator[Side]:
         program, options = self.form["program"], self.context.options
-        return filter(None, (side_of(peer, program, options) for peer in self.failure.peers))
+        sides = filter(None, (side_of(peer, program, options) for peer in self.failure.peers))
+        return (x for x in sides if options.imports or not any(map(is_own_step, x.words)))
 
     @property
     def _graph(self) -> Graph:
@@ -210,7 +221,7 @@ class Replay:
 
     def _references(self, bad: Side) -> Iterator[Side]:
         """Yields good sides that agree with the script's expected values, since those do not fit a smaller program."""
-        yield from self._peers()
+        yield from (peer for peer in self._peers() if self.context.runners.complete(peer) != bad)
         usual = [good for good, _ in self.context.runners.pairs(None, bad)]
         if (expected := self.failure.expected) is None:
             yield from (side for side in usual if not side.is_tvm)
@@ -240,6 +251,8 @@ class Replay:
         is_overruled = not self.has_own_tensors or options.good or options.target != DEFAULT_TARGET
         if theirs is None and is_overruled:
             return
+        if bug.symptom.kind == ILL_FORMED and (theirs is None or bad.passes_only):
+            return
         if bug.bad != bad:
             raise OtherFailureError(f"'{bug.bad}' fails in place of '{bad}': {bug.symptom}")
         if theirs is None:
@@ -250,7 +263,7 @@ class Replay:
         ):
             raise OtherFailureError(f"it fails in another way: {bug.symptom}")
         if theirs.is_wrong_result:
-            self._require_same_values(bug)
+            self._require_same_spelling(bug)
 
     def _require_possible(self, found: Found) -> None:
         """Where the script's own failure was not seen, only one that its steps bring about counts."""
@@ -258,20 +271,26 @@ class Replay:
         if step.outputs and not bug.symptom.is_wrong_result:
             raise OtherFailureError(f"it fails where the script's own run did not: {bug.symptom}")
         if step.outputs:
-            self._require_same_values(bug)
+            self._require_same_spelling(bug)
         elif step.attempt["stage"] == "pass" and not self.form["is_model"]:
+            # The script built nothing, and its module may not be meant for this build.
             plain = replace(bug, bad=replace(bug.bad, required=()))
-            if shows(self.context.checker, plain, found.original.graph):
+            is_doubtful = not bug.symptom.is_wrong_result or shows(
+                self.context.checker, plain, found.original.graph
+            )
+            if is_doubtful and not self.is_expected_healthy():
                 raise OtherFailureError(
-                    f"it has a failure that needs none of the script's passes: {bug.symptom}"
+                    f"it has a failure that was not seen to cause the script's: {bug.symptom}"
                 )
 
-    def _require_same_values(self, bug: Bug) -> None:
+    def _require_same_spelling(self, bug: Bug) -> None:
         """A model is written anew for the replay, and an importer may have another bug in that spelling."""
-        is_exact, bad = not self.form["is_model"] and not self.form["left_out"], bug.bad
-        if self.has_own_tensors and not is_exact:
-            is_reordered = self.form["is_channels_first"]
-            results = (Expected(self.seen.load(x), is_reordered) for x in self.failure.step.outputs)
-            is_same = all(self._gives(bad, bug.mode, result, _ROUNDING) for result in results)
-            if not is_same and not self._is_nondeterministic(bad):
-                raise OtherFailureError("it gives other wrong values than in the script")
+        if self.form["is_model"] or self.form["left_out"]:
+            self._require_same_values(bug.bad, bug.mode)
+
+    def _require_same_values(self, bad: Side, mode: Mode) -> None:
+        is_reordered = self.form["is_channels_first"]
+        results = (Expected(self.seen.load(x), is_reordered) for x in self.failure.step.outputs)
+        if self.has_own_tensors and not all(self._gives(bad, mode, x, _ROUNDING) for x in results):
+            if not self._is_nondeterministic(bad):
+                raise OtherFailureError("it gives other values than in the script")

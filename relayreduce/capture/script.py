@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from relayreduce.formats import pasted
 from relayreduce.formats.pasted import Passage
@@ -27,6 +29,24 @@ class Script:
     code: Passage
     imports: frozenset[str]  # Only the names of top-level packages are kept.
     is_tests: bool  # Nothing calls the script's test functions, so pytest must run them.
+
+    @property
+    def home(self) -> Path:
+        """Returns the folder in which the script runs."""
+        path = self.source.path
+        return Path(os.path.abspath(path)).parent if path and path.is_file() else Path.cwd()
+
+    @property
+    def file(self) -> str:
+        """Returns the name of the module that holds the script's own code."""
+        return re.sub(r"\W", "_", self.source.path.stem if self.source.path else "script") + ".py"
+
+    def pytest_arguments(self, plugins: Sequence[str]) -> list[str] | None:
+        """Returns what follows the script's path for pytest, and its options, if pytest is to run the script."""
+        if not (self.source.test or self.is_tests):
+            return None
+        chosen = f"::{self.source.test}" if self.source.test else ""
+        return [chosen, "--import-mode=importlib", *plugins]
 
     @staticmethod
     def of(source: Source) -> Script | None:

@@ -82,6 +82,13 @@ _SHARED: dict[str, Any] = {
         "A TVM release to install and use, e.g. 0.27 or latest.",
         metavar="RELEASE",
     ),
+    "imports": _option(
+        _SIDES,
+        list[str] | None,
+        "A Python file of yours to run in each worker first, so that what it registers holds.",
+        "--import",
+        metavar="FILE",
+    ),
     "releases": _option(
         _SIDES, list[str] | None, "Also try these releases, e.g. 0.25,latest.", metavar="LIST"
     ),

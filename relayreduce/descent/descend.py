@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from relayreduce.descent import stages
 from relayreduce.descent.inspector import Evaluated, Inspector
+from relayreduce.descent.own_code import with_own_code
 from relayreduce.descent.stages import MAKES_KERNELS, Stage, quoted, since_last_right
 from relayreduce.descent.suspects import best_of
 from relayreduce.diagnosis.location import Layer, Location, Suspect
@@ -16,7 +17,7 @@ from relayreduce.oracle import same_bug
 from relayreduce.oracle.bug import culprits_of
 from relayreduce.oracle.finding import Answer
 from relayreduce.oracle.runs import Mode, PassRun
-from relayreduce.oracle.symptom import COMPILE_ERROR, TIMEOUT
+from relayreduce.oracle.symptom import COMPILE_ERROR, ILL_FORMED, TIMEOUT
 from relayreduce.runners.frontend import RELAY, TIR
 from relayreduce.runners.messages import Imported
 
@@ -42,6 +43,7 @@ def locate(inspector: Inspector, origin: int | None, in_imported_form: InImporte
             found = _failing_import(inspector, origin)
         else:
             found = _of_model(inspector, in_imported_form)
+        found = with_own_code(inspector, found)
     except NoAnswerError:
         return replace(_untold("a worker of relayreduce gave no answer"), is_complete=False)
     return replace(found, suspects=best_of(found.suspects))
@@ -53,7 +55,7 @@ def _untold(reason: str, suspects: Sequence[Suspect] = ()) -> Location:
 
 def _fails_to_build(inspector: Inspector) -> bool:
     symptom = inspector.bug.symptom
-    return symptom.kind == COMPILE_ERROR or symptom.signature == "compile"
+    return symptom.kind in (COMPILE_ERROR, ILL_FORMED) or symptom.signature == "compile"
 
 
 def _import(inspector: Inspector) -> tuple[Imported, Evaluated]:
@@ -108,7 +110,7 @@ def _failing_import(inspector: Inspector, origin: int | None) -> Location:
     own[:0] = [replace(suspect, why=why) for suspect in earlier]
     below = [frame for frame in telling if "/frontend/" not in frame.file]
     suspects = [*own[:2], *ran[:1], *below[:2], *own, *ran, *generic]
-    return Location(Layer.IMPORT, "The importer fails, before any pass runs.", "", suspects)
+    return Location(Layer.IMPORT, "The error is raised while the model is imported.", "", suspects)
 
 
 def _below_the_importer(inspector: Inspector) -> Location:
@@ -204,6 +206,8 @@ def _below_the_kernels(inspector: Inspector) -> Location:
 
 def _failing_build(inspector: Inspector) -> Location:
     """Blames the stage that fails, unless one before it has made a wrong module or may have."""
+    if inspector.bug.symptom.kind == ILL_FORMED:
+        return _ill_formed(inspector) or _untold("the module did not become ill formed again")
     running, traceback = inspector.failing_build()
     telling, generic = inspector.python.frames(traceback)
     needed = [name for name in running if name in culprits_of(inspector.bug.cures)]
@@ -223,6 +227,8 @@ def _failing_build(inspector: Inspector) -> Location:
     doubted = [] if needed else [x for x in disabled if x not in cleared]
     if wrong is not None:
         found = wrong.blame()
+    elif doubted and (ill_formed := _ill_formed(inspector)):
+        found = ill_formed
     elif doubted:
         where = f"`{name}`" if name else "the code generator"
         reason = f"{where} rejects what `{doubted[-1]}` makes, and either may be wrong"
@@ -237,6 +243,21 @@ def _failing_build(inspector: Inspector) -> Location:
     first = found.suspects[:1] if wrong or found.layer is None else []
     likeliest = [*first, *telling[:2], *found.suspects[:2]]
     return replace(found, suspects=[*likeliest, *telling, *found.suspects, *generic[:1]])
+
+
+def _ill_formed(inspector: Inspector) -> Location | None:
+    """Blames the first listed pass after which the module is ill formed."""
+    bad = inspector.bug.bad
+    for count, name in enumerate(bad.required_names, 1):
+        unbuilt = replace(bad, required=bad.required[:count], passes_only=True)
+        failure = inspector.context.checker.run(inspector.graph, unbuilt, Mode.STOCK).failure
+        if failure is not None and failure.kind == ILL_FORMED:
+            finding = (
+                f"TVM's own check accepts the module before `{name}`, and rejects it afterwards."
+            )
+            layer = Layer.LOWERING if inspector.compiler.ir == TIR else Layer.PASS
+            return inspector.in_pass(layer, name, finding)
+    return None
 
 
 def _failing_stage(inspector: Inspector, name: str, frames: Sequence[Suspect]) -> Location:

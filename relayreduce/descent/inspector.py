@@ -76,7 +76,7 @@ class Inspector:
         self.compiler = compiler
         self.bug = bug
         self.graph = graph
-        self._near = near[:_MOST_NEAR]
+        self.near = near[:_MOST_NEAR]
         self._worker = WORKERS[compiler.ir]
         package = Path(compiler.environment(bug.bad)[TVM_FOLDER])
         self.python = PythonSources(package)
@@ -157,10 +157,15 @@ class Inspector:
         reply = self._about_result(self._worker.interpreted, bounds, follows)
         return reply.result if reply.is_ok else None
 
-    def failing_build(self) -> tuple[list[str], str]:
+    @property
+    def follow(self) -> Any:
+        """Returns the worker's function that makes a build and reports its passes."""
+        return kernel_stock.follow if self.compiler.ir == TIR else self._worker.follow
+
+    def failing_build(self, shown: Sequence[str] = ()) -> tuple[list[str], str]:
         """Returns the passes that are running when the build fails, the innermost last, and the traceback."""
-        follow = kernel_stock.follow if self.compiler.ir == TIR else self._worker.follow
-        reply = self.ask(tracing.traced, self.call(follow, self.graph, [], True), "$", lane=None)
+        work = self.call(self.follow, self.graph, shown, True)
+        reply = self.ask(tracing.traced, work, "$", lane=None)
         running: list[str] = []
         for note in reply.notes:
             if "enter" in note:
@@ -180,7 +185,7 @@ class Inspector:
         lines = functools.partial(self._lines, function=function, folders=folders)
         operators = [node.op for node in self.graph.operators]
         return self.python.ranked(
-            lines(self.graph), common, focus, lambda: list(map(lines, self._near)), operators
+            lines(self.graph), common, focus, lambda: list(map(lines, self.near)), operators
         )
 
     def importer_suspects(self, up_to: int | None = None) -> list[Suspect]:

@@ -12,6 +12,7 @@ from relayreduce.diagnosis.explain import diff_of
 from relayreduce.diagnosis.location import Layer, Location
 from relayreduce.graph import Kind
 from relayreduce.oracle.finding import Answer
+from relayreduce.oracle.runs import PassRun
 from relayreduce.runners.frontend import RELAX, RELAY
 
 MAKES_KERNELS = ("LegalizeOps", "Dispatch", "LowerTE", "LowerTensorExpr")
@@ -54,8 +55,22 @@ def graph_passes(inspector: Inspector) -> Iterator[Stage]:
     changing = [run.name for run in runs if run.changed and not run.name.startswith(MAKES_KERNELS)]
     beyond = (at for at, name in enumerate(changing) if name.startswith(_BEYOND_THE_REFERENCE[ir]))
     within = changing[: next(beyond, None)]
+    followed = inspector.modules_around(within) if within else []
+    shown = [run for run in followed if run.changed and run.name in within]
+    yield from measured_passes(inspector, shown)
+    for name in changing[len(shown) :]:
+        yield Stage(name, lambda: Answer.UNKNOWN, functools.partial(wrong_pass, inspector, name))
+
+
+def wrong_pass(inspector: Inspector, name: str) -> Location:
+    finding = f"The pass `{name}` is wrong: the reference gets the right result before it, and not after it."
+    return inspector.in_pass(Layer.PASS, name, finding)
+
+
+def measured_passes(inspector: Inspector, runs: Iterable[PassRun]) -> Iterator[Stage]:
+    """Yields a stage for each pass that comes with its modules."""
     inputs = {name: x.array for name, x in inspector.graph.tensors(Kind.INPUT).items()}
-    if ir == RELAX:
+    if inspector.compiler.ir == RELAX:
         inputs = {f"arr_{at}": array for at, array in enumerate(inputs.values())}
 
     @functools.cache
@@ -68,20 +83,12 @@ def graph_passes(inspector: Inspector) -> Iterator[Stage]:
         is_doubtful = answer is Answer.WRONG and answer_for(before) is not Answer.RIGHT
         return Answer.UNKNOWN if is_doubtful else answer
 
-    def blame(name: str) -> Location:
-        finding = f"The pass `{name}` is wrong: the reference gets the right result before it, and not after it."
-        return inspector.in_pass(Layer.PASS, name, finding)
-
-    followed = inspector.modules_around(within) if within else []
-    shown = [run for run in followed if run.changed and run.name in within]
-    for run in shown:
+    for run in runs:
         yield Stage(
             run.name,
             functools.partial(measure, run.before, run.after),
-            functools.partial(blame, run.name),
+            functools.partial(wrong_pass, inspector, run.name),
         )
-    for name in changing[len(shown) :]:
-        yield Stage(name, lambda: Answer.UNKNOWN, functools.partial(blame, name))
 
 
 def kernels(inspector: Inspector, run: Interpreted | None) -> Stage:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import os
 import posixpath
 import re
 from collections import Counter
@@ -46,6 +47,7 @@ class Function:
     file: str
     name: str
     tree: ast.FunctionDef
+    apart: tuple[ast.FunctionDef, ...] = ()  # These nested functions are suspects of their own.
 
     @functools.cached_property
     def weights(self) -> dict[int, float]:
@@ -77,7 +79,8 @@ class Function:
         return any(name.lower().replace("_", "") in parts for name in operators)
 
     def holds(self, line: int) -> bool:
-        return self.tree.lineno <= line <= (self.tree.end_lineno or 0)
+        is_apart = any(tree.lineno < line <= (tree.end_lineno or 0) for tree in self.apart)
+        return self.tree.lineno <= line <= (self.tree.end_lineno or 0) and not is_apart
 
     def suspect(self, weights: dict[int, float], why: str) -> Suspect:
         """Gives the whole function, or of a long one the heaviest stretch of the lines in `weights`."""
@@ -86,6 +89,17 @@ class Function:
             stretches = ([n for n in weights if 0 <= n - start <= _WIDEST] for start in weights)
             lines = max(stretches, key=lambda stretch: sum(map(weights.__getitem__, stretch)))
         return Suspect(self.file, self.name, (min(lines), max(lines)), why)
+
+
+def _all_functions(file: str, body: Iterable[ast.AST], owner: str = "") -> Iterator[Function]:
+    for node in body:
+        if isinstance(node, ast.FunctionDef):
+            inner = list(_all_functions(file, node.body))
+            yield Function(file, owner + node.name, node, tuple(each.tree for each in inner))
+            yield from inner
+        else:
+            prefix = f"{node.name}." if isinstance(node, ast.ClassDef) else owner
+            yield from _all_functions(file, ast.iter_child_nodes(node), prefix)
 
 
 def _contrasted(
@@ -98,21 +112,23 @@ def _contrasted(
     line = max(kept, key=lambda n: (-runs[n], kept[n]))
     if runs[line] == len(passing):
         return kept, "It runs for this program."
-    near = "but not for each near one" if runs[line] else "and for no near one"
-    return kept, f"It runs line {line} for this program, {near} that passes."
+    similar = f"{runs[line]} of {len(passing)} similar programs that were seen to pass"
+    return kept, f"It runs line {line} for this program, and for {similar}."
 
 
 class PythonSources:
     def __init__(self, package: Path) -> None:
         self.package = package
         self.lines = functools.cache(lambda file: (package / file).read_bytes().splitlines())
-        self._functions = functools.cache(self._parse)
+        self.functions = functools.cache(self._parse)
 
     def _parse(self, file: str) -> list[Function]:
         try:
             body = ast.parse(b"\n".join(self.lines(file))).body
         except (OSError, SyntaxError):  # The user's TVM may be written for a newer Python.
             return []
+        if os.path.isabs(file):  # The user's own passes are often defined inside a function.
+            return list(_all_functions(file, body))
         named = [(f"{c.name}.", n) for c in body if isinstance(c, ast.ClassDef) for n in c.body]
         return [
             Function(file, prefix + node.name, node)
@@ -141,7 +157,7 @@ class PythonSources:
         for file, lines in sorted(ran.items()):
             usual, text = set(common.get(file, ())), self.lines(file)
             lines = [n for n in lines if n not in usual or (plain and named(text[n - 1]))]
-            for function in self._functions(file) if lines else ():
+            for function in self.functions(file) if lines else ():
                 driving |= {function} if any(map(function.holds, usual)) else set()
                 if weights := {n: function.weights[n] for n in lines if function.holds(n)}:
                     own[function] = weights
@@ -170,17 +186,14 @@ class PythonSources:
         return [suspect for score, is_kept, suspect in scored if is_kept or score >= least]
 
     def _frames(self, traceback: str) -> Iterator[Suspect]:
-        frames = _FRAME.findall(traceback)
-        # The frames of a crash come innermost first, and those of an exception last.
-        for path, number, name in frames if "most recent call first" in traceback else frames[::-1]:
-            line = int(number)
+        for path, line, name in frames_in(traceback):
             why = f"The traceback goes through line {line}."
             if cpp := _CPP_PATH.fullmatch(path):
                 called = "".join(re.findall(r"(\w+)\(", name)[:1])
                 lines = (line, line) if line else None
                 yield Suspect(posixpath.normpath(cpp[1]), called, lines, why)
             elif Path(path).is_relative_to(self.package):
-                for function in self._functions(Path(path).relative_to(self.package).as_posix()):
+                for function in self.functions(Path(path).relative_to(self.package).as_posix()):
                     if function.holds(line):
                         yield function.suspect({line: 1}, why)
 
@@ -189,6 +202,12 @@ class PythonSources:
         frames = best_of(self._frames(traceback), None)
         telling = [frame for frame in frames if not _GENERIC.match(frame.file)]
         return telling, [x for x in frames[:1] if x not in telling and "_ffi/" not in x.file]
+
+
+def frames_in(traceback: str) -> list[tuple[str, int, str]]:
+    """Returns each frame's file, line and function, innermost first, as a crash lists them already."""
+    frames = [(path, int(line), name) for path, line, name in _FRAME.findall(traceback)]
+    return frames if "most recent call first" in traceback else frames[::-1]
 
 
 def best_of(suspects: Iterable[Suspect], most: int | None = MOST_SUSPECTS) -> list[Suspect]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, auto
 
 from relayreduce.oracle.bug import Cure, culprits_of
+from relayreduce.runners.messages import plain_name
 
 
 class Layer(str, Enum):
@@ -19,9 +20,19 @@ class Layer(str, Enum):
     RUNTIME = "runtime"
 
 
+class OwnCode(Enum):
+    """Says what the user's own code was seen to do in the failure."""
+
+    UNKNOWN = auto()
+    IDLE = auto()  # None of it runs for the result, but perhaps to call TVM.
+    TAKES_PART = auto()
+    AT_FAULT = auto()  # It raises the error, or runs in the stage that is at fault.
+
+
 @dataclass(frozen=True)
 class Suspect:
-    file: str  # The path is relative to the `tvm` package, or starts with `src/` or `include/`.
+    # The path is relative to the `tvm` package or to the user's own folder, or starts with `src/` or `include/`.
+    file: str
     function: str
     lines: tuple[int, int] | None
     why: str
@@ -42,6 +53,7 @@ class Location:
     ir: str = ""
     lacks_kernel: bool = False  # Nothing legalises the operator.
     is_complete: bool = True  # Every worker that was asked gave its answer.
+    own_code: OwnCode = OwnCode.UNKNOWN
 
     def culprits(self, cures: Sequence[Cure]) -> list[str]:
         """Returns the passes at fault, or without a layer those that the failure needs.
@@ -49,6 +61,6 @@ class Location:
         Passes that must be off together with the culprit each do the same harm.
         """
         if self.layer is None:
-            return culprits_of(cures) if self.is_complete else []
+            return list(map(plain_name, culprits_of(cures))) if self.is_complete else []
         alike = culprits_of(cure for cure in cures if self.culprit in cure.passes)
         return alike or ([self.culprit] if self.culprit else [])

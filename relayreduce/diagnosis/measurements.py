@@ -55,6 +55,10 @@ class Measurements:
         return all_flaws(self._probe, self._graph)
 
     @property
+    def doubt(self) -> str:
+        return self._probe.rules.doubt
+
+    @property
     def undefined(self) -> Flaw | None:
         return next((flaw for flaw in self.flaws if flaw.severity is Severity.UNDEFINED), None)
 

@@ -9,10 +9,17 @@ from dataclasses import dataclass
 from relayreduce.diagnosis.departures import SAME_ORDER, Departure
 from relayreduce.diagnosis.measurements import Measurements
 from relayreduce.oracle.compare import FORM, Bounds
-from relayreduce.oracle.symptom import COMPILE_ERROR, MISMATCH, NONDETERMINISTIC, TEST
+from relayreduce.oracle.sides import SCRIPT
+from relayreduce.oracle.symptom import (
+    COMPILE_ERROR,
+    ILL_FORMED,
+    MISMATCH,
+    NONDETERMINISTIC,
+    TEST,
+)
 
 ROUNDING, MISCOMPILE, IMPORTER, UNDECIDED = "rounding", "miscompile", "importer", "undecided"
-UNDEFINED, UNSUPPORTED = "undefined", "unsupported"
+UNDEFINED, UNSUPPORTED, OWN_CODE = "undefined", "unsupported", "own-code"
 NO_BUGS = (ROUNDING, UNDEFINED, UNSUPPORTED)  # Triage lists these verdicts apart from real bugs.
 
 _FROM_THE_REFERENCE = "The reference evaluates each operator on numpy, with no code of TVM's."
@@ -54,6 +61,21 @@ def _unsupported(facts: Measurements) -> Verdict | None:
     return None
 
 
+def _of_statements(facts: Measurements) -> Verdict | None:
+    if facts.bug.bad.runner != SCRIPT:
+        return None
+    doubt = (
+        "Only the script's statements were cut, so nothing has checked that it uses TVM rightly."
+    )
+    return Verdict(UNDECIDED, (doubt,))
+
+
+def _of_a_rejected_program(facts: Measurements) -> Verdict | None:
+    return (
+        Verdict(UNDECIDED, (f"The original is in doubt: {facts.doubt}.",)) if facts.doubt else None
+    )
+
+
 def _packed(facts: Measurements) -> Verdict | None:
     """Calls sub-byte inputs and outputs unsupported if TVM fails to copy them or returns them as raw bytes."""
     if (dtype := facts.packed_dtype) is None or not facts.blames_importer:
@@ -66,7 +88,7 @@ def _packed(facts: Measurements) -> Verdict | None:
 
 def _flawed(facts: Measurements) -> Verdict | None:
     """Leaves a flawed program undecided, except for compile errors and user tests, which ignore run-time flaws."""
-    if facts.bug.symptom.kind in (COMPILE_ERROR, TEST) or not facts.flaws:
+    if facts.bug.symptom.kind in (COMPILE_ERROR, ILL_FORMED, TEST) or not facts.flaws:
         return None
     return Verdict(UNDECIDED, tuple(f"{f.text[0].upper()}{f.text[1:]}." for f in facts.flaws))
 
@@ -112,7 +134,7 @@ def _exact_bad_side(facts: Measurements) -> Verdict | None:
         f"In {wide.dtype} the results agree, and match the actual one rather than the expected."
     )
     departure = facts.departure
-    evidence = (*_where(departure, "It starts where"), agreement)
+    evidence = (*_where(departure, "It is first seen where"), agreement)
     if departure and departure.is_clear and math.isfinite(departure.ulps):
         swap = (
             f"So '{facts.bug.good}' seems to be the wrong one: give the sides the other way round."
@@ -127,7 +149,7 @@ def _where(departure: Departure | None, lead: str) -> list[str]:
 
 def _by_noise(facts: Measurements) -> Verdict:
     departure, wide = facts.departure, facts.wide
-    evidence = _where(departure, "It starts where")
+    evidence = _where(departure, "It is first seen where")
     if wide is None:
         evidence.append("The program cannot be run in a wider float.")
     else:
@@ -153,7 +175,13 @@ def _by_noise(facts: Measurements) -> Verdict:
 
 
 _Rule = Callable[[Measurements], Verdict | None]
-_CHEAP_RULES: tuple[_Rule, ...] = (_undefined, _unsupported, _flawed)
+_CHEAP_RULES: tuple[_Rule, ...] = (
+    _undefined,
+    _unsupported,
+    _of_statements,
+    _of_a_rejected_program,
+    _flawed,
+)
 _RULES = (
     *_CHEAP_RULES,
     _packed,

@@ -15,6 +15,8 @@ from relayreduce.graph.model import digest_of
 from relayreduce.limits import MAX_TENSOR_BYTES
 from relayreduce.options import Options
 from relayreduce.oracle.sides import Side
+from relayreduce.own_files import with_neighbours
+from relayreduce.workers.host import own_files_of
 
 # These options change how long a job takes or where it writes, but not what it finds.
 _INCIDENTAL = ("releases", "jobs", "force", "max_time")
@@ -53,6 +55,8 @@ def shaping_options(options: Options, ignored: Iterable[str] = ()) -> dict[str, 
 
     names = [f.name for f in fields(Options) if f.name not in (*_INCIDENTAL, *ignored)]
     given, usual = ({n: spelled(n, getattr(o, n)) for n in names} for o in (options, Options()))
+    own_files = with_neighbours(own_files_of(options))
+    given["imports"] = [(name, content_of(path)) for name, path in own_files.items()]
     given["skip"] = sorted(set(options.skip))
     return {name: value for name, value in given.items() if value != usual[name]}
 
@@ -74,5 +78,7 @@ def job_id(program: bytes, tensors: Iterable[object], options: Options) -> str:
         return None
 
     shaping = shaping_options(options, ignored=("python", "tvm", "all", "trust"))
+    if own_files := own_files_of(options):  # A mended file can be tried with the same folder too.
+        shaping["imports"] = list(map(os.path.basename, own_files))
     shaping |= {"test": "a function"} if callable(options.test) else {}
     return digest_of(hashlib.sha1(program).hexdigest(), list(map(content, tensors)), shaping)

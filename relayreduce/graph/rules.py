@@ -34,6 +34,7 @@ class Domain:
 class Rules:
     """Describes a format's operators. Type inference checks every answer, so an override may safely guess."""
 
+    doubt = ""  # This says why the original may be no valid program, although TVM is given it.
     leaf_kinds: tuple[Kind, ...] = (Kind.INPUT, Kind.CONSTANT)
     """`leaf_kinds` gives the format's kind of node for a run-time tensor, and then its kind for a constant."""
 

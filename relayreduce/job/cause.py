@@ -10,7 +10,7 @@ from dataclasses import replace
 from relayreduce.diagnosis.measurements import Measurements
 from relayreduce.diagnosis.probe import Probe
 from relayreduce.diagnosis.verdict import UNDECIDED, weigh
-from relayreduce.graph import Graph
+from relayreduce.graph import Edit, Graph
 from relayreduce.graph.operations import UncheckedError, UndefinedError
 from relayreduce.oracle import cures, same_bug
 from relayreduce.oracle.bug import Bug, Cure, Path
@@ -51,6 +51,37 @@ def same_path(path_of: Callable[[Graph], Path], start: Graph) -> list[Requiremen
     """A smaller program may run fewer lines of the layer at fault than `start` does, and no others."""
     path = path_of(start)
     return [Requirement("the path", lambda graph: path_of(graph) <= path)] if path else []
+
+
+def same_attributes(probe: Probe) -> list[Requirement]:
+    """If the wrong operator of a model is right without an attribute, a result must be right without it too.
+
+    An importer may ignore an attribute, which no path shows, and have another bug for smaller shapes.
+    """
+    bug = probe.bug
+    witness = bug.witness
+    if witness is None or (wrong := witness.wrong) is None or not bug.compares_import or bug.cures:
+        return []
+
+    def passes_without(graph: Graph, name: str) -> bool:
+        attrs = {key: value for key, value in graph[wrong].attrs.items() if key != name}
+        changed = Edit(put=[replace(graph[wrong], attrs=attrs)]).apply(graph)
+        return bool(probe.types(changed)) and same_bug.look(probe.checker, bug, changed).is_healthy
+
+    needed: set[str] = set()
+
+    def holds(graph: Graph) -> bool:
+        if wrong not in graph.nodes or graph[wrong].op != witness.graph[wrong].op:
+            return True
+        lost = witness.graph[wrong].attrs.keys() - graph[wrong].attrs.keys()
+        needed.update(name for name in sorted(lost) if passes_without(witness.graph, name))
+        return needed.isdisjoint(lost) and all(
+            passes_without(graph, name) for name in sorted(needed)
+        )
+
+    return (
+        [Requirement("the attributes that it needs", holds)] if bug.symptom.kind == MISMATCH else []
+    )
 
 
 def same_meaning(probe: Probe, start: Graph) -> list[Requirement]:

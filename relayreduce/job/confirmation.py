@@ -28,6 +28,7 @@ from relayreduce.oracle.symptom import TEST, Symptom
 from relayreduce.report.data import ReportData
 from relayreduce.report.files import case_files
 from relayreduce.report.script import Script, repro_script
+from relayreduce.runners.messages import is_own_step
 
 _TRIES_IF_FLAKY = 3
 _START_SECONDS = 60  # `repro.py` gets this much extra time for its imports.
@@ -38,6 +39,10 @@ def report_data(
 ) -> ReportData:
     """Collects the data for a report. `finding` is what a check saw in the best program of `reduction`."""
     bug = reduction.bug
+    if bug.bad.passes_only and any(map(is_own_step, culprits_of(bug.cures))):
+        bug = replace(
+            bug, cures=(), sufficient_passes=None
+        )  # Not to make the call is no workaround.
     usual = bug.tolerance.bounds(np.ones(1, "float32"))
     return ReportData(
         context.form,
@@ -74,7 +79,7 @@ def _run(
     with tempfile.TemporaryDirectory(prefix="relayreduce-script-") as folder:
         for name, content in case_files(data, script, stem).items():
             if name in ("repro.py", *script.attachments):
-                Path(folder, name).parent.mkdir(exist_ok=True)
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, name).write_bytes(content)
         command = [str(Path(folder, "repro.py")), *arguments]
         return context.runners.of(bug.bad).run_script(bug.bad, command, seconds, data.symptom)
@@ -103,7 +108,7 @@ def confirm(
         write = functools.partial(
             repro_script, data, context.runners, stem, seconds=seconds, is_general=is_general
         )
-        script = write(next(iter(bug.cures), None))
+        script = write(next(iter(data.bug.cures), None))
         for _ in range(_TRIES_IF_FLAKY if bug.may_be_flaky or bug.is_garbage else 1):
             if same_bug.script_shows(data.symptom, seen := _run(context, data, script, stem)):
                 return _with_working_cures(context, progress, data, write, stem)

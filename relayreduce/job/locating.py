@@ -8,9 +8,17 @@ from dataclasses import replace
 
 from relayreduce.descent.descend import locate
 from relayreduce.descent.inspector import WORKERS, Inspector, subject_in
+from relayreduce.descent.script import in_script
 from relayreduce.diagnosis.explain import Diagnosis
-from relayreduce.diagnosis.location import Layer, Location
-from relayreduce.diagnosis.verdict import IMPORTER, MISCOMPILE, NO_BUGS, UNDECIDED
+from relayreduce.diagnosis.location import Layer, Location, OwnCode
+from relayreduce.diagnosis.verdict import (
+    IMPORTER,
+    MISCOMPILE,
+    NO_BUGS,
+    OWN_CODE,
+    UNDECIDED,
+    Verdict,
+)
 from relayreduce.errors import InputError, NoFailureError
 from relayreduce.find.context import Context
 from relayreduce.find.first import Failing, first_failure
@@ -21,7 +29,8 @@ from relayreduce.job.progress import Progress, Reduction
 from relayreduce.oracle import same_bug
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.sides import REFERENCE, Side
-from relayreduce.runners.messages import Imported
+from relayreduce.runners.frontend import PYTHON
+from relayreduce.runners.messages import Imported, is_own_step
 
 _MOST_ELEMENTS = 100_000
 
@@ -56,6 +65,12 @@ def located(
     graph = result.best.graph
     verdict = diagnosis.verdict
     compiler = context.runners.compiler_of(bug.bad)
+    if context.form.name == PYTHON:
+        location = in_script(context, bug, graph)
+        is_own = location.own_code is OwnCode.AT_FAULT
+        return replace(
+            diagnosis, verdict=Verdict(OWN_CODE) if is_own else verdict, location=location
+        )
     if compiler is None or compiler.ir not in WORKERS or verdict.name in (*NO_BUGS, UNDECIDED):
         return diagnosis
 
@@ -80,4 +95,18 @@ def located(
     is_below_import = location.layer not in (None, Layer.IMPORT)
     if verdict.name == IMPORTER and (is_below_import or not location.is_complete):
         verdict = replace(verdict, name=MISCOMPILE if bug.symptom.is_wrong_result else None)
+    if location.own_code is OwnCode.AT_FAULT:
+        verdict = Verdict(OWN_CODE, verdict.evidence if verdict.name == MISCOMPILE else ())
+    elif location.own_code is OwnCode.TAKES_PART:
+        doubt = "Your own code runs for the result, though it was not seen to be at fault."
+        verdict = Verdict(UNDECIDED, (doubt, *verdict.evidence))
+    elif (
+        bug.bad.passes_only
+        and any(map(is_own_step, bug.bad.required))
+        and not progress.has_seen_one_pass
+    ):
+        verdict = Verdict(
+            UNDECIDED,
+            ("The call was not seen to work on any program, so its other arguments may be wrong.",),
+        )
     return replace(diagnosis, verdict=verdict, location=location)

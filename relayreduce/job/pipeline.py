@@ -148,6 +148,7 @@ class Pipeline:
         self._path_of = paths_of(self._context, self._bug, self._reducer.best)
         self._of_path = [
             *cause.same_path(self._path_of, start),
+            *cause.same_attributes(self._probe),
             *cause.same_meaning(self._probe, start),
         ]
         self._reducer.search(Phase.OPERATORS, self._requirements, start)

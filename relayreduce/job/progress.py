@@ -152,6 +152,10 @@ class Progress:
         """Returns what the search saw in this program, under whichever names."""
         return self._findings.get(_key(bug, graph))
 
+    @property
+    def has_seen_one_pass(self) -> bool:
+        return bool(self._passing)
+
     def passing_like(self, graph: Graph) -> list[Graph]:
         """Returns the candidates with this program's operators that passed, the latest first."""
         ops = [node.op for node in graph.operators]

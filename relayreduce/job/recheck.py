@@ -29,14 +29,14 @@ from relayreduce.formats.source import Source, read_file
 from relayreduce.job.progress import Reduction
 from relayreduce.options import Options
 from relayreduce.oracle.compare import Tolerance
-from relayreduce.oracle.sides import Side
+from relayreduce.oracle.sides import Side, files_named
 from relayreduce.oracle.symptom import NONDETERMINISTIC, TEST, Symptom
 from relayreduce.privacy import anonymous
 from relayreduce.report.report import FolderReport, Release, ReleaseOutcome, Status, StoredBug
 from relayreduce.runners.messages import release_of, tvm_named
 from relayreduce.runners.relax.worker import stock
 from relayreduce.workers.environments import exact_release, python_with_tvm
-from relayreduce.workers.host import Host
+from relayreduce.workers.host import Host, own_files_of
 
 Find = Callable[[Options], Failing]
 _MOST_TRIALS = 40
@@ -54,6 +54,7 @@ class _Stored(msgspec.Struct):
     rate: float = 1
     culprit_passes: list[str] = []
     environment: dict[str, str] = {}
+    imports: list[str] = []
 
 
 def outcome_of(find: Find, options: Options, wanted: Symptom | None, name: str) -> Release:
@@ -128,6 +129,7 @@ def _finder(folder: Path, stored: _Stored, session: Session) -> Find:
             repeat=max(repeat, options.repeat),
             timeout=options.timeout or stored.symptom.time_limit,
             schedule=schedule,
+            imports=options.imports or [folder / name for name in stored.imports],
             pick=None,
             entry=None,
             dims={},
@@ -151,7 +153,8 @@ def _finder(folder: Path, stored: _Stored, session: Session) -> Find:
 
 
 def result_on_releases(context: Context, result: Reduction) -> list[Release]:
-    bug, options = result.bug, replace(context.options, good=None, bad=None)
+    bug = result.bug
+    options = replace(context.options, good=None, bad=None, imports=own_files_of(context.options))
     if not options.releases:
         return []
     limits = bug.tolerance.rtol, bug.tolerance.atol, bug.tolerance.exact_integers
@@ -181,6 +184,9 @@ def _bug_folders(folder: Path) -> list[Path]:
 
 def _require_harmless(stored: _Stored, options: Options) -> None:
     """A stranger may have written the folder, and a side can name a program to run or a file to write."""
+    own = [*stored.imports, *files_named(stored.good), *files_named(stored.bad)]
+    if own and not options.trust:
+        raise InputError(f"the folder's result needs the code in {own[0]}. Give --trust to run it")
     good, bad = Side.parse(stored.good), replace(Side.parse(stored.bad), python=None, tvm=None)
     for side, given, option in ((good, options.good, "--good"), (bad, options.bad, "--bad")):
         is_plain = not side.names_tvm and not {"/", "\\"} & set(str(side))
@@ -205,7 +211,7 @@ def check_folder(folder: Path, options: Options, session: Session) -> FolderRepo
     environment = host.environment(host.tvm_runtime(stock.start))
     bugs, lines, shown = [], [], list[Symptom]()
     for path, stored in zip(paths, reports, strict=True):
-        if stored.symptom.kind != TEST:
+        if stored.symptom.kind != TEST or stored.imports:
             _require_harmless(stored, options)
         find, wanted = _finder(path, stored, session), stored.symptom.with_current_signature()
         here = outcome_of(find, options, wanted, environment["tvm"])

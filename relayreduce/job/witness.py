@@ -19,7 +19,7 @@ from relayreduce.oracle.repair import after_repair
 from relayreduce.oracle.symptom import MISMATCH, TEST
 from relayreduce.oracle.witness import Generality, Witness
 from relayreduce.pieces import LARGE_BYTES
-from relayreduce.runners.frontend import TIR
+from relayreduce.runners.frontend import PYTHON, TIR
 from relayreduce.search.passes import Pass, around
 from relayreduce.search.problem import State
 
@@ -41,6 +41,8 @@ def why_no_witness(form: Format, bug: Bug, original: Graph) -> str:
         return "the failure shows in some runs only"
     if bug.symptom.kind == TEST:
         return "only the test sees the failure"
+    if form.name == PYTHON:
+        return "a script has no operators to choose among"
     if form.name == TIR:
         return "a kernel is one piece, and has no operators to choose among"
     if is_bulky(original):

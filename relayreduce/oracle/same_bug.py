@@ -17,8 +17,10 @@ from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.symptom import (
     CRASH,
     ERRORS,
+    ILL_FORMED,
     MISMATCH,
     NONDETERMINISTIC,
+    NOT_WELL_FORMED,
     TIMEOUT,
     WAS_PRINTED,
     Symptom,
@@ -108,6 +110,8 @@ def script_shows(symptom: Symptom, seen: Symptom | None) -> bool:
     """Returns whether `repro.py` failed as expected. The script reports no build phase, and kills itself on a hang."""
     if seen is None:
         return False
+    if symptom.kind == ILL_FORMED:
+        return NOT_WELL_FORMED in seen.message
     if symptom.is_error:
         # A signature starts with the Python caller, which may be the script itself.
         words = {error.signature.split(": ", 1)[-1] for error in (symptom, seen)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import shlex
 from dataclasses import dataclass, field, replace
@@ -13,14 +14,19 @@ from relayreduce.errors import InputError
 DEFAULT_TARGET = "llvm"
 EXECUTORS = ("graph", "vm", "debug")
 SCHEDULE = "schedule"
-# A side's runner is one of these five names, or the name of a framework.
+PASSES_ONLY = "passes-only"
+SCRIPT = "script"  # This runner runs a program that is itself a Python script.
+# A side's runner is one of these names, `SCRIPT`, or the name of a framework.
 TVM, INTERPRETER, REFERENCE, TEST, WITHOUT_TEST = "tvm", "interpreter", "reference", "test", ""
 FRAMEWORKS = ("onnxruntime", "onnx.reference", "keras", "tensorflow", "torch")
 _SETTINGS = ("pipeline", "target", "layout", "importer", "python", "tvm")
 Value = bool | int | float | str
 _PASS = re.compile(r"[+-][A-Za-z_][\w.]*")
+_OWN_STEP = re.compile(
+    r"(\+|importer=)(?P<file>[^=]+\.py):(?P<name>[A-Za-z_]\w*)(?P<arguments>=.*)?"
+)
 _OPTION = re.compile(r"[A-Za-z_]\w*(\.\w+)+")
-_BARE_ARGUMENTS = re.compile(r"(?<!\S)(?:\+[\w.]+=(?=\[)|[\w.]+=(?=\{\s*\"))")
+_BARE_ARGUMENTS = re.compile(r"(?<!\S)(?:\+[\w./:-]+=(?=\[)|[\w.]+=(?=\{\s*\"))")
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,9 @@ class Side:
     tvm: str | None = None
     options: tuple[tuple[str, Value], ...] = ()
     is_scheduled: bool = False  # A scheduled side applies the kernel's schedule.
+    passes_only: bool = (
+        False  # Such a side builds nothing, and checks each module that its passes make.
+    )
     # The side's text spells out even the default target when the job's own target is a different one.
     names_target: bool = field(default=False, compare=False)
 
@@ -57,18 +66,22 @@ class Side:
         return side
 
     def _with_word(self, word: str, text: str) -> Side:
+        if own := _OWN_STEP.fullmatch(word):  # A file is known by its name, wherever it lies.
+            word = f"{own[1]}{os.path.basename(own['file'])}:{own['name']}{own['arguments'] or ''}"
         name, has_value, value = word.partition("=")
         if re.fullmatch("O[0-4]", word):
             return self._set("level", int(word[1]), text)
         if word in EXECUTORS:
             return self._set("executor", word, text)
-        if word in (*FRAMEWORKS, INTERPRETER, REFERENCE):
+        if word in (*FRAMEWORKS, INTERPRETER, REFERENCE, SCRIPT):
             return self._set("runner", word, text)
         if word == SCHEDULE:
             return replace(self, is_scheduled=True)
         if word == "optimize-first":
             return replace(self, optimize_first=True)
-        if _PASS.fullmatch(name) and word[0] == "+":
+        if word == PASSES_ONLY:
+            return replace(self, passes_only=True)
+        if (own or _PASS.fullmatch(name)) and word[0] == "+":
             arguments = f"={json.dumps(_argument_list(value, name))}" if has_value else ""
             return replace(self, required=(*self.required, name[1:] + arguments))
         if _PASS.fullmatch(word):
@@ -83,7 +96,7 @@ class Side:
             return self.with_option(name, _option_value(value))
         raise InputError(
             f"side {text!r}: unknown word {word!r}. A side is made of O0 to O4, graph, vm, debug, "
-            "+Pass, -Pass, optimize-first, target=..., or a PassContext option as a.b=VALUE"
+            "+Pass, +FILE.py:NAME, -Pass, optimize-first, target=..., or a PassContext option as a.b=VALUE"
         )
 
     def _set(self, name: str, value: Any, text: str) -> Side:
@@ -141,6 +154,7 @@ class Side:
         words += [SCHEDULE if self.is_scheduled else None]
         words += ["optimize-first" if self.optimize_first else None]
         words += [f"+{step}" for step in self.required] + [f"-{name}" for name in self.disabled]
+        words += [PASSES_ONLY if self.passes_only else None]
         settings = {name: getattr(self, name) for name in _SETTINGS}
         if self.target == DEFAULT_TARGET and not self.names_target:
             del settings["target"]
@@ -156,6 +170,11 @@ class Side:
 class Pair(NamedTuple):
     good: Side
     bad: Side
+
+
+def files_named(text: str | None) -> list[str]:
+    """Returns the paths of the user's own files in a side's text."""
+    return [own["file"] for own in filter(None, map(_OWN_STEP.fullmatch, _words(text or "")))]
 
 
 def _words(text: str) -> list[str]:

@@ -9,15 +9,17 @@ MISMATCH = "mismatch"
 NONDETERMINISTIC = "nondeterministic"
 COMPILE_ERROR = "compile-error"
 RUNTIME_ERROR = "runtime-error"
+ILL_FORMED = "ill-formed"
 CRASH = "crash"
 TIMEOUT = "timeout"
 TEST = "test"  # A `test` symptom is whatever failure the user's own test reports.
 WRONG_RESULTS = (MISMATCH, NONDETERMINISTIC)
-ERRORS = (COMPILE_ERROR, RUNTIME_ERROR)
+ERRORS = (COMPILE_ERROR, RUNTIME_ERROR, ILL_FORMED)
 # These signatures mark errors that are not caused by the program under test.
 BUILD_FAULT = "a fault of this build"
 OUT_OF_REACH = "a limit of this machine or of relayreduce"
 
+NOT_WELL_FORMED = "The module is not well formed."  # A script says this of an ill-formed module.
 WAS_PRINTED = "error diagnostics were emitted"  # TVM prints such an error's text to the log.
 _MESSAGE_LIMIT, _DETAIL_LIMIT = 600, 4000
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -38,6 +40,7 @@ _BACKTRACE = re.compile(
     r'\s*(\d+: |at \S+:\d+|File ".*", line |Stack trace|.*Traceback \(most recent)'
 )
 _FATAL = re.compile(r"Assertion|ERROR|terminate called|what\(\):|corrupt|free\(\)|malloc")
+_VARIABLE = re.compile(r"(?i)(var|variable|buffer|function) \S+")  # Its name changes in a shrink.
 _BRACKETED = re.compile(r"\[[^\[\]]*\]")
 # A generated name joins those of the operators behind it, and so changes as a program shrinks.
 _VARYING = re.compile(
@@ -166,4 +169,14 @@ def error_symptom(phase: str, error: str, log: str, where: str, place: str = "")
     detail = "\n".join(line.rstrip() for line in lines if not _BACKTRACE.match(line)).strip()
     return Symptom(
         kind, _signature(origin, message), False, message, "", place, detail[:_DETAIL_LIMIT]
+    )
+
+
+def ill_formed(complaint: str) -> Symptom:
+    message = complaint[:_MESSAGE_LIMIT]
+    return Symptom(
+        ILL_FORMED,
+        _signature("check", _VARIABLE.sub(r"\1", message)),
+        message=message,
+        stage="passes",
     )

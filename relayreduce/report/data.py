@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from relayreduce.diagnosis.explain import Diagnosis
+from relayreduce.diagnosis.location import OwnCode
 from relayreduce.formats.base import Format
 from relayreduce.graph import Graph
 from relayreduce.graph.tensor import Array
@@ -18,7 +19,8 @@ from relayreduce.oracle.runs import Outcome
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.report.report import Condition, Release, ReleaseOutcome
-from relayreduce.runners.messages import GOOD_SIDES, SOURCES, of_good_side, release_of
+from relayreduce.runners.messages import GOOD_SIDES, SOURCES, is_own_step, of_good_side, release_of
+from relayreduce.workers.remote.messages import OWN_CODE
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,20 @@ class ReportData:
         """Returns the passes of the cures that are not at fault, which is known only with a layer."""
         if self.diagnosis.location.layer is None:
             return []
-        return [name for name in culprits_of(self.bug.cures) if name not in self.culprits]
+        return [
+            name
+            for name in culprits_of(self.bug.cures)
+            if name not in self.culprits and not is_own_step(name)
+        ]
+
+    @property
+    def needs_own_code(self) -> bool:
+        """Tells whether a side names code of the user's, or any is loaded and was not seen to stay idle."""
+        names = (
+            x for side in (self.bug.good, self.bug.bad) for x in (*side.required, side.importer)
+        )
+        is_idle = self.diagnosis.location.own_code is OwnCode.IDLE
+        return any(map(is_own_step, names)) or (OWN_CODE in self.environment and not is_idle)
 
     @property
     def remarks(self) -> list[str]:

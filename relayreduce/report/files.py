@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import io
 import math
+import os
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 
 from msgspec.structs import replace as replace_struct
 
-from relayreduce import __version__
+from relayreduce import __version__, own_files
 from relayreduce.diagnosis.kinship import BugKey
 from relayreduce.diagnosis.values import Divergence
 from relayreduce.graph import Graph, size_of
@@ -23,6 +24,7 @@ from relayreduce.report.report import Amplifier, CureEntry, Origin, Report, Stat
 from relayreduce.report.script import Script
 from relayreduce.report.witness import operator_entry, witness_entry
 from relayreduce.report.wording import headline_of
+from relayreduce.workers.host import own_files_of
 
 _NOT_LOOKED_FOR = "none was looked for: that takes a shrink or --explain"
 
@@ -34,6 +36,10 @@ def _origin(graph: Graph, found: Divergence) -> Origin:
     grown = operator_entry(graph, found.amplifier)
     gain = round(found.gain) if math.isfinite(found.gain) else None
     return Origin(origin, Amplifier(grown.op, grown.place, gain))
+
+
+def _own_files(data: ReportData) -> Sequence[str]:
+    return own_files_of(data.form.host.options) if data.needs_own_code else ()
 
 
 def report_of(
@@ -91,6 +97,7 @@ def report_of(
         notes=list(notes),
         kinship=BugKey.of(replace(bug, stock_symptoms=(data.symptom,)), graph, location.suspects),
         is_as_recorded=bug.is_as_recorded,
+        imports=[f"{own_files.FOLDER}/{os.path.basename(path)}" for path in _own_files(data)],
     )
 
 
@@ -122,6 +129,7 @@ def files_of(data: ReportData, script: Script, report: Report) -> dict[str, byte
         files["attachments.zip"] = buffer.getvalue()
     issue = issue_text(data, script, len(files.get("attachments.zip", b"")))
     files["issue.md"] = without_home(issue).encode(errors="replace")
+    files |= own_files.stored(_own_files(data))
     files["graph.svg"] = picture(data)
     files["report.json"] = json_text(report).encode()
     return files

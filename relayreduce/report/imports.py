@@ -7,7 +7,7 @@ from collections.abc import Set
 
 from relayreduce.runners.draft import Draft
 
-_MODULES = "faulthandler json math os runpy subprocess sys ml_dtypes onnx torch tvm"
+_MODULES = "faulthandler importlib json math os runpy subprocess sys ml_dtypes onnx torch tvm"
 _IMPORTS = {
     **{name: f"import {name}" for name in _MODULES.split()},
     "Path": "from pathlib import Path",

@@ -19,6 +19,8 @@ from relayreduce.report.picture import label_of
 from relayreduce.report.script import Script
 from relayreduce.report.templates import render
 from relayreduce.report.witness import public_witness, witness_text
+from relayreduce.report.wording import options_for
+from relayreduce.runners.messages import plain_name
 from relayreduce.runners.python_text import nested
 
 BODY_LIMIT = 65_536  # GitHub allows this many characters in the body of an issue.
@@ -82,13 +84,13 @@ def _environment(data: ReportData) -> str:
 
 def _amplifier(data: ReportData) -> str:
     pairs = (
-        (data.original, data.diagnosis.divergence_in_original),
-        (data.graph, data.diagnosis.divergence),
+        (data.graph, data.diagnosis.divergence, "The difference"),
+        (data.original, data.diagnosis.divergence_in_original, "In the original, the difference"),
     )
-    for graph, found in pairs:
+    for graph, found, lead in pairs:
         if found.origin is not None and found.amplifier is not None:
             origin, amplifier = (code(label_of(graph[i])) for i in (found.origin, found.amplifier))
-            return f"The difference starts in {origin}, and {amplifier} magnifies it {found.gain:.3g} times."
+            return f"{lead} starts in {origin}, and {amplifier} magnifies it some {found.gain:.1g} times."
     return ""
 
 
@@ -96,7 +98,9 @@ def _cures(data: ReportData) -> str:
     """Says which passes the bug needs, and whether it needs any others."""
     bug, changes = data.bug, list[str]()
     for cure in bug.cures:
-        passes = wording.listed(list(map(code, cure.passes)))
+        passes = wording.listed([code(plain_name(name)) for name in cure.passes])
+        if words := options_for(str(data.cured_sides[cure]), str(bug.bad)):
+            passes += f", that is with {code(words)}"
         changes.append(f"{'with' if cure.enables else 'without'} {passes}")
     if not changes or data.diagnosis.verdict.name in NO_BUGS:
         return ""

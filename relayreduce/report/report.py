@@ -172,6 +172,7 @@ class Report(Struct, kw_only=True):
     notes: list[str]
     kinship: BugKey
     is_as_recorded: bool
+    imports: list[str] = []  # The sides need these files of the output folder.
     job: str = ""
     others: list[Other] = []
     steps: list[dict[str, float]] = []

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from relayreduce import own_files
 from relayreduce.formats.tensor_files import npz_bytes
 from relayreduce.graph.tensor import Array
 from relayreduce.oracle.bug import Cure, culprits_of
 from relayreduce.oracle.checker import STEADINESS_RUNS
 from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.sides import Side
-from relayreduce.oracle.symptom import COMPILE_ERROR, NONDETERMINISTIC, TEST, TIMEOUT
+from relayreduce.oracle.symptom import COMPILE_ERROR, ILL_FORMED, NONDETERMINISTIC, TEST, TIMEOUT
 from relayreduce.report.data import ReportData
 from relayreduce.report.imports import imports_for
 from relayreduce.report.wording import side_names
 from relayreduce.runners.debug_records import REGISTRATION, WITHOUT_LETS
 from relayreduce.runners.draft import TENSOR_FILE, Draft, SideCode
-from relayreduce.runners.frontend import RELAY
+from relayreduce.runners.frontend import PYTHON, RELAY
+from relayreduce.runners.messages import plain_name
 from relayreduce.runners.python_text import collection, indented, literal
 from relayreduce.runners.selection import Runners
+from relayreduce.workers.host import own_files_of
 
 _WORKAROUND = '"--workaround" in sys.argv'
 _DEFAULT_OPTIONS = {"opt_level": 2, "required_pass": [], "disabled_pass": [], "config": {}}
@@ -56,6 +60,11 @@ def repro_script(
     is_general: bool,
 ) -> Script:
     """Writes `repro.py`. Its `--workaround` option applies `cure`, and it ends a hang after `seconds`."""
+    if data.form.name == PYTHON:
+        draft = _draft_for(data, runners, stem, data.bug.bad, is_general)
+        (text,) = data.form.script(draft)
+        files = {name: content or b"" for name, content in draft.attachments.items()}
+        return Script(text, tuple(files), files)
     writer = _Writer(data, runners, stem, cure, is_general)
     draft, body = writer.draft, writer.body()
     if data.bug.rate < 1:
@@ -77,18 +86,48 @@ def repro_script(
     files = {name: content for name, content in draft.attachments.items() if content is not None}
     files |= {TENSOR_FILE: npz_bytes(draft.large)} if draft.large else {}
     attachments = tuple(dict.fromkeys([*draft.attachments, *files]))
-    return Script(imports_for(_names_in(code), draft) + gap + code, attachments, files, is_general)
+    needed = _names_in(code) - _imported_in(code)
+    return Script(imports_for(needed, draft) + gap + code, attachments, files, is_general)
 
 
 def _names_in(code: str) -> set[str]:
     return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
 
 
+def _imported_in(code: str) -> set[str]:
+    """Returns the names that the user's own lines import. They come too late for the lines before them."""
+    imports = (x for x in ast.parse(code).body if isinstance(x, (ast.Import, ast.ImportFrom)))
+    names = {alias.asname or alias.name for line in imports for alias in line.names}
+    return names - {"os", "sys", "Path"}
+
+
 def _test_name(data: ReportData) -> str:
     named = culprits_of(data.bug.cures)[:1] or [node.op for node in data.graph.operators][:3]
+    named = list(map(plain_name, named))
     parts = (name.split(".")[1 if name.startswith("aten.") else -1] for name in named)
     words = re.findall("[A-Z]?[a-z][a-z0-9]*|[A-Z0-9]+(?![a-z])", " ".join(dict.fromkeys(parts)))
     return f"test_{'_'.join(words).lower()[:50] or 'program'}"
+
+
+def _bring_own_code(draft: Draft, files: Sequence[str]) -> None:
+    """Has the script import copies of the user's files. It holds what was cut from a script itself."""
+    contents = own_files.stored(files)
+    definitions = []
+    for name in map(os.path.basename, files):
+        text = contents[f"{own_files.FOLDER}/{name}"].decode(errors="replace")
+        if text.endswith(own_files.CUT_FROM_A_SCRIPT) and not draft.is_general:
+            draft.inlined.add(name)
+            del contents[f"{own_files.FOLDER}/{name}"]
+            definitions.append(
+                re.sub(r"\n{4,}", "\n\n\n", text.removesuffix(own_files.CUT_FROM_A_SCRIPT)).strip()
+            )
+        else:
+            definitions.append(f"importlib.import_module({literal(name.removesuffix('.py'))})")
+    for name, content in contents.items():
+        draft.attach(name, content)
+    finding = [f"sys.path.insert(0, str(HERE / {literal(own_files.FOLDER)}))"] * bool(contents)
+    if definitions:
+        draft.define("\n".join([*finding, *definitions]))
 
 
 def _import_of(side: Side) -> object:
@@ -133,12 +172,34 @@ def assertion(expected: Array, actual: Array, tolerance: Tolerance) -> list[str]
     return [*lines, f"np.testing.assert_allclose(actual, expected, rtol={rtol:g}, atol={atol:g})"]
 
 
+def _draft_for(
+    data: ReportData, runners: Runners, stem: str, side: Side, is_general: bool
+) -> Draft:
+    runner = runners.of(side)
+    return Draft(
+        data.graph,
+        data.form.result_type(data.graph, side),
+        runner.inputs(data.graph, side),
+        f"{stem}{data.form.suffix}",
+        runner.ir,
+        side,
+        runners.environment(side),
+        is_general,
+        runs=data.symptom.kind != COMPILE_ERROR and data.symptom.signature != "compile",
+        compares=data.symptom.is_wrong_result,
+        output=data.wrong_output,
+        checks_form=data.symptom.kind == ILL_FORMED,
+    )
+
+
 class _Writer:
     def __init__(
         self, data: ReportData, runners: Runners, stem: str, cure: Cure | None, is_general: bool
     ) -> None:
         self._data, self._runners, self._stem, self._is_general = data, runners, stem, is_general
         self.draft = self._draft_for(data.bug.bad)
+        if data.needs_own_code or is_general:
+            _bring_own_code(self.draft, own_files_of(data.form.host.options))
         self._bad = self._code(data.bug.bad, self.draft)
         self._cured = self._code(data.cured_sides[cure], self.draft) if cure else self._bad
         ours, theirs = dict(self._bad.options), dict(self._cured.options)
@@ -150,20 +211,7 @@ class _Writer:
                 self._switches.append(f"{name} = {value}")
 
     def _draft_for(self, side: Side) -> Draft:
-        data, runner = self._data, self._runners.of(side)
-        return Draft(
-            data.graph,
-            data.form.result_type(data.graph, side),
-            runner.inputs(data.graph, side),
-            f"{self._stem}{data.form.suffix}",
-            runner.ir,
-            side,
-            self._runners.environment(side),
-            self._is_general,
-            runs=data.symptom.kind != COMPILE_ERROR and data.symptom.signature != "compile",
-            compares=data.symptom.is_wrong_result,
-            output=data.wrong_output,
-        )
+        return _draft_for(self._data, self._runners, self._stem, side, self._is_general)
 
     def _code(self, side: Side, draft: Draft) -> SideCode:
         """Returns a side's code, with the options that its TVM needed to build the program at all."""

@@ -10,11 +10,11 @@ from typing import Any
 from relayreduce.diagnosis.verdict import NO_BUGS, ROUNDING
 from relayreduce.oracle.symptom import NONDETERMINISTIC
 from relayreduce.report.markdown import counted, printable
-from relayreduce.report.report import FolderReport, Release, Report, Status
+from relayreduce.report.report import CureEntry, FolderReport, Release, Report, Status
 from relayreduce.report.result import Result
 from relayreduce.report.witness import named, witness_text
-from relayreduce.report.wording import conditions_text, listed
-from relayreduce.runners.messages import tvms_named
+from relayreduce.report.wording import conditions_text, listed, options_for
+from relayreduce.runners.messages import plain_name, tvms_named
 
 _MOST_PROGRAM_LINES = 14
 _APART = ("no_failure", "build_faults", "other_systems", "unreadable", "errors", "left_out")
@@ -41,7 +41,14 @@ def _witness(report: Report) -> str:
 
 
 def _cures(report: Report) -> str:
-    cures = ", or ".join(f"{cure.action} {' and '.join(cure.passes)}" for cure in report.cures)
+    def text(cure: CureEntry) -> str:
+        options = options_for(cure.side, report.bad)
+        return (
+            f"{cure.action} {' and '.join(map(plain_name, cure.passes))}"
+            + f" ({options})" * bool(options)
+        )
+
+    cures = ", or ".join(map(text, report.cures))
     if report.hiding_passes:
         cures += f"; {listed(report.hiding_passes)} only {'hide' if report.hiding_passes[1:] else 'hides'} it"
     if all(cure.heals_original for cure in report.cures):
@@ -55,7 +62,11 @@ def _size(report: Report) -> str:
     if report.statements_before:
         after = counted(report.statements_after, "statement")
         statements = f"{report.statements_before} -> {after}"
-        size = f"{statements}, {elements}" if report.ops_before == 1 else f"{size}; {statements}"
+        size = (
+            statements + f", {elements}" * report.ops_before
+            if report.ops_before <= 1
+            else f"{size}; {statements}"
+        )
     return f"{size}; {report.checks} checks, {report.seconds:g} s{_STOPPED.get(report.status, '')}"
 
 

@@ -60,8 +60,11 @@ def witness_text(
     if not operators:
         return "The original program fails without any of its operators."
     if wrong and symptom.is_wrong_result:
-        piece = f", in a piece of {len(operators)} operators" * (len(operators) > 1)
-        found = f"the first wrong operator is {quoted(named(wrong))}{piece}"
+        found = f"the first wrong operator is {quoted(named(wrong))}"
+        if (
+            len(operators) > 1
+        ):  # A pass may already have broken an operand, which is right as an output.
+            found = f"a wrong result is first seen at {quoted(named(wrong))}, in a piece of {len(operators)} operators"
     elif len(operators) > _MOST_NAMED:
         found = f"{quoted(named(operators[0]))} fails, in a piece of {len(operators)} operators"
     else:

@@ -9,13 +9,21 @@ from dataclasses import replace
 import numpy as np
 
 from relayreduce.diagnosis.explain import UNDIAGNOSED
-from relayreduce.diagnosis.location import Layer
-from relayreduce.diagnosis.verdict import IMPORTER, ROUNDING, UNDECIDED, UNDEFINED, UNSUPPORTED
+from relayreduce.diagnosis.location import Layer, OwnCode
+from relayreduce.diagnosis.verdict import (
+    IMPORTER,
+    OWN_CODE,
+    ROUNDING,
+    UNDECIDED,
+    UNDEFINED,
+    UNSUPPORTED,
+)
 from relayreduce.oracle.compare import margins
 from relayreduce.oracle.sides import DEFAULT_TARGET, INTERPRETER, REFERENCE, Side
 from relayreduce.oracle.symptom import (
     COMPILE_ERROR,
     CRASH,
+    ILL_FORMED,
     MISMATCH,
     NONDETERMINISTIC,
     TEST,
@@ -24,7 +32,8 @@ from relayreduce.oracle.symptom import (
 from relayreduce.privacy import anonymous
 from relayreduce.report.data import ReportData
 from relayreduce.report.report import Condition
-from relayreduce.runners.messages import of_good_side
+from relayreduce.runners.frontend import PYTHON
+from relayreduce.runners.messages import of_good_side, plain_name
 from relayreduce.runners.selection import OWN_REFERENCE
 
 Quote = Callable[[str], str]  # A quote marks a name as code, so that it is never read as markup.
@@ -59,6 +68,8 @@ def marked(text: str, quote: Quote) -> str:
 
 
 def _build_name(side: Side, other: Side, quote: Quote) -> str:
+    if side.passes_only:
+        return listed([quote(plain_name(name)) for name in side.required_names]) or "no pass"
     words = ["the default build" if side.level is None else quote(f"opt_level={side.level}")]
     if side.executor in _EXECUTORS:
         words.append(_EXECUTORS[side.executor])
@@ -66,7 +77,7 @@ def _build_name(side: Side, other: Side, quote: Quote) -> str:
     if side.pipeline and side.pipeline != "default":
         extras.append(f"the {quote(side.pipeline)} pipeline")
     extras += ["the schedule"] * side.is_scheduled + [quote("relay.optimize")] * side.optimize_first
-    extras += [quote(name) for name in side.required_names]
+    extras += [quote(plain_name(name)) for name in side.required_names]
     extras += [quote(f"{name}={value}") for name, value in side.options]
     if side.target not in (None, DEFAULT_TARGET):
         extras.append(f"the target {quote(anonymous(str(side.target)))}")
@@ -124,6 +135,8 @@ def subject_of(data: ReportData, quote: Quote) -> str:
     own = set(data.form.rules.names(graph))
     ops = list(dict.fromkeys("call" if name in own else name for name in names))
     if not ops:
+        if data.form.name == PYTHON:
+            return "a script"
         return "a kernel" if graph.code else "a program without operators"
     more = [f"{len(ops) - _MOST_NAMED + 1} more operators"] if len(ops) > _MOST_NAMED else []
     dialect = data.form.dialect(graph)
@@ -148,14 +161,21 @@ def _wrong_result(data: ReportData) -> str:
 
 def _predicate(data: ReportData) -> str:
     symptom, is_running = data.symptom, data.symptom.signature == "run"
+    if data.form.name == PYTHON:
+        return "crashes" if symptom.kind == CRASH else "raises an error"
     if symptom.kind == MISMATCH:
         is_rounding = data.diagnosis.verdict.name == ROUNDING
         return "rounds differently" if is_rounding else _wrong_result(data)
     return {
         NONDETERMINISTIC: "gives another result on each run",
-        COMPILE_ERROR: "fails to import" if symptom.stage == "import" else "fails to compile",
+        COMPILE_ERROR: "fails to import"
+        if symptom.stage == "import"
+        else "raises an error"
+        if data.bug.bad.passes_only
+        else "fails to compile",
         CRASH: "crashes when it runs" if is_running else "crashes the compiler",
         TIMEOUT: "never ends" if is_running else "hangs the compiler",
+        ILL_FORMED: "becomes ill-formed",
         TEST: "fails my test",
     }.get(symptom.kind, "raises an error when it runs")
 
@@ -176,10 +196,14 @@ def statement(data: ReportData) -> str:
     words, cures = [subject_of(data, str), *_trigger(data), _predicate(data)], data.bug.cures
     location, is_importing = data.diagnosis.location, data.symptom.stage == "import"
     if location.layer is not None:
-        if not is_importing:
+        if data.bug.bad.passes_only and location.culprit:  # The call may be no pass.
+            words.append(f"in {location.culprit}")
+        elif not is_importing:
             words.append(_IN_LAYER[location.layer].format(location.culprit).strip())
     elif cures and data.diagnosis.verdict.name != ROUNDING:
-        words.append(f"{'without' if cures[0].enables else 'with'} {listed(cures[0].passes)}")
+        words.append(
+            f"{'without' if cures[0].enables else 'with'} {listed(list(map(plain_name, cures[0].passes)))}"
+        )
     if data.is_regression and not data.is_fixed_later:
         good, bad = tvm_names(data)
         words.append(f"on {bad}, but not on {good}")
@@ -195,7 +219,13 @@ def doubt_of(data: ReportData) -> str:
     """Returns a sentence on why the failure may not be TVM's fault, or an empty string if it is."""
     if data.diagnosis is UNDIAGNOSED:
         return "The job ended before its diagnosis, so it is not known whether TVM is at fault."
-    return _DOUBTS.get(data.diagnosis.verdict.name or "", "")
+    verdict = data.diagnosis.verdict.name
+    if verdict == OWN_CODE:
+        return f"The fault is in your own code, and this is no bug of TVM's: {statement(data)}."
+    is_cleared = data.diagnosis.location.own_code is OwnCode.IDLE
+    if verdict not in _DOUBTS and data.needs_own_code and not is_cleared:
+        return "Your own code is loaded, and it is not known whether that or TVM is at fault."
+    return _DOUBTS.get(verdict or "", "")
 
 
 def title_of(data: ReportData) -> str:
@@ -231,3 +261,8 @@ def conditions_text(conditions: Sequence[Condition], quote: Quote) -> str:
         if changes := [c.change for c in conditions if not c.dtype and c.shows is shows]:
             sentences.append(f"{lead} {', or if '.join(marked(text, quote) for text in changes)}.")
     return " ".join(sentences)
+
+
+def options_for(cured: str, bad: str) -> str:
+    """Returns the options that switch a pass off where no build goes without it, as for `FuseOps`."""
+    return " ".join(word for word in cured.split() if "=" in word and word not in bad.split())

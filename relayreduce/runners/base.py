@@ -22,6 +22,7 @@ from relayreduce.oracle.symptom import (
     TIMEOUT,
     Symptom,
     error_symptom,
+    ill_formed,
     last_words,
 )
 from relayreduce.runners.draft import Draft, SideCode
@@ -76,7 +77,10 @@ class Runner(ABC):
         is_corruption = (wanted.kind, wanted.signature) == (CRASH, "run")
         run = scripts.run_in_new_interpreter if is_corruption else scripts.run
         script = request(run, path, arguments)
-        reply = self.host.workers.call(self.runtime(side), script, seconds, lane=None)
+        runtime = replace(
+            self.runtime(side), imports=()
+        )  # The script imports what it needs itself.
+        reply = self.host.workers.call(runtime, script, seconds, lane=None)
         return Symptom(MISMATCH) if reply.where in _NUMPY_ASSERTIONS else failure_of(reply)
 
 
@@ -87,6 +91,8 @@ def failure_of(reply: Reply[Any]) -> Symptom | None:
     if reply.kind in ("build-fault", "refused"):
         fault = BUILD_FAULT if reply.kind == "build-fault" else OUT_OF_REACH
         return Symptom(COMPILE_ERROR, fault, message=reply.message.strip())
+    if reply.kind == "ill-formed":
+        return ill_formed(reply.message)
     if reply.is_out_of_memory:  # Running out of memory is the machine's limit, and not a bug.
         return Symptom(COMPILE_ERROR, OUT_OF_REACH, message=f"out of memory ({reply.cause})")
     if reply.status == "runaway":

@@ -15,7 +15,7 @@ from relayreduce.oracle.runs import Effort, Mode, Outcome, PassRun
 from relayreduce.oracle.sides import DEFAULT_TARGET, Pair, Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.runners.base import Runner, outcome_of
-from relayreduce.runners.messages import Imported, PassOptions, Payload
+from relayreduce.runners.messages import ImportChoice, Imported, PassOptions, Payload, is_own_step
 from relayreduce.runners.worker import devices
 from relayreduce.workers import Reply, Request, request
 from relayreduce.workers.calls import Result
@@ -135,6 +135,10 @@ class Compiler(Runner):
         return passes_of(self.host.workers.call(self.runtime(side), follow, seconds))
 
 
+def import_choice(side: Side) -> ImportChoice:
+    return ImportChoice(name=side.importer or "", options=dict(side.importer_options))
+
+
 def pass_options(side: Side, required: Sequence[str] = ()) -> PassOptions:
     """Returns only the PassContext options that differ from TVM's defaults, since scripts show them."""
     options: PassOptions = {} if side.level is None else {"opt_level": side.level}
@@ -162,7 +166,7 @@ def passes_of(reply: Reply[Any]) -> list[PassRun]:
 
 
 def require_known(names: set[str], known: Sequence[str], side: Side) -> None:
-    for name in sorted(names - set(known)):
+    for name in sorted(name for name in names - set(known) if not is_own_step(name)):
         close = difflib.get_close_matches(name, known, 1)
         hint = f" Did you mean {close[0]}?" if close else ""
         raise InputError(f"side '{side}': this TVM's build has no pass {name}.{hint}")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from relayreduce.graph import Graph, TensorType, TupleType, Type
 from relayreduce.graph.tensor import Array
 from relayreduce.oracle.sides import Side
-from relayreduce.runners.messages import API, PassOptions
+from relayreduce.oracle.symptom import NOT_WELL_FORMED
+from relayreduce.runners.messages import API, PassOptions, is_own_step
 from relayreduce.runners.python_text import array_literal, is_uniform, literal
 from relayreduce.workers.remote.messages import Environment
 
@@ -55,9 +56,11 @@ class Draft:
     runs: bool  # A script for a compile error only builds.
     compares: bool
     output: int | None  # A script compares this output, or else the number of outputs.
+    checks_form: bool = False  # The script asserts that the module is well formed.
     definitions: list[str] = field(default_factory=list)
     attachments: dict[str, bytes | None] = field(default_factory=dict)
     large: dict[str, Array] = field(default_factory=dict)
+    inlined: set[str] = field(default_factory=set)  # The script holds these files of the user's.
 
     def tvm_has(self, name: str) -> bool:
         """Tells whether `tvm.NAME` exists. The version of a source build does not tell that reliably."""
@@ -75,6 +78,30 @@ class Draft:
         """Returns the expression for a file's path. A file without `content` is one of the output folder."""
         self.attachments[name] = content
         return f"HERE / {literal(name)}"
+
+    def importer_options(self, **usual: object) -> str:
+        options = usual | dict(self.side.importer_options)
+        return "".join(f", {name}={literal(value)}" for name, value in options.items())
+
+    def own_step(self, step: str) -> str:
+        """Returns the expression for `FILE.py:NAME`."""
+        file, _, name = step.partition(":")
+        module = f"importlib.import_module({literal(file.removesuffix('.py'))})"
+        return name if file in self.inlined else f"{module}.{name}"
+
+    def listed_pass(self, package: str, name: str, arguments: Sequence[object]) -> str:
+        given = f"({', '.join(map(literal, arguments))})"
+        if not is_own_step(name):
+            return f"{package}.transform.{name}{given}"
+        step = self.own_step(name)
+        if self.is_general and not arguments:
+            return f"({step}() if isinstance({step}, type) else {step})"
+        return step + given * bool(arguments)
+
+    def unbuilt(self, code: SideCode, is_well_formed: str) -> SideCode:
+        """Returns a side that ends after its passes, with TVM's check if that is what fails."""
+        check = [f"assert {is_well_formed}, {literal(NOT_WELL_FORMED)}"] * self.checks_form
+        return replace(code, building=check)
 
     def tensor(self, name: str, array: Array) -> str:
         if array.size <= MOST_INLINE_ELEMENTS or is_uniform(array):
@@ -105,7 +132,3 @@ def _paths(kind: Type | None, path: str = "") -> Iterator[str | None]:
             yield from _paths(inner, f"{path}[{at}]")
     else:
         yield path if isinstance(kind, TensorType) else None
-
-
-def pass_call(package: str, name: str, arguments: Sequence[object]) -> str:
-    return f"{package}.transform.{name}({', '.join(map(literal, arguments))})"

@@ -12,7 +12,7 @@ from relayreduce.oracle.sides import Side
 from relayreduce.runners.messages import Built, Payload
 from relayreduce.workers.remote.messages import Environment
 
-RELAY, RELAX, TIR = "Relay", "Relax", "TIR"
+RELAY, RELAX, TIR, PYTHON = "Relay", "Relax", "TIR", "Python"
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ class Frontend:
     layouts: Layouts = Layouts()
     # A side may name one of these importers, each with the IR that it makes. The first is the default.
     named_importers: Mapping[str, str] = field(default_factory=dict)
-    older_relax_importer: Callable[[Any], Any] | None = None  # A TVM with Relay uses this importer.
+    # A TVM with Relay uses this importer.
+    older_relax_importer: Callable[..., Any] | None = None
+    takes_own_importer: bool = False  # A side may name a function from the model to a module.
 
 
 class Runnable(Protocol):

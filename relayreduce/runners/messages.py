@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypedDict
 
+from relayreduce.own_files import CALLING
 from relayreduce.workers.remote.messages import Arrays, Call, Environment, Outputs
 
 Built = Callable[[Arrays, int], list[Outputs]]
@@ -13,6 +14,9 @@ Built = Callable[[Arrays, int], list[Outputs]]
 UNCHECKED, TOO_LARGE = "unchecked", "too large"  # These are kinds of doubt in a `Meaning`.
 NOT_CHECKED = "the kernel was not checked, as "
 SOURCES = "tvm_python_build"  # This `Environment` key holds the digest of TVM's Python files.
+INSIDE_OWN_STEPS = (
+    "*"  # Among the passes to show, this asks for those that the user's own steps run.
+)
 TVM_FOLDER = "tvm_folder"
 API = "tvm_api"  # This `Environment` key lists which of the names that releases differ in this TVM has.
 # A fact of the good side's TVM has this prefix, if that TVM is another one.
@@ -64,8 +68,25 @@ class PassOptions(TypedDict, total=False):
     instruments: list[Any]
 
 
+def is_own_step(name: str | None) -> bool:
+    """Tells whether a pass or an importer is the user's own, and so is named as `FILE.py:NAME`."""
+    return ".py:" in (name or "")
+
+
+def plain_name(step: str) -> str:
+    """Returns a pass's name for people. That of an own step lacks its file, and what relayreduce put before it."""
+    return step.rpartition(":")[2].removeprefix(CALLING)
+
+
+class ImportChoice(TypedDict):
+    name: str  # The name is empty for a format's usual importer.
+    options: dict[str, Any]
+
+
 class RelaySettings(TypedDict):
-    importer: Callable[[Any, Arrays, str | None], tuple[Any, Arrays]] | None
+    importer: Callable[[Any, Arrays, str | None, ImportChoice], tuple[Any, Arrays]] | None
+    choice: ImportChoice
+    passes_only: bool
     layout: str | None
     passes: list[tuple[str, list[Any]]]
     executor: Callable[[Any, str], Built]
@@ -77,13 +98,15 @@ class RelaySettings(TypedDict):
 class TVMScriptSettings(TypedDict):
     entry: str
     passes: list[tuple[str, list[Any]]]
+    passes_only: bool
     pipeline: str
     target: Any
     options: PassOptions
 
 
 class RelaxSettings(TVMScriptSettings):
-    importer: Callable[[Any], Any] | None
+    importer: Callable[[Any, ImportChoice], Any] | None
+    choice: ImportChoice
 
 
 class Step(TypedDict):

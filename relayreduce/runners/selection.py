@@ -10,17 +10,18 @@ from relayreduce.errors import InputError
 from relayreduce.graph import Graph
 from relayreduce.oracle.compare import Outputs
 from relayreduce.oracle.runs import Effort, Mode, Outcome
-from relayreduce.oracle.sides import INTERPRETER, REFERENCE, Pair, Side
+from relayreduce.oracle.sides import INTERPRETER, REFERENCE, SCRIPT, Pair, Side
 from relayreduce.runners import user_test
 from relayreduce.runners.base import Runner
 from relayreduce.runners.build_faults import past_aborts
 from relayreduce.runners.compiler import Compiler
 from relayreduce.runners.framework import FrameworkRunner
 from relayreduce.runners.frontend import RELAX, RELAY, TIR, Framework, Runnable
-from relayreduce.runners.messages import build_of
+from relayreduce.runners.messages import build_of, is_own_step
 from relayreduce.runners.reference import ReferenceRunner
 from relayreduce.runners.relax.runner import RelaxRunner
 from relayreduce.runners.relay.runner import RelayRunner
+from relayreduce.runners.script import ScriptRunner
 from relayreduce.runners.tir.runner import InterpreterRunner, KernelRunner
 from relayreduce.runners.tir.trace import trace_of
 from relayreduce.workers.host import READING_SECONDS, Host
@@ -46,7 +47,9 @@ class Runners:
         if TIR in self._compilers:
             self._others[INTERPRETER] = InterpreterRunner(host, program)
         self.own_reference: ReferenceRunner | None = None
-        if own is None and TIR not in self._compilers:
+        if not self._compilers:
+            self._others[SCRIPT] = ScriptRunner(host, program)
+        elif own is None and TIR not in self._compilers:
             self.own_reference = ReferenceRunner(host, program, self._on_plain_side)
             self._others[REFERENCE] = self.own_reference
         if test is not None:
@@ -85,8 +88,12 @@ class Runners:
         return self.of(side).environment(side)
 
     def complete(self, side: Side) -> Side:
-        named = self._program.frontend.named_importers
-        if (side.importer_options and not named) or side.importer not in (None, *named):
+        frontend = self._program.frontend
+        named = frontend.named_importers
+        if side.importer_options and frontend.framework is None:
+            raise InputError(f"side '{side}': {self._program.name} has no importer")
+        is_own = frontend.takes_own_importer and is_own_step(side.importer)
+        if side.importer not in (None, *named) and not is_own:
             choice = f"the importers {', '.join(named)}" if named else "no choice of importer"
             raise InputError(f"side '{side}': {self._program.name} has {choice}")
         return self.of(side).complete(side, self._original)
@@ -95,6 +102,8 @@ class Runners:
         """Returns the pairs of sides to compare, the likeliest to fail first."""
         if self._host.options.test is not None:
             return [user_test.SIDES]
+        if SCRIPT in self._others:
+            return [Pair(Side(SCRIPT), Side(SCRIPT))]
         if bad is not None and bad.runner in (INTERPRETER, REFERENCE):
             raise InputError(f"the {bad.runner} can only be the good side")
         across = self._across_tvms(good, bad)
@@ -102,11 +111,17 @@ class Runners:
             bad = replace(bad or Side(), is_scheduled=True)
         if good is not None and bad is not None:
             pairs = [Pair(good, bad)]
+        elif bad is not None and bad.passes_only:
+            pairs = [Pair(replace(bad, required=()), bad)]
         elif good is not None and across:  # The bad sides then run on the job's own TVM.
             usual = self._default_pairs(self.complete(across[0].bad), None)
             pairs = [*across, *(Pair(good, pair.bad) for pair in usual)]
         else:
             pairs = [*across, *self._default_pairs(*(s and self.complete(s) for s in (good, bad)))]
+        if good is None and bad is not None and bad.required and bad.is_tvm:
+            # A module that the passes leave ill formed may still build, and give the right result.
+            unbuilt = replace(bad, passes_only=True)
+            pairs.append(Pair(replace(unbuilt, required=()), unbuilt))
         complete = {side: self.complete(side) for side in dict.fromkeys(itertools.chain(*pairs))}
         pairs = [Pair(complete[left], complete[right]) for left, right in pairs]
         return list(dict.fromkeys(pairs))
@@ -169,7 +184,7 @@ class Runners:
         """Returns the sides that record intermediate values. TVM stands in for a framework that lacks a kernel."""
         if good in user_test.SIDES:
             return [self._plain_side]
-        if good.is_framework or good.runner == REFERENCE:
+        if good.is_framework or good.runner in (REFERENCE, SCRIPT):
             return [good]
         if self._framework is None:
             return [self._compiler(good).recording_side(good)]

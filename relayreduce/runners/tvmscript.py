@@ -19,6 +19,7 @@ class TVMScriptCompiler(Compiler):
         return TVMScriptSettings(
             entry=self.program.entry(graph),
             passes=[(name, json.loads(arguments or "[]")) for name, _, arguments in steps],
+            passes_only=side.passes_only,
             pipeline=str(side.pipeline),
             target=side.target,
             options=pass_options(side),

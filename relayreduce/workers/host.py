@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
 
-from relayreduce.errors import SetupError
+from relayreduce.errors import OptionError, SetupError
 from relayreduce.options import Options
-from relayreduce.oracle.sides import Side
+from relayreduce.oracle.sides import Side, files_named
 from relayreduce.workers.calls import Reply, Request, Result
 from relayreduce.workers.environments import install_command, python_with_tvm
 from relayreduce.workers.pool import Runtime, Workers
@@ -30,6 +31,22 @@ _PACKAGES = {
 }
 
 
+def own_files_of(options: Options) -> tuple[str, ...]:
+    """Returns the absolute paths of `--import`, and of the files that the sides name. Each is known by its name."""
+    paths: dict[str, str] = {}
+    for given in map(
+        str, (*options.imports, *files_named(options.good), *files_named(options.bad))
+    ):
+        if given in paths:
+            continue
+        if not (os.path.isfile(given) and given.endswith(".py")):
+            raise OptionError(f"{given}: there is no such Python file")
+        path = os.path.abspath(given)
+        if paths.setdefault(os.path.basename(path), path) != path:
+            raise OptionError(f"{given}: two of your own files have that name")
+    return tuple(paths.values())
+
+
 class Host:
     def __init__(
         self,
@@ -41,6 +58,7 @@ class Host:
         """`warm_start` is the start function of running workers that should be reused for this program."""
         self.workers, self.options, self.say = workers, options, say
         self._warm_start, self._torch = warm_start, ""
+        self._imports = own_files_of(options)
         self._pythons: dict[tuple[str, str], str] = {}
         bad = Side.parse(options.bad or "")
         self._reading_side = bad if bad.names_tvm else Side()
@@ -61,7 +79,8 @@ class Host:
         return self._pythons[key]
 
     def tvm_runtime(self, start: Callable[[], Environment], side: Side | None = None) -> Runtime:
-        return Runtime(self._warm_start or start, self.python_for(side), self.options.stock)
+        python = self.python_for(side)
+        return Runtime(self._warm_start or start, python, self.options.stock, self._imports)
 
     def environment(self, runtime: Runtime) -> Environment:
         """Returns the runtime's description of itself. Raises, with advice, if the runtime does not start."""

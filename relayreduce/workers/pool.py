@@ -10,22 +10,23 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from relayreduce.errors import NoAnswerError, SetupError
+from relayreduce.errors import NoAnswerError, OptionError, SetupError
 from relayreduce.graph import Tensor
 from relayreduce.oracle.timing import Usage
 from relayreduce.workers import memory
-from relayreduce.workers.calls import Reply, Request, Result
+from relayreduce.workers.calls import Reply, Request, Result, request
 from relayreduce.workers.process import Parent, Worker
-from relayreduce.workers.remote import wire
-from relayreduce.workers.remote.messages import Environment
+from relayreduce.workers.remote import own_code, wire
+from relayreduce.workers.remote.messages import OWN_CODE, Environment
 from relayreduce.workers.remote.stand_ins import name_of
 
 _REQUESTS_PER_WORKER = 4000  # Workers are retired, since compiled code is never unloaded.
 _MOST_IDLE_BYTES = 128 << 20
+_LOADING_SECONDS = 600
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Runtime:
     start: Callable[[], Environment]
     python: str = sys.executable
     is_stock: bool = False  # The workers of a stock runtime take no shortcuts.
+    imports: tuple[str, ...] = ()  # Each worker first runs these files of the user's.
 
 
 class Cancelled(Exception):
@@ -53,6 +55,7 @@ class Workers:
         self._idle: dict[tuple[Runtime, str], list[Worker]] = defaultdict(list)
         self._ends: set[Callable[[], object]] = set()  # Each callback ends one request in flight.
         self._shared: set[Path] = set()
+        self._own_code: dict[Runtime, str] = {}  # A runtime with imports has their digest.
         self._epoch = 0
         self.is_closed = False
 
@@ -64,7 +67,16 @@ class Workers:
 
     def greeting(self, runtime: Runtime) -> Reply[Environment]:
         """Returns the runtime's description of itself, or the reason why it does not start."""
-        return self._parent(runtime).greeting
+        greeting = self._parent(runtime).greeting
+        if not runtime.imports or not greeting.is_ok:
+            return greeting
+        if runtime not in self._own_code:
+            self._give_back(runtime, "", self._take(runtime, ""))
+        return Reply("ok", {**greeting.result, OWN_CODE: self._own_code[runtime]})
+
+    def new_folder(self) -> Path:
+        """Returns a folder that lasts as long as the workers."""
+        return Path(tempfile.mkdtemp(dir=self._scratch))
 
     def call(
         self,
@@ -139,6 +151,10 @@ class Workers:
 
     def retire_stale(self) -> None:
         """Ends the runtimes whose files or environment variables have changed. Call this only between two jobs."""
+        self._own_code.clear()  # The user is likely to have edited their own code.
+        for key in [key for key in self._idle if key[0].imports]:
+            for worker in self._idle.pop(key):
+                worker.close()
         for runtime in [r for r, parent in self._parents.items() if not parent.is_current()]:
             for key in [key for key in self._idle if key[0] == runtime]:
                 for worker in self._idle.pop(key):
@@ -156,6 +172,7 @@ class Workers:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _parent(self, runtime: Runtime) -> Parent:
+        runtime = replace(runtime, imports=())
         with self._lock:
             starting = self._starting[runtime]
         with starting:
@@ -173,7 +190,21 @@ class Workers:
         with self._lock:
             if lane is not None and (idle := self._idle[runtime, lane]):
                 return idle.pop()
-        return self._parent(runtime).new_worker(has_threads=lane != "")
+        worker = self._parent(runtime).new_worker(has_threads=lane != "")
+        if runtime.imports:
+            self._load_own_code(runtime, worker)
+        return worker
+
+    def _load_own_code(self, runtime: Runtime, worker: Worker) -> None:
+        """Runs the user's files after the fork, since the threads that they may start would not survive one."""
+        frame = wire.frame(request(own_code.load, runtime.imports).call, self._encode)
+        with self.cancellable(worker.kill):
+            reply = worker.call(frame, _LOADING_SECONDS)
+        if not reply.is_ok:
+            worker.close()
+            raise OptionError(f"your own code cannot be loaded: {reply.cause}")
+        worker.served = 0
+        self._own_code.setdefault(runtime, reply.result)
 
     def _give_back(self, runtime: Runtime, lane: str | None, worker: Worker) -> None:
         with self._lock:

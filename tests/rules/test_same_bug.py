@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from toy import Toy, ToyRules, chain, has, program
+from toy import Toy, ToyRules, build, chain, counting, has, op, program
 from toy_compiler import (
     BAD,
     ERROR,
@@ -29,6 +29,7 @@ from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import Symptom
+from relayreduce.oracle.witness import Witness
 
 SIN, NEG, ABS = chain(["sin"]), chain(["neg"]), chain(["abs"])
 MISMATCH, UNSTEADY, CRASH = (
@@ -286,3 +287,16 @@ def test_a_model_that_fails_to_import_gets_no_new_broadcast(shapes, stage, is_ke
     step = invariants.Step(None, bug, ToyRules(), types, None, None, before, None, after, False)
     [invariant] = [each for each in invariants.INVARIANTS if each.name == "no new broadcast"]
     assert invariant.holds(step) == is_kept
+
+
+def test_a_result_keeps_an_attribute_without_which_the_first_wrong_operator_is_right():
+    def affine(size, **attrs):
+        return build(counting("x", size), op("affine", 0, **attrs))
+
+    def is_wrong(graph):  # One bug needs the attribute, and another a size of 1.
+        return "shift" in graph[1].attrs or graph[0].value.array.size == 1
+
+    bug = replace(WRONG, good=Side("onnxruntime"), witness=Witness(affine(4, shift=1, scale=1), 1))
+    [kept] = cause.same_attributes(probe_of(bug, fault("A", is_wrong)))
+    assert kept.holds(affine(2, shift=1))
+    assert not kept.holds(affine(1)) and not kept.holds(affine(1, shift=1))

@@ -32,6 +32,7 @@ def departing(excess, is_measured=True):
 
 USUAL = {
     "flaws": (),
+    "doubt": "",
     "bug": WRONG,
     "undefined": None,
     "blames_importer": False,
@@ -92,7 +93,10 @@ def test_verdicts(measured, verdict):
 
 def test_at_a_glance_nothing_is_measured():
     assert (
-        weigh(SimpleNamespace(bug=WRONG, undefined=None, flaws=()), is_thorough=False).name is None
+        weigh(
+            SimpleNamespace(bug=WRONG, undefined=None, flaws=(), doubt=""), is_thorough=False
+        ).name
+        is None
     )
 
 
@@ -143,7 +147,7 @@ def test_a_difference_is_judged_where_it_starts(graph, error, verdict):
         Measurements(toy_job(graph, OneWrongOperator("sigmoid", error)).context.probe(WRONG), graph)
     )
     assert found.name == verdict
-    assert found.evidence[0].startswith("It starts where sigmoid is off by")
+    assert found.evidence[0].startswith("It is first seen where sigmoid is off by")
 
 
 def test_an_operator_that_is_wrong_at_a_threshold_is_no_rounding():

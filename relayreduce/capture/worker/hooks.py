@@ -13,10 +13,14 @@ from typing import Any
 
 from relayreduce.capture.messages import Attempt, Event
 from relayreduce.capture.worker import record
+from relayreduce.workers.remote import own_code
 
 Hook = Callable[[Any], None]
 Hooks = Mapping[str, Hook]  # Hooks are keyed by a glob pattern of module names.
-_depth = 0  # Nested observed calls are counted, since TVM's own inner calls are not recorded.
+# Nested observed calls are counted, since TVM's own inner calls are not recorded. Until a script starts, none is.
+_depth = 1
+_is_in_attempt = _has_run_own_code = False
+own_calls = 0  # This many functions of the user's have started while they were watched.
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,45 @@ class Watch:
 
 
 Observer = Callable[..., "Watch | None"]
+
+
+def start_observing() -> None:
+    global _depth
+    _depth = 0
+
+
+def is_inside_tvm() -> bool:
+    return _depth > 0
+
+
+def _on_call(frame: Any, *_: Any) -> None:
+    global own_calls, _has_run_own_code
+    if own_code.is_own(frame.f_code.co_filename, frame.f_globals):
+        own_calls += 1
+        if _is_in_attempt and not _has_run_own_code:
+            _has_run_own_code = True
+            record.write(Event(ran_own_code=True))
+
+
+def watch_own_code(is_on: bool) -> None:
+    sys.settrace(_on_call if is_on else None)
+
+
+@contextlib.contextmanager
+def _attempting(attempt: Attempt | None) -> Iterator[None]:
+    global _is_in_attempt
+    if attempt is None:
+        yield
+        return
+    record.forget_output()
+    record.write(Event(began=attempt))
+    tracer, _is_in_attempt = sys.gettrace(), True
+    watch_own_code(True)
+    try:
+        yield
+    finally:
+        sys.settrace(tracer)
+        _is_in_attempt = False
 
 
 @contextlib.contextmanager
@@ -55,11 +98,8 @@ def harmless(what: str) -> Iterator[None]:
 
 
 def _perform(watch: Watch, call: Callable[[], Any], name: str) -> Any:
-    if watch.attempt is not None:
-        record.forget_output()
-        record.write(Event(began=watch.attempt))
     try:
-        with unobserved(not watch.sees_within):
+        with _attempting(watch.attempt), unobserved(not watch.sees_within):
             result = watch.through(call)
     except BaseException as error:
         if watch.attempt is not None:

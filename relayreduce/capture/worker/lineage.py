@@ -8,6 +8,7 @@ from typing import Any
 from relayreduce.capture.messages import Attempt, Form, Stage
 from relayreduce.capture.worker import record
 from relayreduce.capture.worker.hooks import harmless
+from relayreduce.runners.messages import is_own_step
 
 # A writer returns a module's file content and its suffix.
 Writer = Callable[[Any], "tuple[bytes, str]"]
@@ -63,10 +64,18 @@ def _recall(program: Any) -> list[Form]:
     return next((_known[key][0] for key in _keys(program) if key in _known), [])
 
 
-def remember(program: Any, forms: list[Form]) -> None:
+def remember(program: Any, forms: list[Form], replaces: bool = False) -> None:
     """Records a module's history unless it is known. Its functions are kept alive so that no address is reused."""
-    if not _recall(program):
+    if replaces or not _recall(program):
         _known.update(dict.fromkeys(_keys(program), (forms, _functions(program))))
+
+
+def follows_exactly(program: Any, earlier: list[Form]) -> bool:
+    """Tells whether words are known for all that has made `program` of the last of the `earlier` snapshots."""
+    if not earlier:
+        return True
+    same = (form for form in _recall(program) if form["program"] == earlier[-1]["program"])
+    return any(form["left_out"] == earlier[-1]["left_out"] for form in same)
 
 
 def own_form(program: Any) -> list[Form]:
@@ -79,10 +88,14 @@ def own_form(program: Any) -> list[Form]:
     return []
 
 
+def _has_own_step(form: Form) -> bool:
+    return any(map(is_own_step, form["words"]))
+
+
 def forms_of(program: Any) -> list[Form]:
     """Returns a module's snapshots. Replaying the last snapshot's steps gives exactly this module."""
     forms = _recall(program)
-    if not forms or forms[-1]["is_model"] or forms[-1]["left_out"]:
+    if not forms or forms[-1]["is_model"] or forms[-1]["left_out"] or _has_own_step(forms[-1]):
         forms = [*forms, *own_form(program)]
         _known.update(dict.fromkeys(_keys(program), (forms, _functions(program))))
     return forms

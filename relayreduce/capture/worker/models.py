@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from relayreduce.capture.messages import Event, Form, Reference
-from relayreduce.capture.worker import lineage, record
+from relayreduce.capture.worker import calls, lineage, record
 from relayreduce.capture.worker.hooks import Hooks, Watch, harmless, observe
 
 _traced: dict[int, tuple[Any, Any, Any]] = {}  # A traced module is kept with its model and inputs.
@@ -37,7 +37,21 @@ def _onnx(model: Any, *given: Any, **named: Any) -> Form:
                 dims.add().dim_value = int(size)
     for opset in (x for x in sized.opset_import if x.domain in ("", "ai.onnx")):
         opset.version = named.get("opset") or opset.version
-    return lineage.new_form(sized.SerializeToString(), ".onnx", is_model=True)
+    options = {k: v for k, v in named.items() if k not in ("shape", "shape_dict", "dtype", "opset")}
+    return _with_options(
+        lineage.new_form(sized.SerializeToString(), ".onnx", is_model=True), options
+    )
+
+
+def _with_options(form: Form, options: Mapping[str, Any]) -> Form:
+    """An importer's options become words of a side, unless they are None or empty."""
+    given = {name: value for name, value in options.items() if value not in (None, {})}
+    plain = {name: x for name, x in given.items() if isinstance(x, (bool, int, str))}
+    words = [
+        f"importer.{k}={x if isinstance(x, str) else str(x).lower()}" for k, x in plain.items()
+    ]
+    left_out = [name for name in given if name not in plain]
+    return {**form, "words": [*form["words"], *words], "left_out": left_out}
 
 
 def _keras(model: Any, shape: Any = None, layout: str = "NCHW") -> Form:
@@ -77,18 +91,12 @@ def _tensorflow(
 
 
 def _torch_form(program: Any, words: list[str], options: Mapping[str, Any]) -> Form:
-    """Saves an export. The importer's options become words of a side, unless they are None or empty."""
     import torch
 
     torch.export.save(program, buffer := io.BytesIO())
-    given = {name: value for name, value in options.items() if value not in (None, {})}
-    plain = {name: x for name, x in given.items() if isinstance(x, (bool, int, str))}
-    return {
-        **lineage.new_form(buffer.getvalue(), ".pt2", is_model=True),
-        "words": [*words, *(f"importer.{name}={str(x).lower()}" for name, x in plain.items())],
-        "left_out": [name for name in given if name not in plain],
-        "arity": len(program.graph_signature.user_inputs),
-    }
+    form = lineage.new_form(buffer.getvalue(), ".pt2", is_model=True)
+    arity = len(program.graph_signature.user_inputs)
+    return _with_options({**form, "words": words, "arity": arity}, options)
 
 
 def _exported(exported_program: Any, **options: Any) -> Form:
@@ -149,11 +157,18 @@ _SAVERS: dict[str, Callable[..., Form]] = {
 }
 
 
+# These importers take a model as its format gives it, so the script's own call can import a smaller one.
+_OF_WHOLE_MODELS = ("from_onnx", "from_exported_program")
+
+
 def _imported(ir: str, name: str, /, *given: Any, **named: Any) -> Watch:
     forms = []
     if (keep := _SAVERS.get(f"{ir} {name}")) is not None:
         with harmless(f"saving the model of {name}"):
             forms.append(keep(*given, **named))
+    if forms and forms[0]["left_out"] and given and name in _OF_WHOLE_MODELS:
+        if step := calls.step_for(given[0], "relay-model" if ir == "relay" else "model"):
+            forms.append({**forms[0], "words": [f"importer={step}"], "left_out": []})
 
     def then(result: Any) -> None:
         if forms:

@@ -95,6 +95,11 @@ def current_line() -> int:
     return _line_in(traceback.walk_stack(sys._getframe()))
 
 
+def current_lines() -> list[int]:
+    frames = traceback.walk_stack(sys._getframe())
+    return [line for frame, line in frames if frame.f_code.co_filename == _script]
+
+
 def is_called_by_a_library() -> bool:
     """Returns whether the caller is an installed package other than TVM, whose test helpers act for the script."""
     own = str(Path(__file__).parent)
@@ -117,13 +122,29 @@ def error_of(error: BaseException) -> Error:
     return described(error, "")
 
 
-def complain(error: BaseException) -> None:
-    line = _line_in(reversed(list(traceback.walk_tb(error.__traceback__))))
+def complain(error: BaseException, test: str = "") -> None:
+    frames = list(traceback.walk_tb(error.__traceback__))
+    own = [at for at, (frame, _) in enumerate(frames) if frame.f_code.co_filename == _script]
+    of_tvm = [at for at, (frame, _) in enumerate(frames) if _is_of_tvm(frame)]
     has_bad_code = isinstance(error, SystemExit) and not isinstance(error.code, str)
     is_assertion = (
         isinstance(error, AssertionError) or has_bad_code or "StructuralEqual" in str(error)
     )
-    write(Event(complaint=Complaint(error=error_of(error), line=line, is_assertion=is_assertion)))
+    complaint = Complaint(
+        error=error_of(error),
+        line=_line_in(reversed(frames)),
+        lines=[frames[at][1] for at in own],
+        is_assertion=is_assertion,
+        is_in_tvm=bool(own and of_tvm) and of_tvm[-1] > own[0],
+        is_called_back=any(own[0] < at < own[-1] for at in of_tvm if own),
+        test=test,
+    )
+    write(Event(complaint=complaint))
+
+
+def _is_of_tvm(frame: Any) -> bool:
+    name = str(frame.f_globals.get("__name__"))
+    return name.startswith(("tvm.", "tvm_ffi")) and not name.startswith("tvm.testing")
 
 
 def note_reads() -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
-from relayreduce.capture.worker import builds, lineage, passes, record
+from relayreduce.capture.worker import builds, calls, lineage, passes, record
 from relayreduce.capture.worker.hooks import Hooks, Watch, observe, observed
 from relayreduce.capture.worker.lineage import RELAX
 
@@ -14,7 +15,15 @@ _vm_inputs: dict[tuple[int, str], dict[str, str]] = {}
 
 
 def _file(module: Any) -> tuple[bytes, str]:
-    return module.script(show_meta=True).encode(), ".py"
+    """A kernel that is made of a lambda is named `<lambda>`, which TVM prints and cannot parse."""
+    import tvm
+
+    if not hasattr(module, "functions"):
+        module = tvm.IRModule({"main": module.with_attr("global_symbol", "main")})
+    text = module.script(show_meta=True)
+    for name in (var.name_hint for var in module.functions):
+        text = text if name.isidentifier() else text.replace(name, re.sub(r"\W", "_", name))
+    return text.encode(), ".py"
 
 
 def _pipeline_steps(pipeline: Any, mod: Any) -> tuple[list[str], list[str]]:
@@ -23,6 +32,8 @@ def _pipeline_steps(pipeline: Any, mod: Any) -> tuple[list[str], list[str]]:
         name = _pipelines[hash(pipeline)][0] if hash(pipeline) in _pipelines else pipeline
         return [f"pipeline={'default' if name == 'default_build' else name or 'none'}"], []
     words, left_out = passes.steps_of(pipeline, mod)
+    if left_out and (step := calls.step_for(pipeline, "pipeline")):
+        return [f"+{step}", "pipeline=none"], []
     return [*words, "pipeline=none" if words else "pipeline=default"], left_out
 
 

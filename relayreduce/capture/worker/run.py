@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import functools
 import importlib.util
 import os
 import random
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from relayreduce.capture.worker import (
     builds,
+    calls,
     comparisons,
     hooks,
     kernels,
@@ -29,6 +31,7 @@ from relayreduce.capture.worker import (
     testing,
 )
 from relayreduce.runners.worker.workarounds import replacing_lets
+from relayreduce.workers.remote import borrowing, own_code
 from relayreduce.workers.remote.messages import Environment
 
 _OBSERVERS = (builds, passes, relay, relax, kernels, models, comparisons, testing)
@@ -64,43 +67,48 @@ def _seed(seed: int) -> None:
     )
 
 
-def _run_as_main(path: str, text: str) -> None:
+def _run_as_main(path: str, code: CodeType) -> None:
     module = sys.modules["__main__"] = ModuleType("__main__")
     module.__file__ = path
-    exec(compile(text, path, "exec", dont_inherit=True), vars(module))
+    exec(code, vars(module))
 
 
 def run(
     path: str,
     text: str,
     home: str,
-    tests: str | None,
+    file: str,
+    tests: Sequence[str] | None,
     folder: str,
     seed: int,
     lent: Mapping[str, str],
 ) -> None:
     """Runs the script with `home` as its working directory, and logs its events to `folder`.
 
-    With `tests`, pytest runs the file: the test of that name, or all for an empty name.
+    With `tests`, pytest runs the file. They hold what follows its path, and then pytest's options. A side names the
+    script's calls as functions of `file`.
     """
     record.begin(folder, path)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # The script's stdin is empty.
     os.chdir(home)
-    sys.path.insert(0, home)
+    own_code.add_folder(home)
+    faulthandler.enable(2, all_threads=False)  # After a crash, the log holds the script's line.
     sys.argv, sys.dont_write_bytecode = [path], True
-    testing.borrow(lent)
+    borrowing.borrow(lent)
     _seed(seed)
     record.note_reads()
     if re.search(r"(?m)^\s*(import|from)\b.*\bkeras\b|\b(tf|tensorflow)\.keras\b", text):
         # Relay can import only Keras 2 models.
         with contextlib.suppress(ImportError), hooks.unobserved():
             import_module("relayreduce.formats.keras.worker.sides").import_keras()
+    code = calls.instrumented(text, path, file)
+    hooks.start_observing()
     try:
         with replacing_lets():  # The script's author never met this fault of the installed TVM.
             if tests is not None:
-                testing.run_tests(f"{path}::{tests}".removesuffix("::"), "tvm.testing" in text)
+                testing.run_tests(path + tests[0], tests[1:])
             else:
-                _run_as_main(path, text)
+                _run_as_main(path, code)
     except BaseException as error:
         if not isinstance(error, SystemExit) or error.code not in (None, 0):
             record.complain(error)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import importlib.machinery
-import importlib.util
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from relayreduce.capture.messages import Event
@@ -24,10 +22,10 @@ class _Plugin:
         if report.when == "call" and report.passed:
             record.write(Event(test="passed"))
 
-    def pytest_exception_interact(self, call: Any) -> None:
+    def pytest_exception_interact(self, node: Any, call: Any) -> None:
         error = call.excinfo.value
         is_wrapped = type(error).__name__ == "CollectError" and error.__cause__
-        record.complain(error.__cause__ if is_wrapped else error)
+        record.complain(error.__cause__ if is_wrapped else error, node.nodeid.partition("::")[2])
 
 
 def _pytest(module: Any) -> None:
@@ -43,42 +41,20 @@ def _pytest(module: Any) -> None:
     module.main = observed_main
 
 
-def run_tests(path: str, uses_tvm_testing: bool) -> None:
+def has_plugin() -> bool:
+    """Looks for the file, since importing `tvm.testing` needs pytest."""
+    import tvm
+
+    return os.path.isfile(os.path.join(os.path.dirname(tvm.__file__), "testing", "plugin.py"))
+
+
+def run_tests(path: str, arguments: Sequence[str]) -> None:
     import pytest
 
-    has_plugin = uses_tvm_testing and importlib.util.find_spec("tvm.testing.plugin")
-    # TVM's pytest plugin supplies the `target` and `dev` fixtures.
-    plugins = ["-p", "tvm.testing.plugin"] if has_plugin else []
-    code = pytest.main([path, "--import-mode=importlib", *plugins])
+    code = pytest.main([path, *arguments])
     if code == _NO_SUCH_TEST and "::" in path:
         sys.exit(f"it has no test {path.partition('::')[2]}")
     sys.exit(0 if code == _NO_TESTS else int(code))
-
-
-class _Lender:
-    def __init__(self, folders: Mapping[str, str]) -> None:
-        self._folders = folders
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in self._folders:
-            return None
-        return importlib.machinery.PathFinder.find_spec(name, [self._folders[name]])
-
-    def find_distributions(self, context: Any) -> Any:
-        """Finds the metadata of a lent package, since pytest asks for the versions of its dependencies."""
-        if context.name not in self._folders:
-            return ()
-        there = type(context)(name=context.name, path=[self._folders[context.name]])
-        return importlib.machinery.PathFinder.find_distributions(there)
-
-
-def has_pytest() -> bool:
-    return importlib.util.find_spec("pytest") is not None
-
-
-def borrow(folders: Mapping[str, str]) -> None:
-    """Falls back on the main process's pytest, since `tvm.testing` imports pytest and no TVM wheel installs it."""
-    sys.meta_path.append(_Lender(folders))
 
 
 HOOKS: Hooks = {"pytest": _pytest}

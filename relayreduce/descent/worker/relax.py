@@ -15,19 +15,14 @@ from relayreduce.descent.worker.kernels import Interpreter, prim_func_build
 from relayreduce.runners.messages import Payload, RelaxSettings
 from relayreduce.runners.relax.worker import incremental, stock
 from relayreduce.runners.relax.worker.build import apply_passes, lowered
-from relayreduce.workers.remote.messages import perform
 
 follow = stock.follow
+run_importer = stock.load
 _PAD_MODES = {"pad": "constant", "replicate_pad": "replicate", "circular_pad": "circular"}
 
 
 def source(module: Any) -> str:
     return str(module.script(show_meta=True))
-
-
-def run_importer(payload: Payload, side: RelaxSettings) -> Any:
-    assert side["importer"] is not None
-    return side["importer"](perform(payload["load"]))
 
 
 def _operator_for(name: str, *operands: Any, **keywords: Any) -> Any:
@@ -61,7 +56,7 @@ def imported_without_topi(payload: Payload, side: RelaxSettings) -> str:
 
 
 def make_kernels(payload: Payload, side: RelaxSettings) -> Any:
-    module = perform(payload["load"]) if side["importer"] is None else run_importer(payload, side)
+    module = stock.load(payload, side)
     module = apply_passes(module, side["passes"], **side["options"])
     with tvm.transform.PassContext(**side["options"]):
         return module, lowered(module, side["pipeline"], side["target"])

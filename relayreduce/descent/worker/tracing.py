@@ -17,6 +17,7 @@ import tvm
 from relayreduce.descent.messages import Lines, Trace
 from relayreduce.runners.worker import pass_watcher
 from relayreduce.runners.worker.environment import libraries
+from relayreduce.workers.remote import own_code
 from relayreduce.workers.remote.messages import Call, perform
 
 _PACKAGE = os.path.dirname(tvm.__file__) + os.sep
@@ -66,18 +67,44 @@ def traced(
             functions.add(frame.f_code)
         return on_line(frame)
 
-    text = ""
+    text = _performed(work, on_call)
+    return Trace(lines={file: sorted(ran) for file, ran in lines.items()}, traceback=text)
+
+
+def own_lines(work: Call, during: Sequence[str]) -> Trace:
+    """Traces the functions of the user's own code, perhaps only `during` some passes. Files have absolute paths."""
+    lines: dict[str, set[int]] = defaultdict(set)
+
+    def on_line(frame: Any, *_: Any) -> Any:
+        lines[frame.f_code.co_filename].add(frame.f_lineno or 0)
+        return on_line
+
+    def on_call(frame: Any, *_: Any) -> Any:
+        code = frame.f_code
+        is_wanted = code.co_flags & _IS_FUNCTION and own_code.is_own(
+            code.co_filename, frame.f_globals
+        )
+        if not is_wanted or (during and set(during).isdisjoint(pass_watcher.running)):
+            return None
+        return on_line(frame)
+
+    text = _performed(work, on_call)
+    return Trace(lines={file: sorted(ran) for file, ran in lines.items()}, traceback=text)
+
+
+def _performed(work: Call, on_call: Any) -> str:
+    """Returns the traceback, if the work raises."""
     pass_watcher.running.clear()
     faulthandler.enable(2, all_threads=False)  # After a crash, the log holds the Python frames.
     sys.settrace(on_call)
     try:
         perform(work)
     except Exception:
-        text = traceback.format_exc()
+        return traceback.format_exc()
     finally:
         sys.settrace(None)
         faulthandler.disable()
-    return Trace(lines={file: sorted(ran) for file, ran in lines.items()}, traceback=text)
+    return ""
 
 
 def compiled_files() -> list[str]:

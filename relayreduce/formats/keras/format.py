@@ -178,7 +178,9 @@ class KerasFormat(RecipeFormat):
             custom = f"runpy.run_path(str({path}))"
         shapes = literal({name: array.shape for name, array in draft.inputs.items()})
         chosen = literal(draft.side.layout)
-        importing = f"relay.frontend.from_keras(model, {shapes}, layout={chosen})"
+        importing = (
+            f"relay.frontend.from_keras(model, {shapes}, layout={chosen}{draft.importer_options()})"
+        )
         lines = [model, f"mod, params = {importing}", binding("params")]
         return [f"custom = {custom}", *lines] if ", custom, " in model else lines
 

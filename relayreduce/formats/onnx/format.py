@@ -53,6 +53,14 @@ def _without_inferable_types(graph: Graph, declared: Types) -> Graph:
     return graph
 
 
+def _objection_to(graph: Graph, declared: Types) -> str:
+    try:
+        infer(graph, declared)
+    except REJECTIONS as error:
+        return str(error).strip()[:200] or type(error).__name__
+    return ""
+
+
 @dataclass(frozen=True, eq=False)
 class OnnxFormat(Format):
     name = "ONNX"
@@ -67,6 +75,7 @@ class OnnxFormat(Format):
             own_runtime.confirmed_evaluator,
         ),
         older_relax_importer=relax_importer.onnx_to_older_relax,
+        takes_own_importer=True,
     )
     declared: Types
     is_strict: bool = True  # Candidates must pass onnx's full checker if the original model does.
@@ -76,6 +85,7 @@ class OnnxFormat(Format):
     @classmethod
     def read(cls, source: Source, host: Host) -> Program:
         invalid = f"{source.name}: not a valid ONNX model"
+        doubt = ""
         try:
             model = onnx.load_model_from_string(source.data)
             folder = str(source.path.parent) if source.path else "."
@@ -87,7 +97,12 @@ class OnnxFormat(Format):
             graph, declared = read_model(model)
             graph = _without_inferable_types(with_given_sizes(graph, host.options.dims), declared)
             load = request(checks.bytes_of, Tensor(np.frombuffer(data, np.uint8)))
-            is_strict = cls._passes_checker(graph, declared, load.call, host)
+            objection = _objection_to(graph, declared)
+            if objection and not cls._is_loaded_by_onnxruntime(load.call, host):
+                infer(graph, declared, is_strict=False)
+                doubt = (
+                    f"onnxruntime does not load the model, and onnx's checker objects: {objection}"
+                )
         except KeyError as error:
             raise InputError(f"{invalid}: nothing defines {error}") from None
         except EncodeError:
@@ -99,21 +114,17 @@ class OnnxFormat(Format):
         names = {node.name: node.name for node in graph.parameters}
         given = None if host.options.dims else Given(load.call, names)
         rules = OnnxRules(dict(graph.extras["opsets"]).get("", 0))
-        return Program(cls(host, ".onnx", rules, declared, is_strict, given=given), graph)
+        rules.doubt = doubt
+        if objection:
+            host.say(
+                doubt or f"onnxruntime loads the model, but onnx's checker objects: {objection}"
+            )
+        return Program(cls(host, ".onnx", rules, declared, not objection, given=given), graph)
 
     @classmethod
-    def _passes_checker(cls, graph: Graph, declared: Types, load: Call, host: Host) -> bool:
-        """Returns whether a model passes onnx's checker, and raises if onnxruntime cannot load the model either."""
-        try:
-            infer(graph, declared)
-        except REJECTIONS as error:
-            runtime = newest_runtime(host, "onnxruntime", own_runtime.start)
-            if not host.ask(runtime, request(own_runtime.require_loadable, load)).is_ok:
-                raise
-            objection = str(error).strip()[:200]
-            host.say(f"onnxruntime loads the model, but onnx's checker objects: {objection}")
-            return False
-        return True
+    def _is_loaded_by_onnxruntime(cls, load: Call, host: Host) -> bool:
+        runtime = newest_runtime(host, "onnxruntime", own_runtime.start)
+        return host.ask(runtime, request(own_runtime.require_loadable, load)).is_ok
 
     def for_tensors(self, graph: Graph, arrays: Mapping[str, Array]) -> Graph:
         return with_tensor_inputs(graph, arrays, self.host.say)

@@ -13,7 +13,10 @@ from relayreduce.graph import Kind
 from relayreduce.graph.types import tensors_in
 from relayreduce.runners.draft import Draft
 from relayreduce.runners.frontend import RELAY
+from relayreduce.runners.messages import is_own_step
 from relayreduce.runners.python_text import indented, literal, string_literal
+from relayreduce.runners.relax.script import binding_kept_weights
+from relayreduce.runners.relay.script import binding
 
 _LONGEST_INLINE_TEXT = 12_000
 _MAPPING = """\
@@ -44,9 +47,17 @@ def model_lines(draft: Draft, model: onnx.ModelProto) -> list[str]:
         lines = [f"model = onnx.load({draft.attach(draft.file_name)})"]
     if draft.tvm_has("nd"):
         draft.define(_MAPPING)
+    if is_own_step(draft.side.importer):
+        return [*lines, f"mod = {draft.own_step(str(draft.side.importer))}(model)"]
     if draft.ir != RELAY:
-        return [*lines, "mod = from_onnx(model)"]
+        importing = f"mod = from_onnx(model{draft.importer_options()})"
+        return [*lines, importing, *binding_kept_weights(draft)]
     kinds = (t for n in draft.graph.parameters if n.kind is Kind.INPUT for t in tensors_in(n.type))
     shapes = {name: array.shape for name, array in draft.inputs.items()}
     given = "" if all(kind.is_static for kind in kinds) else f", {literal(shapes)}"
-    return [*lines, f"mod, _ = relay.frontend.from_onnx(model{given}, freeze_params=True)"]
+    importing = (
+        f"relay.frontend.from_onnx(model{given}{draft.importer_options(freeze_params=True)})"
+    )
+    if dict(draft.side.importer_options).get("freeze_params", True):
+        return [*lines, f"mod, _ = {importing}"]
+    return [*lines, f"mod, params = {importing}", binding("params")]

@@ -128,7 +128,7 @@ class TensorFlowFormat(RecipeFormat):
         has_constants = any(node.kind is not Kind.INPUT for node in draft.graph.leaves)
         return [
             f"graph = {model}",
-            f"mod, params = relay.frontend.from_tensorflow({arguments})",
+            f"mod, params = relay.frontend.from_tensorflow({arguments}{draft.importer_options()})",
             "mod = relay.transform.RemoveUnusedFunctions()(mod)",
             *([binding("params")] if has_constants else []),
         ]

@@ -31,6 +31,7 @@ from relayreduce.graph import Edit, Graph, Kind, Tensor, TensorType, TupleType, 
 from relayreduce.graph.draws import UNKNOWN_SIZE
 from relayreduce.graph.model import digest_of
 from relayreduce.graph.tensor import Array
+from relayreduce.oracle.sides import PASSES_ONLY
 from relayreduce.runners.draft import Draft
 from relayreduce.runners.frontend import TIR, Frontend
 from relayreduce.runners.messages import TOO_LARGE, Meaning, Payload
@@ -81,7 +82,8 @@ class TirFormat(Format):
         options = host.options
         is_for_cpu = options.target.startswith("llvm") and "target=" not in (options.bad or "")
         binds_threads = _THREADS.search("\n".join([kernel.text, *trace.lines]))
-        if options.test is None and is_for_cpu and binds_threads:
+        is_built = options.test is None and PASSES_ONLY not in (options.bad or "")
+        if is_built and is_for_cpu and binds_threads:
             raise InputError(
                 f"{source.name}: it binds threads of a GPU. Give its --target if the build fails, and else a --test"
             )

@@ -33,8 +33,9 @@ from relayreduce.limits import require_few_operators
 from relayreduce.oracle.sides import Side
 from relayreduce.runners.draft import MOST_INLINE_ELEMENTS, Draft
 from relayreduce.runners.frontend import RELAX, RELAY, Framework, Frontend
-from relayreduce.runners.messages import Payload
+from relayreduce.runners.messages import Payload, is_own_step
 from relayreduce.runners.python_text import literal
+from relayreduce.runners.relax.script import binding_kept_weights
 from relayreduce.runners.relay.script import binding
 from relayreduce.search.passes import PASSES, Pass
 from relayreduce.workers import request
@@ -95,6 +96,7 @@ class TorchFormat(Format):
         {RELAX: sides.torch_to_relax, RELAY: sides.torch_to_relay},
         Framework("torch", sides.eager, None, ("torch's own decomposition", models.decomposed)),
         named_importers={_EXPORT: RELAX, _FX: RELAX, _TORCHSCRIPT: RELAY},
+        takes_own_importer=True,
     )
     schemas: Schemas
     examples: Mapping[int, Array]  # The export's example inputs are keyed by node id.
@@ -201,12 +203,12 @@ class TorchFormat(Format):
     def payload(self, graph: Graph, side: Side | None = None) -> Payload:
         side = side or Side()
         writer = self._fx_writer(graph) if side.importer == _FX else Writer(graph, self.schemas)
-        source, choice = writer.module(stored_tensor), (side.importer, dict(side.importer_options))
+        source = writer.module(stored_tensor)
         inputs, weights = graph.tensors(Kind.INPUT), graph.tensors(Kind.CONSTANT)
         digests = [t.digest for t in weights.values()]
         key = digest_of(source, digests, [t.type for t in inputs.values()])
-        load = request(models.model_class, source, inputs, weights, key, *choice).call
-        return Payload(load=load, inputs=inputs, params={}, key=f"{key}{choice}")
+        load = request(models.model_class, source, inputs, weights, key).call
+        return Payload(load=load, inputs=inputs, params={}, key=key)
 
     def _exported_calls(self, graph: Graph, guesses: Mapping[int, int]) -> list[str] | None:
         reply = self._ask(self.host, request(models.calls, self._load(graph, guesses)))
@@ -283,8 +285,7 @@ class TorchFormat(Format):
         args = [_from_numpy(f"inputs[{literal(name)}]", x) for name, x in draft.inputs.items()]
         if len(args) > 1 and all(x.dtype.isbuiltin != 2 for x in draft.inputs.values()):
             args = ["torch.tensor(array) for array in inputs.values()"]
-        given = draft.side.importer_options
-        options = "".join(f", {name}={literal(value)}" for name, value in given)
+        options = draft.importer_options()
         if importer == _TORCHSCRIPT:
             lines = [
                 "kinds = [(name, (x.shape, x.dtype.name)) for name, x in inputs.items()]",
@@ -296,13 +297,10 @@ class TorchFormat(Format):
             lines.append(f"mod = from_fx(torch.fx.symbolic_trace(Model()), kinds{options})")
         else:
             lines, call = writer.exporting("Model()")
-            lines.append(f"mod = from_exported_program({call}{options})")
-        if dict(given).get("keep_params_as_input") and writer.constants:
-            lines += [
-                "mod, params = relax.frontend.detach_params(mod)",
-                'weights = zip(mod["main"].params[len(args) :], params["main"])',
-                'mod["main"] = mod["main"].bind_params(dict(weights))',
-            ]
+            importing = draft.own_step(str(importer)) if is_own_step(importer) else _EXPORT
+            lines.append(f"mod = {importing}({call}{options})")
+        if importer != _TORCHSCRIPT and writer.constants:
+            lines += binding_kept_weights(draft)
         return [f"args = [{', '.join(args)}]", *lines]
 
     def own_result(self, draft: Draft) -> str:
@@ -316,7 +314,7 @@ class TorchFormat(Format):
     def result_type(self, graph: Graph, side: Side) -> Type | None:
         kind, options = super().result_type(graph, side), dict(side.importer_options)
         is_unwrapped = options.get("unwrap_unit_return_tuple")
-        is_wrapped = side.importer in (None, _EXPORT) and not is_unwrapped
+        is_wrapped = side.importer not in (_FX, _TORCHSCRIPT) and not is_unwrapped
         return TupleType((kind,)) if isinstance(kind, TensorType) and is_wrapped else kind
 
 

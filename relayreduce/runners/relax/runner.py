@@ -11,10 +11,10 @@ from relayreduce.oracle.runs import Effort, Outcome, PassRun
 from relayreduce.oracle.sides import Pair, Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.runners.base import refuse_words
-from relayreduce.runners.compiler import Limit, require_known
+from relayreduce.runners.compiler import Limit, import_choice, require_known
 from relayreduce.runners.draft import Draft, SideCode
 from relayreduce.runners.frontend import RELAX, RELAY
-from relayreduce.runners.messages import Imported, Payload, RelaxSettings
+from relayreduce.runners.messages import Imported, Payload, RelaxSettings, is_own_step
 from relayreduce.runners.relax.script import side_code
 from relayreduce.runners.relax.worker import incremental, stock
 from relayreduce.runners.tvmscript import TVMScriptCompiler
@@ -30,13 +30,17 @@ _ESSENTIAL_PASSES = """LegalizeOps ToNonDataflow RemovePurityChecking CallTIRRew
 class RelaxRunner(TVMScriptCompiler):
     ir, essential_passes = RELAX, frozenset(_ESSENTIAL_PASSES.split())
 
-    def _importer(self, side: Side) -> Callable[[Any], Any] | None:
+    def _importer(self, side: Side) -> Callable[..., Any] | None:
         frontend = self.program.frontend
         is_older = frontend.older_relax_importer and self.environment(side)["ir"] == RELAY
         return frontend.older_relax_importer if is_older else frontend.importers[RELAX]
 
     def _settings(self, graph: Graph, side: Side) -> RelaxSettings:
-        return {**self._common_settings(graph, side), "importer": self._importer(side)}
+        return {
+            **self._common_settings(graph, side),
+            "importer": self._importer(side),
+            "choice": import_choice(side),
+        }
 
     def arguments(self, graph: Graph, side: Side) -> tuple[Payload, RelaxSettings]:
         return self.program.payload(graph, side), self._settings(graph, side)
@@ -57,7 +61,11 @@ class RelaxRunner(TVMScriptCompiler):
 
     def limits(self, graph: Graph, side: Side, failure: Symptom) -> Iterator[Limit]:
         yield from super().limits(graph, side, failure)
-        if side.pipeline == "none" and failure.is_error:
+        if (
+            side.pipeline == "none"
+            and failure.is_error
+            and not any(map(is_own_step, side.required))
+        ):
             reason = "with no pipeline, nothing lowers the module for the VM"
             yield Limit("pipeline", reason, replace(side, pipeline="default"))
 
@@ -74,6 +82,8 @@ class RelaxRunner(TVMScriptCompiler):
 
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
         payload, settings = self.arguments(graph, side)
+        if side.passes_only:
+            return self._check(None, request(stock.transform, payload, settings), side, effort)
         quick = request(incremental.run, payload, settings, effort.last_stage)
         whole = request(stock.run, payload, settings, effort.repeats)
         return self._check(quick, whole, side, effort)

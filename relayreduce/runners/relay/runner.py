@@ -15,10 +15,10 @@ from relayreduce.oracle.runs import Effort, Outcome, PassRun
 from relayreduce.oracle.sides import DEFAULT_TARGET, Pair, Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.runners.base import refuse_words
-from relayreduce.runners.compiler import Compiler, Limit, pass_options, require_known
+from relayreduce.runners.compiler import Compiler, Limit, import_choice, pass_options, require_known
 from relayreduce.runners.draft import Draft, SideCode
 from relayreduce.runners.frontend import RELAY, Runnable
-from relayreduce.runners.messages import Imported, Payload, RelaySettings
+from relayreduce.runners.messages import Imported, Payload, RelaySettings, is_own_step
 from relayreduce.runners.relay.script import side_code
 from relayreduce.runners.relay.worker import build, incremental, passes, stock
 from relayreduce.search.passes.windows import FEWEST_OPERATORS
@@ -54,7 +54,7 @@ class RelayRunner(Compiler):
 
     def _is_listed(self, side: Side, step: str) -> bool:
         """Returns whether `+step` runs before the build, rather than as a required pass of the build's pipeline."""
-        if "=" in step:
+        if "=" in step or is_own_step(step):
             return True
         in_pipeline, constructors = self._pass_names(side)
         return bool(in_pipeline) and step not in in_pipeline and step in constructors
@@ -72,6 +72,8 @@ class RelayRunner(Compiler):
         required = [step for step in side.required if not self._is_listed(side, step)]
         return RelaySettings(
             importer=self.program.frontend.importers[RELAY],
+            choice=import_choice(side),
+            passes_only=side.passes_only,
             layout=side.layout,
             passes=self._listed(side),
             executor=_EXECUTORS[str(side.executor)],
@@ -110,7 +112,8 @@ class RelayRunner(Compiler):
         return side
 
     def _require_known_passes(self, side: Side) -> None:
-        if side.required or set(side.disabled) - set(REWRITES_AT_LEVEL_0):
+        stock_steps = [step for step in side.required if not is_own_step(step)]
+        if stock_steps or set(side.disabled) - set(REWRITES_AT_LEVEL_0):
             in_pipeline, constructors = self._pass_names(side)
             require_known({name for name, _ in self._listed(side)}, constructors, side)
             if in_pipeline:  # A TVM that builds nothing lists no passes, and fails the first check.
@@ -154,7 +157,7 @@ class RelayRunner(Compiler):
 
     def limits(self, graph: Graph, side: Side, failure: Symptom) -> Iterator[Limit]:
         yield from super().limits(graph, side, failure)
-        if not failure.is_error:
+        if not failure.is_error or side.passes_only:
             return
         if side.executor == "vm" and side.level == 0:
             yield Limit("level", "the VM does not build at level 0", replace(side, level=1))
@@ -180,6 +183,8 @@ class RelayRunner(Compiler):
 
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
         payload, settings = self.arguments(graph, side)
+        if side.passes_only:
+            return self._check(None, request(stock.transform, payload, settings), side, effort)
         # The first check is traced at once, as a later one may reach a worker that has to optimise again.
         traced = effort.repeats > 1 and len(graph.operators) >= FEWEST_OPERATORS
         quick = request(incremental.run, payload, settings, traced, effort.last_stage)

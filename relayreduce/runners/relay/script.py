@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from relayreduce.oracle.sides import DEFAULT_TARGET, Side
-from relayreduce.runners.draft import Draft, SideCode, pass_call
+from relayreduce.runners.draft import Draft, SideCode
 from relayreduce.runners.messages import RelaySettings
 from relayreduce.runners.python_text import literal
 
@@ -19,13 +19,15 @@ def binding(weights: str) -> str:
 def side_code(draft: Draft, side: Side, settings: RelaySettings) -> SideCode:
     target, mod, kind = literal(side.target), "mod", str(side.executor)
     passes = [
-        f"mod = {pass_call('relay', name, arguments)}(relay.transform.InferType()(mod))"
+        f"mod = {draft.listed_pass('relay', name, arguments)}(relay.transform.InferType()(mod))"
         for name, arguments in settings["passes"]
     ]
     building = []
     if side.optimize_first:
         building, mod = [f"optimized, _ = relay.optimize(mod, {target})"], "optimized"
     code = SideCode([], passes, building, options=settings["options"], level_of_passes=4)
+    if side.passes_only:
+        return draft.unbuilt(code, "all(map(relay.analysis.well_formed, mod.functions.values()))")
     if not draft.runs and kind in _BUILDS:
         return replace(code, building=[*building, f"{_BUILDS[kind]}({mod}, {target})"])
     if draft.is_general and kind == "graph":

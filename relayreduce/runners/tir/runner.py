@@ -123,6 +123,8 @@ class KernelRunner(TVMScriptCompiler):
 
     def run(self, graph: Graph, side: Side, effort: Effort) -> Outcome:
         payload, settings = self.arguments(graph, side)
+        if side.passes_only:
+            return self._check(None, request(stock.transform, payload, settings), side, effort)
         quick = request(stock.run_quickly, payload, settings)
         whole = request(stock.run, payload, settings, effort.repeats)
         return self._check(quick, whole, side, effort)

@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from relayreduce.runners.draft import Draft, SideCode, pass_call
-from relayreduce.runners.messages import KernelSettings
+from relayreduce.runners.draft import Draft, SideCode
+from relayreduce.runners.messages import KernelSettings, is_own_step
 from relayreduce.runners.python_text import literal
 
 
@@ -30,7 +30,7 @@ def side_code(draft: Draft, settings: KernelSettings, buffers: Sequence[bool]) -
         scheduling += [f"sch.work_on({entry})"] if settings["entry"] != "main" else []
         scheduling += [*steps, "mod = sch.mod"]
     passes = [
-        f"mod = {pass_call(f'tvm.{package}', short, arguments)}(mod)"
+        f"mod = {draft.listed_pass(f'tvm.{package}', name if is_own_step(name) else short, arguments)}(mod)"
         for name, arguments in settings["passes"]
         for package, _, short in [name.partition(".")]
     ]
@@ -40,6 +40,9 @@ def side_code(draft: Draft, settings: KernelSettings, buffers: Sequence[bool]) -
     build = f"tvm.{'compile' if draft.tvm_has('compile') else 'build'}(mod{options})"
     naming = [f'mod[{entry}] = mod[{entry}].with_attr("global_symbol", {entry})'] * draft.is_general
     code = SideCode(scheduling, passes, [*naming, build], options=settings["options"])
+    if settings["passes_only"]:
+        package = "tirx" if draft.tvm_has("s_tir") else "tir"
+        return draft.unbuilt(code, f"tvm.{package}.analysis.verify_well_formed(mod, False)")
     if not draft.runs:
         return code
     arguments = f"[{draft.to_tvm}(array) for array in inputs.values()]"

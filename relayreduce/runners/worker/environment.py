@@ -7,6 +7,7 @@ import functools
 import importlib.metadata
 import importlib.util
 import logging
+import operator
 import os
 import platform
 import subprocess
@@ -25,9 +26,11 @@ from relayreduce.runners.worker.builds import (
     files_under,
     package_build,
 )
-from relayreduce.workers.remote.messages import Environment
+from relayreduce.workers.remote import own_code
+from relayreduce.workers.remote.messages import OWN_CODE, Environment
 
 _FOLDER = os.path.dirname(tvm.__file__)
+_CHANGING_NAMES = ("nd", "compile", "s_tir", "relax.analysis.check_well_formed")
 _MODEL_RUNTIMES = ("onnx", "onnxruntime", "tensorflow", "tf-keras", "torch")
 
 
@@ -79,6 +82,12 @@ def _llvm() -> str:
     return ""
 
 
+def _exists(name: str) -> bool:
+    with contextlib.suppress(AttributeError):
+        return operator.attrgetter(name)(tvm) is not None
+    return False
+
+
 def describe_with_runtimes() -> Environment:
     """Describes TVM and the runtimes that a model may need, without spending seconds on importing those."""
     facts = describe()
@@ -91,7 +100,8 @@ def describe_with_runtimes() -> Environment:
 
 
 def describe() -> Environment:
-    return dict(_description())
+    own = own_code.digest()
+    return {**_description(), OWN_CODE: own} if own else dict(_description())
 
 
 @functools.lru_cache(None)
@@ -104,9 +114,11 @@ def _description() -> Environment:
         "tvm_commit": str(info.get("GIT_COMMIT_HASH") or _commit()),
         # A build that cannot be identified gets a unique id, so that no cached answer is used for it.
         "tvm_build": digest_of_contents(loaded) if loaded else f"unknown-{uuid.uuid4().hex}",
-        SOURCES: digest_of_contents([*_hooks(), *files_under(_FOLDER, (".py",))]),
+        SOURCES: digest_of_contents(
+            [*_hooks(), *own_code.files(), *files_under(_FOLDER, (".py",))]
+        ),
         "tvm_dependencies_build": digest_of_states(_dependencies()),
-        API: " ".join(name for name in ("nd", "compile", "s_tir") if hasattr(tvm, name)),
+        API: " ".join(filter(_exists, _CHANGING_NAMES)),
         "llvm": str(info.get("LLVM_VERSION") or _llvm()),
         "python": platform.python_version(),
         "numpy": np.__version__,

@@ -18,6 +18,7 @@ import tvm
 from relayreduce.cache import Cache
 from relayreduce.runners.worker.environment import describe
 from relayreduce.runners.worker.store import shared_store
+from relayreduce.workers.remote import own_code
 
 Source = TypeVar("Source")
 _KEPT = 20_000
@@ -36,7 +37,7 @@ def _compiler() -> str:
 
 def name_for(*parts: object) -> str:
     """Returns the store's name for something built from `parts`, which must cover all that it depends on."""
-    return "k" + hashlib.sha1(f"{_compiler()}{parts}".encode()).hexdigest()
+    return "k" + hashlib.sha1(f"{_compiler()}{own_code.digest()}{parts}".encode()).hexdigest()
 
 
 def content_of(text: str, structural_hash: int) -> tuple[str, int]:

@@ -6,12 +6,19 @@ import re
 import traceback
 from pathlib import Path
 
-from relayreduce.workers.remote.messages import BuildFaultError, Error, ErrorKind, RefusedError
+from relayreduce.workers.remote.messages import (
+    BuildFaultError,
+    Error,
+    ErrorKind,
+    IllFormedError,
+    RefusedError,
+)
 
 _KINDS: dict[type[BaseException], ErrorKind] = {
     ImportError: "import",
     RefusedError: "refused",
     BuildFaultError: "build-fault",
+    IllFormedError: "ill-formed",
 }
 _OWN_ROOT = str(Path(__file__).parents[2])
 _PYTHON_SOURCE = re.compile(r".*[/\\](tvm[/\\](?!_ffi|error\.py).*\.py)")
@@ -39,7 +46,9 @@ def described(error: BaseException, log: str) -> Error:
     message = "".join(traceback.format_exception_only(type(error), error))
     return Error(
         kind=kinds[0] if kinds else "own" if is_own else "exception",
-        message=str(error) if isinstance(error, (RefusedError, BuildFaultError)) else message,
+        message=str(error)
+        if isinstance(error, (RefusedError, BuildFaultError, IllFormedError))
+        else message,
         log=log,
         where=innermost.f_code.co_name,
         place=_place(lines, message),

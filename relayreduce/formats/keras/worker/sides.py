@@ -9,8 +9,9 @@ from typing import Any
 
 from tvm import relay
 
-from relayreduce.runners.messages import Built
+from relayreduce.runners.messages import Built, ImportChoice
 from relayreduce.runners.worker.outputs import flatten
+from relayreduce.runners.worker.steps import imported_by, with_weights
 from relayreduce.workers.remote.messages import Arrays, Outputs
 
 
@@ -31,7 +32,10 @@ def keras_call(model: Any) -> Built:
     return run
 
 
-def keras_to_relay(model: Any, inputs: Arrays, layout: str | None) -> tuple[Any, Arrays]:
+def keras_to_relay(
+    model: Any, inputs: Arrays, layout: str | None, choice: ImportChoice
+) -> tuple[Any, Arrays]:
     shapes = {name: array.shape for name, array in inputs.items()}
-    module, weights = relay.frontend.from_keras(model, shapes, layout=layout)
-    return module, weights
+    return with_weights(
+        imported_by(relay.frontend.from_keras, choice, model, shapes, layout=layout)
+    )

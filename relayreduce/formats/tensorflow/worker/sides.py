@@ -9,7 +9,8 @@ import tensorflow.compat.v1 as tf
 from tvm import relay
 
 from relayreduce.formats.tensorflow.worker.control_flow import full
-from relayreduce.runners.messages import Built
+from relayreduce.runners.messages import Built, ImportChoice
+from relayreduce.runners.worker.steps import imported_by
 from relayreduce.workers.remote.messages import Arrays, Outputs
 
 
@@ -28,10 +29,12 @@ def tensorflow_session(model: tuple[Any, list[str]]) -> Built:
 
 
 def tensorflow_to_relay(
-    model: Any, inputs: Arrays, layout: str | None = None
+    model: Any, inputs: Arrays, layout: str | None, choice: ImportChoice
 ) -> tuple[Any, Arrays]:
     graph, outputs = model
     shapes = {name: array.shape for name, array in inputs.items()}
-    module, weights = relay.frontend.from_tensorflow(graph, layout or "NHWC", shapes, outputs)
+    module, weights = imported_by(
+        relay.frontend.from_tensorflow, choice, graph, layout or "NHWC", shapes, outputs
+    )
     # The importer adds the whole prelude, on which opt_level 0 would spend minutes.
     return relay.transform.RemoveUnusedFunctions()(module), weights

@@ -6,7 +6,7 @@ import functools
 import io
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -50,12 +50,10 @@ def model_class(
     inputs: Arrays,
     weights: Arrays,
     key: str = "",
-    importer: str | None = None,
-    options: Mapping[str, Any] = {},
 ) -> Any:
     """Returns the `Model` class. With a `key`, the model is exported and decomposed only once for all sides."""
     model = defined(source, INPUTS=inputs, PARAMS=weights, tensor_of=tensor_of)["Model"]
-    model.inputs, model.importer, model.importer_options = inputs, importer, options
+    model.inputs = inputs
     model.traced = lambda self, trace, *rest: _blaming_torch(trace, "trace")(self, *rest)
     export = _blaming_torch(model.export, "export")
 

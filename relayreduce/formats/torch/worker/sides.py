@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from tvm import relax
 from tvm.relax.frontend.torch import from_exported_program, from_fx
 
 from relayreduce.formats.torch.worker.tensors import arrays_in, tensor_of
-from relayreduce.runners.messages import Built
+from relayreduce.runners.messages import Built, ImportChoice
+from relayreduce.runners.worker.steps import imported_by, with_weights
 from relayreduce.workers.remote.messages import Arrays, Outputs
 
 
@@ -21,24 +21,19 @@ def eager(model_class: Any) -> Built:
     return lambda inputs, times: [run_once(inputs) for _ in range(times)]
 
 
-def torch_to_relax(model_class: Any) -> Any:
-    model, options = model_class(), model_class.importer_options
-    if model_class.importer == "from_fx":
+def torch_to_relax(model_class: Any, choice: ImportChoice) -> Any:
+    model = model_class()
+    if choice["name"] == "from_fx":
         kinds = [(array.shape, array.dtype.name) for array in model_class.inputs.values()]
-        module = from_fx(model.traced(torch.fx.symbolic_trace), kinds, **options)
-    else:
-        module = from_exported_program(model.export(), **options)
-    if options.get("keep_params_as_input"):
-        module, weights = relax.frontend.detach_params(module)
-        params = module["main"].params[len(model_class.inputs) :]
-        module["main"] = module["main"].bind_params(dict(zip(params, weights.get("main", ()))))
-    return module
+        return imported_by(from_fx, choice, model.traced(torch.fx.symbolic_trace), kinds)
+    return imported_by(from_exported_program, choice, model.export())
 
 
-def torch_to_relay(model_class: Any, inputs: Arrays, layout: str | None) -> tuple[Any, Arrays]:
+def torch_to_relay(
+    model_class: Any, inputs: Arrays, layout: str | None, choice: ImportChoice
+) -> tuple[Any, Arrays]:
     from tvm.relay.frontend import from_pytorch
 
     traced = model_class().traced(torch.jit.trace, tuple(map(tensor_of, inputs.values())))
     kinds = [(name, (array.shape, array.dtype.name)) for name, array in inputs.items()]
-    module, weights = from_pytorch(traced, kinds, **model_class.importer_options)
-    return module, weights
+    return with_weights(imported_by(from_pytorch, choice, traced, kinds))

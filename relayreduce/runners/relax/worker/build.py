@@ -12,13 +12,14 @@ from tvm import relax
 from relayreduce.runners.messages import Built
 from relayreduce.runners.worker.devices import for_target, is_gpu
 from relayreduce.runners.worker.outputs import flatten
+from relayreduce.runners.worker.steps import listed_pass
 from relayreduce.workers.remote.messages import Outputs
 
 
 def apply_passes(module: Any, passes: list[tuple[str, list[Any]]], **options: Any) -> Any:
     with tvm.transform.PassContext(**options):
         for name, arguments in passes:
-            module = getattr(relax.transform, name)(*arguments)(module)
+            module = listed_pass(relax.transform, name, arguments)(module)
     return module
 
 

@@ -12,15 +12,24 @@ import tvm.relax
 import tvm.script
 
 from relayreduce.cache import Cache
-from relayreduce.runners.messages import Built, Imported, PassOptions, Payload, RelaxSettings
+from relayreduce.runners.messages import (
+    Built,
+    Imported,
+    PassOptions,
+    Payload,
+    RelaxSettings,
+    is_own_step,
+)
 from relayreduce.runners.relax.worker.build import apply_passes, build_relax
 from relayreduce.runners.worker.checks import build_and_run
 from relayreduce.runners.worker.environment import describe
 from relayreduce.runners.worker.pass_watcher import follow_listed, watcher
 from relayreduce.runners.worker.stages import Stages
+from relayreduce.runners.worker.steps import listed_pass, only_passes
 from relayreduce.runners.worker.tvmscript import quick_target, readable, structural_hash, warm_up
 from relayreduce.runners.worker.workarounds import with_workarounds
 from relayreduce.workers.remote.messages import Environment, Outputs, perform, refusing
+from relayreduce.workers.remote.server import note
 
 _TRIVIAL_MODULE = """
 @I.ir_module
@@ -43,8 +52,8 @@ def check_side(side: RelaxSettings) -> list[str]:
     """Raises for a wrong argument, pipeline or target. Returns the names of all passes."""
     known = [name for name in dir(tvm.relax.transform) if name[0].isupper()]
     for name, arguments in side["passes"]:
-        if name in known:
-            getattr(tvm.relax.transform, name)(*arguments)
+        if name in known or is_own_step(name):
+            listed_pass(tvm.relax.transform, name, arguments)
     if side["pipeline"] not in ("none", "default", "target"):
         tvm.relax.get_pipeline(side["pipeline"])
     tvm.target.Target(side["target"])
@@ -57,12 +66,30 @@ def run_trivially(target: str) -> None:
     build_relax(module, target=target)({"x": np.ones(1, "float32")}, 1)
 
 
-def _module_of(payload: Payload, side: RelaxSettings) -> Any:
-    def load() -> Any:
-        program = perform(payload["load"])
-        return program if side["importer"] is None else side["importer"](program)
+def load(payload: Payload, side: RelaxSettings) -> Any:
+    """Returns the module. Weights that an importer has made into inputs are bound again."""
+    program = perform(payload["load"])
+    if side["importer"] is None:
+        return program
+    module = side["importer"](program, side["choice"])
+    if "params" in (module["main"].attrs or ()):
+        module, weights = tvm.relax.frontend.detach_params(module)
+        params = module["main"].params[len(module["main"].params) - len(weights["main"]) :]
+        module["main"] = module["main"].bind_params(dict(zip(params, weights["main"])))
+    return module
 
-    return _modules.fetch((payload["key"], side["importer"]), load).clone()
+
+def _module_of(payload: Payload, side: RelaxSettings) -> Any:
+    key = payload["key"], side["importer"], str(side["choice"])
+    return _modules.fetch(key, lambda: load(payload, side)).clone()
+
+
+def transform(payload: Payload, side: RelaxSettings) -> list[Outputs]:
+    apply = functools.partial(apply_passes, **side["options"])
+    note({"stage": "import"})
+    return only_passes(
+        _module_of(payload, side), side["passes"], apply, tvm.relax.analysis.well_formed
+    )
 
 
 def run_with(
@@ -101,6 +128,8 @@ def follow(
     def attempt(options: PassOptions) -> None:
         module, apply = _module_of(payload, side), functools.partial(apply_passes, **options)
         module = follow_listed(module, side["passes"], apply, shown, text, structural_hash)
+        if side["passes_only"]:
+            return
         options = {**options, "instruments": [watcher(shown, whole, text, structural_hash)]}
         build_relax(
             module, side["entry"], side["pipeline"], quick_target(side["target"]), **options

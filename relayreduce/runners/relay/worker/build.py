@@ -12,6 +12,7 @@ from tvm.contrib.graph_executor import GraphModule
 from relayreduce.runners.messages import Built
 from relayreduce.runners.worker.devices import for_target
 from relayreduce.runners.worker.outputs import array_of, flatten
+from relayreduce.runners.worker.steps import listed_pass
 from relayreduce.workers.remote.messages import Arrays, Outputs
 
 
@@ -25,7 +26,9 @@ def apply_relay_passes(module: Any, passes: list[tuple[str, list[Any]]], **optio
     """Applies the passes at level 4, since a sequence of passes skips members above the current level."""
     with tvm.transform.PassContext(**{**options, "opt_level": 4}):
         for name, arguments in passes:
-            module = getattr(relay.transform, name)(*arguments)(relay.transform.InferType()(module))
+            module = listed_pass(relay.transform, name, arguments)(
+                relay.transform.InferType()(module)
+            )
     return module
 
 

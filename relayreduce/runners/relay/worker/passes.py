@@ -36,6 +36,8 @@ def follow(
         module = stock.module_of(payload, side)
         apply = functools.partial(apply_relay_passes, **options)
         module = follow_listed(module, side["passes"], apply, shown, text, _fingerprint)
+        if side["passes_only"]:
+            return
         options = {**options, "instruments": [watcher(shown, whole, text, _fingerprint)]}
         if whole or side["executor"] != name_of(graph_executor) or side["optimize_first"]:
             stock.build(module, side, options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any
 
@@ -20,8 +21,10 @@ from relayreduce.runners.relay.worker.build import (
 )
 from relayreduce.runners.relay.worker.shortcuts import shortcuts
 from relayreduce.runners.worker.checks import build_and_run
+from relayreduce.runners.worker.steps import listed_pass, only_passes
 from relayreduce.runners.worker.workarounds import replacing_lets, with_workarounds
 from relayreduce.workers.remote.messages import Arrays, Outputs, perform, refusing
+from relayreduce.workers.remote.server import note
 from relayreduce.workers.remote.stand_ins import name_of
 
 _builds = Cache[Built](4)
@@ -44,7 +47,7 @@ def _module_and_weights(payload: Payload, side: RelaySettings) -> tuple[Any, Arr
     if side["importer"] is None:
         return program, payload["params"]
     with replacing_lets():  # An importer compiles and runs whatever it folds.
-        return side["importer"](program, payload["inputs"], side["layout"])
+        return side["importer"](program, payload["inputs"], side["layout"], side["choice"])
 
 
 def module_of(payload: Payload, side: RelaySettings) -> Any:
@@ -69,6 +72,17 @@ def run(payload: Payload, side: RelaySettings, repeats: int) -> list[Outputs]:
     return build_and_run(
         lambda: with_workarounds(attempt, side["options"]), _builds, key, payload, repeats
     )
+
+
+def _is_well_formed(module: Any) -> bool:
+    functions = (f for f in module.functions.values() if isinstance(f, relay.Function))
+    return all(map(relay.analysis.well_formed, functions))
+
+
+def transform(payload: Payload, side: RelaySettings) -> list[Outputs]:
+    apply = functools.partial(apply_relay_passes, **side["options"])
+    note({"stage": "import"})
+    return only_passes(module_of(payload, side), side["passes"], apply, _is_well_formed)
 
 
 def trivial_module() -> Any:
@@ -100,7 +114,7 @@ def traits(payload: Payload, side: RelaySettings) -> list[str]:
 def check_side(side: RelaySettings) -> None:
     """Raises for a wrong target, option or argument of a pass."""
     for name, arguments in side["passes"]:
-        getattr(relay.transform, name)(*arguments)
+        listed_pass(relay.transform, name, arguments)
     tvm.transform.PassContext(**side["options"])
     tvm.target.Target(side["target"])
 

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 import tvm
 
-from relayreduce.runners.messages import Built
+from relayreduce.runners.messages import Built, is_own_step
 from relayreduce.runners.worker.devices import for_target
 from relayreduce.runners.worker.outputs import array_of
+from relayreduce.runners.worker.steps import listed_pass
 from relayreduce.workers.remote.messages import Outputs
 
 
-def kernel_pass(name: str) -> Any:
-    """Looks up a TIR pass by its PassContext name, such as `tirx.StorageRewrite`."""
+def kernel_pass(name: str, arguments: Sequence[Any]) -> Any:
+    """Makes a TIR pass from its PassContext name, such as `tirx.StorageRewrite`."""
+    if is_own_step(name):
+        return listed_pass(None, name, arguments)
     package, _, short = name.partition(".")
-    return getattr(import_module(f"tvm.{package}.transform"), short)
+    return listed_pass(import_module(f"tvm.{package}.transform"), short, arguments)
 
 
 def apply_kernel_passes(module: Any, passes: list[tuple[str, list[Any]]], **options: Any) -> Any:
     with tvm.transform.PassContext(**options):
         for name, arguments in passes:
-            module = kernel_pass(name)(*arguments)(module)
+            module = kernel_pass(name, arguments)(module)
     return module
 
 

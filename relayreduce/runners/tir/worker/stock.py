@@ -32,6 +32,7 @@ from relayreduce.runners.tir.worker.terms import CannotRunError
 from relayreduce.runners.worker.checks import build_and_run
 from relayreduce.runners.worker.environment import describe
 from relayreduce.runners.worker.pass_watcher import follow_listed, watcher
+from relayreduce.runners.worker.steps import only_passes
 from relayreduce.runners.worker.tvmscript import quick_target, readable, structural_hash, warm_up
 from relayreduce.runners.worker.workarounds import with_workarounds
 from relayreduce.workers.remote.messages import (
@@ -79,7 +80,7 @@ def pass_names() -> list[str]:
 def check_side(side: KernelSettings) -> None:
     """Raises if the side has an invalid pass argument, pipeline, option or target."""
     for name, arguments in side["passes"]:
-        kernel_pass(name)(*arguments)
+        kernel_pass(name, arguments)
     if side["pipeline"] != "default":
         (tvm.tirx if _IS_NEW else tvm.tir).get_tir_pipeline(side["pipeline"])
     tvm.target.Target(side["target"])
@@ -148,6 +149,13 @@ def run(payload: Payload, side: KernelSettings, repeats: int) -> list[Outputs]:
     )
 
 
+def transform(payload: Payload, side: KernelSettings) -> list[Outputs]:
+    module = _scheduled(payload["load"], side["entry"], side["steps"])
+    apply = functools.partial(apply_kernel_passes, **side["options"])
+    check = (tvm.tirx if _IS_NEW else tvm.tir).analysis.verify_well_formed
+    return only_passes(module, side["passes"], apply, check)
+
+
 def run_quickly(payload: Payload, side: KernelSettings) -> list[Outputs] | None:
     return run(payload, {**side, "target": quick_target(side["target"])}, 1)
 
@@ -167,7 +175,7 @@ def follow(payload: Payload, side: KernelSettings, shown: list[str], lowers: boo
         apply = functools.partial(apply_kernel_passes, **options)
 
         module = follow_listed(module, side["passes"], apply, shown, readable, structural_hash)
-        if lowers:
+        if lowers and not side["passes_only"]:
             instrument = watcher(shown, True, readable, structural_hash)
             watched: PassOptions = {**options, "instruments": [instrument]}
             build_kernel(module, side["entry"], side["pipeline"], side["target"], **watched)

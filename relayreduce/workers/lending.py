@@ -8,11 +8,12 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from relayreduce.capture.worker import testing
 from relayreduce.errors import SetupError
-from relayreduce.workers import Runtime, request
+from relayreduce.workers.calls import request
 from relayreduce.workers.environments import packages_for
 from relayreduce.workers.host import Host
+from relayreduce.workers.pool import Runtime
+from relayreduce.workers.remote import borrowing
 
 # pytest needs these under Python 3.10 and earlier, whichever Python has installed it.
 _BACKPORTS = ("exceptiongroup", "tomli", "typing_extensions")
@@ -40,7 +41,7 @@ def pytest_folders(host: Host, runtime: Runtime) -> dict[str, str]:
     version = host.environment(runtime)["python"].rstrip("+")
     if all(_runs_under(package, version) for package in _PACKAGES):
         return _own_folders()
-    if host.ask(runtime, request(testing.has_pytest)).result:
+    if host.ask(runtime, request(borrowing.has_pytest)).result:
         return {}
     try:
         folder = packages_for(version, ["pytest", *_BACKPORTS], host.workers, host.say)
