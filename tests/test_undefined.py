@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from support import HEADER
 from test_verdicts import f32, i32, i64, model, relax, relay
 
 import relayreduce
@@ -113,3 +114,29 @@ def test_a_negative_index_of_index_tensor_counts_from_the_end():
     program = relax("R.index_tensor(x, (i,))", x=f32([1, 2, 3]), i=i64([-1]))
     result = relayreduce.shrink(*program, tvm="0.27", jobs=1)
     assert result.files["issue.md"].startswith(b"# [Bug]")
+
+
+def test_an_assertion_of_the_program_that_is_false_is_no_bug():
+    text = """@I.ir_module
+class Module:
+    @R.function(pure=False)
+    def main(x: R.Tensor((), "int32")):
+        checked = R.assert_op(R.less(x, R.const(3, "int32")), format="too large")
+        return x
+"""
+    assert relayreduce.check(text, {"x": np.int32(5)}, jobs=1).verdict == "undefined"
+
+
+def test_a_pass_that_lowers_the_precision_on_purpose_is_not_blamed():
+    text = HEADER + "def @main(%x: Tensor[(2, 4), float32]) { nn.dense(%x, %x, units=2) }"
+    result = relayreduce.check(text, good="O2", bad="O2 +ToMixedPrecision", jobs=1)
+    assert result.fails and result.verdict == "undecided"
+
+
+def test_a_nan_in_a_comparison_of_onnx_is_open():
+    header = '<ir_version: 8, opset_import: ["" : 17]>\n'
+    model = onnx.parser.parse_model(header + "main (float[2] x) => (float[2] y) { y = Relu (x) }")
+    result = relayreduce.check(model, {"x": np.float32([np.nan, 1])}, explain=True, jobs=1)
+    assert (
+        result.verdict == "undecided" and "leaves that result open" in result.report["evidence"][0]
+    )

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from relayreduce.descent import stages
 from relayreduce.descent.inspector import Evaluated, Inspector
-from relayreduce.descent.own_code import with_own_code
+from relayreduce.descent.own_code import raised_by_own_code, with_own_code
 from relayreduce.descent.stages import MAKES_KERNELS, Stage, quoted, since_last_right
 from relayreduce.descent.suspects import best_of
 from relayreduce.diagnosis.location import Layer, Location, Suspect
@@ -37,7 +37,9 @@ def locate(inspector: Inspector, origin: int | None, in_imported_form: InImporte
     if symptom.kind == TIMEOUT and symptom.signature == "run":
         return _untold("the program never ends")
     try:
-        if inspector.context.form.frontend.framework is None:
+        if raised := raised_by_own_code(inspector):
+            found = raised
+        elif inspector.context.form.frontend.framework is None:
             found = _below_the_importer(inspector)
         elif symptom.stage == "import":
             found = _failing_import(inspector, origin)

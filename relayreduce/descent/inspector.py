@@ -31,6 +31,8 @@ from relayreduce.oracle.sides import REFERENCE, Side
 from relayreduce.runners.compiler import Compiler, passes_of
 from relayreduce.runners.frontend import RELAX, RELAY, TIR
 from relayreduce.runners.messages import TVM_FOLDER
+from relayreduce.runners.relax.worker import stock as relax_stock
+from relayreduce.runners.relay.worker import stock as relay_stock
 from relayreduce.runners.tir.worker import stock as kernel_stock
 from relayreduce.workers import Reply, request
 
@@ -42,6 +44,7 @@ _SCHEDULES = re.compile(r"(?i)schedule|_sch(_|$)|config|traverse|tune")
 _MOST_NEAR = 6
 # Each module looks inside the builds of one IR.
 WORKERS = {RELAY: relay, RELAX: relax, TIR: kernels}
+STOCK = {RELAY: relay_stock, RELAX: relax_stock, TIR: kernel_stock}
 
 
 class Evaluated(NamedTuple):

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from relayreduce.descent import stages
-from relayreduce.descent.inspector import WORKERS, Inspector
+from relayreduce.descent.inspector import STOCK, WORKERS, Inspector
 from relayreduce.descent.messages import Lines
 from relayreduce.descent.suspects import Function, frames_in
 from relayreduce.descent.worker import tracing
 from relayreduce.diagnosis.location import Layer, Location, OwnCode, Suspect
 from relayreduce.graph import Graph
-from relayreduce.oracle.symptom import ILL_FORMED
+from relayreduce.oracle.symptom import COMPILE_ERROR, ILL_FORMED, RUNTIME_ERROR
 from relayreduce.own_files import MAKES_A_CALL
 from relayreduce.runners.compiler import passes_of
 from relayreduce.runners.frontend import TIR
@@ -25,6 +25,16 @@ from relayreduce.runners.messages import INSIDE_OWN_STEPS, is_own_step, plain_na
 from relayreduce.workers.remote.messages import OWN_CODE
 
 _APPLIES_A_PASS = "/tvm/ir/transform.py"
+
+
+def raised_by_own_code(inspector: Inspector) -> Location | None:
+    """An error of a function that the running program calls lies in no stage of the build."""
+    has_own_code = OWN_CODE in inspector.compiler.environment(inspector.bug.bad)
+    if has_own_code and inspector.bug.symptom.kind == RUNTIME_ERROR and any(_raising(inspector)):
+        return Location(
+            Layer.RUNTIME, "The program calls a function of yours, which raises the error."
+        )
+    return None
 
 
 def with_own_code(inspector: Inspector, found: Location) -> Location:
@@ -37,7 +47,11 @@ def with_own_code(inspector: Inspector, found: Location) -> Location:
         is_at_fault = found.layer is not None or inspector.bug.symptom.is_error
         own_code = OwnCode.AT_FAULT if is_at_fault else OwnCode.TAKES_PART
     else:
-        suspects = _ranked(inspector, inspector.follow, [], True)
+        is_run = not inspector.bug.bad.passes_only and inspector.bug.symptom.kind != COMPILE_ERROR
+        if is_run:
+            suspects = _ranked(inspector, STOCK[inspector.compiler.ir].run, 1)
+        else:
+            suspects = _ranked(inspector, inspector.follow, [], True)
         own_code = OwnCode.TAKES_PART if suspects else OwnCode.IDLE
     named = [replace(suspect, file=_short(Path(suspect.file))) for suspect in suspects]
     is_likelier = own_code is OwnCode.AT_FAULT or found.layer is None
@@ -108,6 +122,8 @@ def _raising(inspector: Inspector) -> Iterator[Suspect]:
     if inspector.bug.symptom.is_wrong_result:
         return
     work = inspector.call(inspector.follow, inspector.graph, [], True)
+    if inspector.bug.symptom.kind == RUNTIME_ERROR:
+        work = inspector.call(STOCK[inspector.compiler.ir].run, inspector.graph, 1)
     reply = inspector.ask(tracing.own_lines, work, (), lane=None)
     if not reply.is_ok:  # A crash takes its lines with it.
         return

@@ -67,6 +67,18 @@ class Measurements:
         return not self.bug.cures and self._probe.blames_importer(self._graph)
 
     @cached_property
+    def open_nan(self) -> str | None:
+        """Returns an operator that gets a NaN, if its format does not say what it makes of one."""
+        graph = self._graph
+        nodes = list(filter(self._probe.rules.leaves_nan_open, graph.operators))
+        values = self._probe.record(graph) if nodes and self.bug.compares_import else {}
+        for node in nodes:
+            arrays = (values[operand].array for operand in node.inputs if operand in values)
+            if any((array != array).any() for array in arrays):
+                return node.op
+        return None
+
+    @cached_property
     def packed_dtype(self) -> str | None:
         """Returns the dtype of an input or output whose elements are smaller than a byte, if there is one."""
         graph, types = self._graph, self._probe.types(self._graph)

@@ -24,7 +24,7 @@ from relayreduce.graph import Edit, Graph, Kind, Node, Region, Tensor, TensorTyp
 from relayreduce.graph.code import Flaw, Severity
 from relayreduce.graph.convert import with_dtypes
 from relayreduce.graph.model import post_order
-from relayreduce.graph.operations import UncheckedError, UndefinedError
+from relayreduce.graph.operations import FailedAssertionError, UncheckedError, UndefinedError
 from relayreduce.graph.scopes import main_level, operands_of, reached_by_main
 from relayreduce.graph.tensor import Array, dtype_kind
 from relayreduce.graph.types import tensors_in
@@ -64,6 +64,10 @@ class _Examination:
         evaluation.watch = watch
         try:
             evaluation.outputs()
+        except FailedAssertionError:
+            raise _FoundError(
+                undefined(graph[evaluation.current], "a false assertion", "")
+            ) from None
         except UndefinedError as misfit:
             if evaluation.current in graph.nodes:
                 node = graph[evaluation.current]

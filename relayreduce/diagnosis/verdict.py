@@ -114,6 +114,14 @@ def _other_form(facts: Measurements) -> Verdict | None:
     return None
 
 
+def _open_nan(facts: Measurements) -> Verdict | None:
+    if facts.open_nan is None:
+        return None
+    return Verdict(
+        UNDECIDED, (f"{facts.open_nan} gets a NaN, and its specification leaves that result open.",)
+    )
+
+
 def _beyond_the_stand_in(facts: Measurements) -> Verdict | None:
     """onnxruntime confirms `onnx.reference` in float32, so further digits are in doubt."""
     difference = facts.difference
@@ -188,6 +196,7 @@ _RULES = (
     _unsteady,
     _no_wrong_result,
     _other_form,
+    _open_nan,
     _beyond_the_stand_in,
     _exact_bad_side,
     _by_noise,

@@ -66,3 +66,7 @@ class UncheckedError(Exception):
 
 class UndefinedError(Exception):
     """The program gives an operator operands whose shapes do not fit."""
+
+
+class FailedAssertionError(UndefinedError):
+    """The program asserts something that is false on its tensors."""

@@ -112,6 +112,10 @@ class Rules:
             if isinstance(value, tuple) and re.search("stride|dilation|size|kernel|reps", name)
         )
 
+    def leaves_nan_open(self, node: Node) -> bool:
+        """Tells whether the format's specification is silent on what an operator makes of a NaN."""
+        return False
+
     def is_edge_case(self, node: Node, types: Types) -> bool:
         """Tells whether libraries disagree on an operator, as on a pad that repeats more than an axis has."""
         data = types.get(node.inputs[0]) if node.op.endswith("pad") and node.inputs else None

@@ -33,6 +33,7 @@ def departing(excess, is_measured=True):
 USUAL = {
     "flaws": (),
     "doubt": "",
+    "open_nan": None,
     "bug": WRONG,
     "undefined": None,
     "blames_importer": False,

@@ -27,10 +27,10 @@ def _file(program: Any) -> tuple[bytes, str]:
 
 def flaw_of(program: Any) -> str:
     """Says why a kernel is not well formed, since TVM prints such a kernel but does not parse it."""
-    import tvm
+    from relayreduce.runners.worker.tvmscript import kernel_check
 
     try:
-        (tvm.tirx if hasattr(tvm, "tirx") else tvm.tir).analysis.verify_well_formed(program)
+        kernel_check()(program)
     except Exception as error:
         sentences = re.sub(r" at (<root>|tir\.)\S*", "", str(error).strip().splitlines()[-1])
         flaw = sentences.partition("Error: ")[2] or sentences

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 
@@ -45,6 +46,11 @@ _UNARY = {"Sin", "Cos", "Tanh", "Sigmoid", "Neg", "Erf", "Relu"}
 def _schema(node: Node) -> onnx.defs.OpSchema | None:
     has_schema = DOMAIN not in node.attrs and onnx.defs.has(node.op)
     return onnx.defs.get_schema(node.op) if has_schema else None
+
+
+_COMPARING = re.compile(
+    "(Reduce|Arg)?(Min|Max)|(Global)?Max(Roi)?Pool|(Thresholded)?Relu|Clip|Hard(max|Sigmoid)|TopK|Sign|Shrink"
+)
 
 
 class OnnxRules(Rules):
@@ -102,6 +108,9 @@ class OnnxRules(Rules):
         rankings = (node.attrs for node in graph if node.op == "TopK")
         is_open = any(attrs.get("sorted") == 0 and attrs.get("#1") != (1,) for attrs in rankings)
         return [Flaw(what, f"ONNX leaves the result open: {what}")] * is_open
+
+    def leaves_nan_open(self, node: Node) -> bool:
+        return _COMPARING.fullmatch(node.op) is not None
 
     def indexing(self, node: Node, shapes: Sequence[Sequence[int]]) -> Indexing | None:
         if node.op in _LOSSES and len(shapes) > 1 and len(shapes[0]) > 1:

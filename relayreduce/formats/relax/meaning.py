@@ -15,7 +15,7 @@ from relayreduce.formats.relax.syntax import type_from
 from relayreduce.formats.tvmscript.vet import dotted
 from relayreduce.graph import Node, TensorType
 from relayreduce.graph.codec import Verbatim
-from relayreduce.graph.operations import UncheckedError
+from relayreduce.graph.operations import FailedAssertionError, UncheckedError
 from relayreduce.reference.evaluator import Scope, name_sizes
 from relayreduce.reference.table import RELAX
 
@@ -60,6 +60,10 @@ def evaluate(node: Node, operands: Sequence[Any], scope: Scope) -> Any:
     if CODE in attrs:
         slots: dict[int | str, Any] = {f"__{at}__": x for at, x in enumerate(operands)}
         return _computed(_code(attrs[CODE]), scope.new_child(slots))
+    if node.op == "assert_op" and operands and "#0" not in attrs:
+        if not operands[0]:
+            raise FailedAssertionError
+        return ()
     if node.op == "match_cast" and isinstance(kind := type_from(_code(attrs["#1"])), TensorType):
         name_sizes(kind, operands[0], scope)
         return operands[0]

@@ -41,7 +41,10 @@ def side_code(draft: Draft, settings: KernelSettings, buffers: Sequence[bool]) -
     naming = [f'mod[{entry}] = mod[{entry}].with_attr("global_symbol", {entry})'] * draft.is_general
     code = SideCode(scheduling, passes, [*naming, build], options=settings["options"])
     if settings["passes_only"]:
-        package = "tirx" if draft.tvm_has("s_tir") else "tir"
+        packages = (
+            x for x in ("s_tir", "tirx") if draft.tvm_has(f"{x}.analysis.verify_well_formed")
+        )
+        package = next(packages, "tir")
         return draft.unbuilt(code, f"tvm.{package}.analysis.verify_well_formed(mod, False)")
     if not draft.runs:
         return code

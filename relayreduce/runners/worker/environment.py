@@ -30,7 +30,14 @@ from relayreduce.workers.remote import own_code
 from relayreduce.workers.remote.messages import OWN_CODE, Environment
 
 _FOLDER = os.path.dirname(tvm.__file__)
-_CHANGING_NAMES = ("nd", "compile", "s_tir", "relax.analysis.check_well_formed")
+_CHANGING_NAMES = (
+    "nd",
+    "compile",
+    "s_tir",
+    "relax.analysis.check_well_formed",
+    "s_tir.analysis.verify_well_formed",
+    "tirx.analysis.verify_well_formed",
+)
 _MODEL_RUNTIMES = ("onnx", "onnxruntime", "tensorflow", "tf-keras", "torch")
 
 

@@ -28,3 +28,12 @@ def quick_target(target: Any) -> Any:
 def readable(module: Any) -> str:
     lines = module.script().splitlines()
     return "\n".join(line for line in lines if not line.startswith(_PREAMBLE)).strip()
+
+
+def kernel_check() -> Any:
+    """Returns TVM's check that a kernel is well formed. From 0.27 on, only that of `s_tir` knows blocks."""
+    packages = (getattr(tvm, name, None) for name in ("s_tir", "tirx", "tir"))
+    analyses = (
+        importlib.import_module(f"{package.__name__}.analysis") for package in packages if package
+    )
+    return next(x.verify_well_formed for x in analyses if hasattr(x, "verify_well_formed"))

@@ -33,7 +33,13 @@ from relayreduce.runners.worker.checks import build_and_run
 from relayreduce.runners.worker.environment import describe
 from relayreduce.runners.worker.pass_watcher import follow_listed, watcher
 from relayreduce.runners.worker.steps import only_passes
-from relayreduce.runners.worker.tvmscript import quick_target, readable, structural_hash, warm_up
+from relayreduce.runners.worker.tvmscript import (
+    kernel_check,
+    quick_target,
+    readable,
+    structural_hash,
+    warm_up,
+)
 from relayreduce.runners.worker.workarounds import with_workarounds
 from relayreduce.workers.remote.messages import (
     RECURSION_LIMIT,
@@ -152,8 +158,7 @@ def run(payload: Payload, side: KernelSettings, repeats: int) -> list[Outputs]:
 def transform(payload: Payload, side: KernelSettings) -> list[Outputs]:
     module = _scheduled(payload["load"], side["entry"], side["steps"])
     apply = functools.partial(apply_kernel_passes, **side["options"])
-    check = (tvm.tirx if _IS_NEW else tvm.tir).analysis.verify_well_formed
-    return only_passes(module, side["passes"], apply, check)
+    return only_passes(module, side["passes"], apply, kernel_check())
 
 
 def run_quickly(payload: Payload, side: KernelSettings) -> list[Outputs] | None:
