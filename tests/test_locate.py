@@ -1,11 +1,23 @@
 """The layer at fault and its suspects, on real bugs and on TVMs with one wrong token."""
 
 import json
+import re
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from support import CORPORA, HEADER, TIMES_ZERO, WITH_NAN, run_script, shrink_case
+from support import (
+    CORPORA,
+    HEADER,
+    ROOT,
+    TIMES_ZERO,
+    WITH_NAN,
+    python_with,
+    run_script,
+    shrink_case,
+)
 from tools.seed_faults import broken_python
 
 import relayreduce
@@ -139,3 +151,17 @@ def test_the_function_that_registers_an_operators_compute_is_a_suspect(tmp_path)
     python = str(broken_python(fault, tmp_path))
     suspects = relayreduce.check(text, python=python, explain=True, jobs=1).report["suspects"]
     assert any(holds(suspect, fault) for suspect in suspects[:3])
+
+
+@pytest.mark.newer_tvm
+def test_the_functions_that_importers_give_to_te_have_a_meaning_but_for_these():
+    """With one of the others, the import is neither blamed nor cleared."""
+    asking = [python_with("0.27"), "-c", "import tvm; print(tvm.__path__[0])"]
+    frontend = Path(subprocess.check_output(asking, text=True).strip(), "relax/frontend")
+    texts = [
+        path.read_text() for name in ("onnx", "torch") for path in (frontend / name).glob("*.py")
+    ]
+    given = set(re.findall(r"(?:emit|call)_te\(\s*(?:\w+\.)*(\w+)", "".join(texts)))
+    table = (ROOT / "relayreduce/descent/worker/relax.py").read_text().partition("MEANINGS")[2]
+    lacking = {name for name in given if f'"{name}":' not in table}
+    assert lacking == {"dyn_tile", "resize1d", "resize1d_dyn", "resize2d_dyn", "resize3d_dyn"}

@@ -81,7 +81,8 @@ def own_failure(name: str, seen: Observation, tvm: Environment, python: str) -> 
             f"{':'.join(map(str, [name, *seen.last_lines[:1]]))}: it ends with {seen.death.message}"
         )
     complaint = seen.complaints[0]
-    error, summary = complaint["error"], _error_summary(complaint).rstrip(".")
+    error = complaint["error"]
+    summary = _error_summary(complaint).rstrip(".")
     remedy = _remedy(summary, tvm, python)
     if not remedy and complaint["is_assertion"] and "SystemExit" not in summary:
         remedy = "To shrink by such a check, give it as --test"

@@ -19,7 +19,8 @@ from relayreduce.workers.host import own_files_of
 
 
 def plain_command(case: Case, form: Format, output: Path | None) -> tuple[str, dict[str, bytes]]:
-    options, base = form.host.options, output or Path()
+    options = form.host.options
+    base = output or Path()
     files = {case.source.name: case.source.data}
     words = ["relayreduce", "shrink", str(base / case.source.name)]
     for role, tensors in (("inputs", case.inputs), ("params", case.params)):

@@ -235,7 +235,8 @@ class _Capture:
 
     def _by_statements(self, seen: Observation) -> Failing | None:
         """Takes the script as the program. Without the statements that it checks, any assertion would fail."""
-        ending, complaint = ending_of(seen), next(iter(seen.complaints), None)
+        ending = ending_of(seen)
+        complaint = next(iter(seen.complaints), None)
         is_plain_check = complaint is not None and _is_plain_check(seen, complaint)
         if ending is None or ending.kind == TIMEOUT or not (is_plain_check or _raised_in_tvm(seen)):
             return None
@@ -244,7 +245,8 @@ class _Capture:
         self.listener.progress("repeating the script's failure", 0, 0)
         for text in standalone(self.script.code.text, complaint, list(seen.plugins)):
             source = Source(self._name, text.encode(), self.script.home / self.script.file)
-            case, notes = Case.of(source, None, None, options), Notes()
+            case = Case.of(source, None, None, options)
+            notes = Notes()
             with contextlib.suppress(InputError, NoFailureError):
                 failing = first_failure(
                     subjects_of(case, options, self.session, notes.say, run.start), notes
@@ -279,7 +281,9 @@ class _Capture:
 
     def _replayed(self, seen: Observation, way: Way) -> tuple[Case, Failing]:
         """Replays a failure, and returns a case that no longer needs the script, together with its failure."""
-        failure, form, notes = way.failure, way.form, Notes()
+        failure = way.failure
+        form = way.form
+        notes = Notes()
         case = case_of(self.given, seen, failure.step, form, self.folder)
         options = options_of(self.host.options, failure, form, case.source)
         options = replace(options, imports=[*options.imports, *filter(None, [way.own_module])])

@@ -110,7 +110,8 @@ def _of_comparison(seen: Observation, position: int, compared: Comparison) -> Fa
     own = arrays[1] if arrays[0] == other else arrays[0]
     result = Expected(seen.load(own), is_reordered)
     places = (at for at, x in enumerate(_outputs(seen, bad)) if result.is_among([x], EXACT))
-    line, tolerance = compared["line"], _tolerance_of(compared)
+    line = compared["line"]
+    tolerance = _tolerance_of(compared)
     return Failure(bad, Symptom(MISMATCH), line, peers, expected, tolerance, next(places, None))
 
 
@@ -150,7 +151,8 @@ def _tensors(step: Step) -> dict[str, str]:
 
 
 def have_same_tensors(first: Step, second: Step) -> bool:
-    left, right = _tensors(first), _tensors(second)
+    left = _tensors(first)
+    right = _tensors(second)
     return all(left[name] == right[name] for name in left.keys() & right.keys())
 
 
@@ -170,7 +172,8 @@ def _doubtful_runs(seen: Observation, runs: list[Step], tolerance: Tolerance) ->
     """Yields the runs that have a reference to check them, except runs that agree with the script's onnxruntime run."""
     for step in runs:
         has_reference = any(form["has_reference"] for form in step.attempt["forms"])
-        given, outputs = set(step.attempt["inputs"].values()), _outputs(seen, step)
+        given = set(step.attempt["inputs"].values())
+        outputs = _outputs(seen, step)
         own = (r["outputs"] for r in seen.references.values() if set(r["inputs"].values()) <= given)
         agrees = any(compare(list(map(seen.load, r)), outputs, tolerance).margin <= 1 for r in own)
         if has_reference and not agrees:
@@ -198,7 +201,8 @@ def _unasserted(seen: Observation, wanted: Tolerance | None) -> Iterator[Failure
         for step in sorted(_runs(seen), key=lambda step: step.position in cleared)
         if wanted is not None or step.position not in seen.excused
     }
-    runs, failed = list(distinct.values()), list(_failed_comparisons(seen).values())
+    runs = list(distinct.values())
+    failed = list(_failed_comparisons(seen).values())
     tolerances: Sequence[Tolerance] = _GUESSES[:1]
     if wanted is not None:
         tolerances = [wanted]
@@ -242,7 +246,8 @@ def last_use(steps: list[Step], seen: Observation) -> Failure | None:
     if not (steps := [step for step in steps if step.attempt["forms"]]):
         return None
     alike = sorted((step for step in steps if _programs(step) & _programs(steps[-1])), key=_effort)
-    good, bad = alike[0], alike[-1]
+    good = alike[0]
+    bad = alike[-1]
     is_peer = good.attempt["stage"] in ("build", "run") and _words(good) != _words(bad)
     peers = (good,) if is_peer else ()
     tolerance = next(map(_tolerance_of, reversed(seen.comparisons.values())), None)
@@ -286,7 +291,8 @@ def ending_of(seen: Observation) -> Symptom | None:
 
 def failing_call(seen: Observation) -> Failure | None:
     """Returns the failure of the call that ended the script. A side can repeat it, whatever it calls."""
-    symptom, calls = ending_of(seen), last_calls(seen)
+    symptom = ending_of(seen)
+    calls = last_calls(seen)
     if symptom is None or not calls or calls[0]["step"] in seen.returned:
         return None
     step = _step_of(calls[0], [f"+{calls[0]['step']}"], [PASSES_ONLY])

@@ -49,7 +49,8 @@ def _in_words(options: Mapping[str, Any], new_folder: Callable[[], Path]) -> dic
         by_file.setdefault(function.__code__.co_filename, {})[side] = function
     changed = dict(options)
     for source, sides in by_file.items():
-        text, name = Path(source).read_text("utf-8"), re.sub(r"\W", "_", Path(source).stem) + ".py"
+        text = Path(source).read_text("utf-8")
+        name = re.sub(r"\W", "_", Path(source).stem) + ".py"
         steps = []
         for side, function in sides.items():
             node = _definition_of(function, ast.parse(text))

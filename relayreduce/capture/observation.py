@@ -80,7 +80,8 @@ class Observation:
 def _ended(step: Step, event: Event) -> Step:
     if "error" not in event:
         return replace(step, outputs=tuple(event["outputs"]), symptom=None)
-    error, phase = event["error"], step.attempt["stage"]
+    error = event["error"]
+    phase = step.attempt["stage"]
     symptom = error_symptom(phase, error["message"], error["log"], error["where"], error["place"])
     return replace(step, symptom=symptom)
 
@@ -89,7 +90,8 @@ def observation_of(
     events: Iterable[Event], death: Symptom | None, load: Callable[[Stored], Array]
 ) -> Observation:
     """Collects a script's events. A call that never ended killed its process, which may be a child of the script."""
-    seen, test_start = Observation(load, death=death), 0
+    seen = Observation(load, death=death)
+    test_start = 0
     for position, event in enumerate(events):
         if "began" in event:
             seen.steps.append(Step(event["began"], position, symptom=death or Symptom(CRASH)))
@@ -129,7 +131,8 @@ def _events_in(folder: Path) -> list[Event]:
 
 def _file_to_run(script: Script, folder: Path) -> Path:
     """TVMScript and pytest reread the file, so a script that was repaired is saved."""
-    path, copy = script.source.path, folder / "script.py"
+    path = script.source.path
+    copy = folder / "script.py"
     if path and path.is_file() and path.suffix == ".py" and not script.code.repairs:
         return Path(os.path.abspath(path))
     copy.write_text(script.code.text, "utf-8")
@@ -142,7 +145,8 @@ def observe(script: Script, host: Host, folder: Path, seconds: float) -> Observa
     runtime = host.tvm_runtime(run.start)
     path = _file_to_run(script, folder)
     lent = pytest_folders(host, runtime)
-    text, seed = script.code.text, host.options.seed
+    text = script.code.text
+    seed = host.options.seed
     # TVM's plugin supplies the fixtures `target` and `dev`.
     has_plugin = "tvm.testing" in text and host.ask(runtime, request(testing.has_plugin)).result
     plugins = ["-p", "tvm.testing.plugin"] if has_plugin else []

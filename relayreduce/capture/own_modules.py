@@ -55,7 +55,8 @@ class OwnModules:
         def key(call: ScriptCall) -> tuple[tuple[int, ...], int]:
             return tuple(call["site"]), call["turn"]
 
-        script, copy = self.script, f"{_WHOLE}/{self.script.file}"
+        script = self.script
+        copy = f"{_WHOLE}/{self.script.file}"
         text = string.Template(_RUNNING_IT.read_text()).substitute(
             script=repr(copy),
             tests=repr(script.pytest_arguments(self.seen.plugins)),
@@ -63,7 +64,8 @@ class OwnModules:
             mark=MAKES_A_CALL,
         )
         for call in calls:
-            step, is_pipeline = self._step(call), call["takes"] == "pipeline"
+            step = self._step(call)
+            is_pipeline = call["takes"] == "pipeline"
             again = f"call_again({key(call)}, {call['position']!r}, {step.program}{', True' * is_pipeline})"
             text += f"\n\n{step.definition(again)}\n"
         yield written(

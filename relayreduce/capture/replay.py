@@ -80,7 +80,8 @@ def options_of(given: Options, failure: Failure, form: Form, source: Source) -> 
     options = replace(given, outputs=outputs, schedule=schedule, entry=entry)
     if (own := failure.tolerance) is None:
         return options
-    rtol, atol = (own.rtol if given.rtol is None else given.rtol), given.atol
+    rtol = own.rtol if given.rtol is None else given.rtol
+    atol = given.atol
     return replace(options, rtol=rtol, atol=own.atol if atol is None else atol)
 
 
@@ -113,7 +114,8 @@ class Replay:
 
     def verified(self) -> Found:
         """Finds the sides that show the script's failure, or raises an error that says why none do."""
-        given, options = self.question, self.context.options
+        given = self.question
+        options = self.context.options
         if options.test is not None:
             return self._find_on(None, None)
         if given.bad is not None:
@@ -161,7 +163,9 @@ class Replay:
 
     def narrowed(self, case: Case, found: Found, folder: Path) -> Case | None:
         """Returns the case cut down to the output that the script compared, if other outputs are wrong too."""
-        context, at, graph = self.context, self.failure.output, self._graph
+        context = self.context
+        at = self.failure.output
+        graph = self._graph
         if at is None or not 1 < len(graph.outputs) == len(self.failure.step.outputs):
             return None
         sides = found.question.pairs[0]
@@ -199,13 +203,15 @@ class Replay:
         return replace(found, question=replace(found.question, pairs=[pair], **pair._asdict()))
 
     def _peers(self) -> Iterator[Side]:
-        program, options = self.form["program"], self.context.options
+        program = self.form["program"]
+        options = self.context.options
         sides = filter(None, (side_of(peer, program, options) for peer in self.failure.peers))
         return (x for x in sides if options.imports or not any(map(is_own_step, x.words)))
 
     @property
     def _graph(self) -> Graph:
-        graph, form = self.question.graph, self.context.form
+        graph = self.question.graph
+        form = self.context.form
         missing = [node for node in graph.leaves if node.value is None]
         filled = drawn(graph, missing, form.types(graph), form.rules, self.context.options.seed, 0)
         return Edit(put=filled).apply(graph)
@@ -226,11 +232,13 @@ class Replay:
         if (expected := self.failure.expected) is None:
             yield from (side for side in usual if not side.is_tvm)
             return
-        tried, own = {bad}, [Side(REFERENCE)] * bool(self.context.runners.own_reference)
+        tried = {bad}
+        own = [Side(REFERENCE)] * bool(self.context.runners.own_reference)
         for side in itertools.chain(usual, self._other_sides(bad), own):
             with contextlib.suppress(InputError):
                 side = self.context.runners.complete(side)
-                is_new, tried = side not in tried, tried | {side}
+                is_new = side not in tried
+                tried = tried | {side}
                 if is_new and (not self.has_own_tensors or self._gives(side, self._mode, expected)):
                     yield side
 
@@ -246,7 +254,8 @@ class Replay:
         return seen == Symptom(NONDETERMINISTIC)
 
     def _require_same(self, found: Found, bad: Side) -> None:
-        theirs, bug = self.failure.symptom, found.bug
+        theirs = self.failure.symptom
+        bug = found.bug
         options = self.context.options
         is_overruled = not self.has_own_tensors or options.good or options.target != DEFAULT_TARGET
         if theirs is None and is_overruled:
@@ -267,7 +276,8 @@ class Replay:
 
     def _require_possible(self, found: Found) -> None:
         """Where the script's own failure was not seen, only one that its steps bring about counts."""
-        bug, step = found.bug, self.failure.step
+        bug = found.bug
+        step = self.failure.step
         if step.outputs and not bug.symptom.is_wrong_result:
             raise OtherFailureError(f"it fails where the script's own run did not: {bug.symptom}")
         if step.outputs:

@@ -99,7 +99,8 @@ class _Statement:
         try:
             self.bound, self.used = names_of(ast.unparse(node))
         except SyntaxError:  # It holds a `return`, say.
-            self.bound, self.used = set(), set()
+            self.bound = set()
+            self.used = set()
 
     @property
     def changed(self) -> set[str]:
@@ -136,7 +137,8 @@ class _Statement:
 
 
 def _function_for(step: OwnStep, path: Sequence[ast.AST]) -> str:
-    node, program = copy.deepcopy(path[-1]), ast.parse(step.program, mode="eval").body
+    node = copy.deepcopy(path[-1])
+    program = ast.parse(step.program, mode="eval").body
     contexts = [ast.unparse(x) for each in path if isinstance(each, ast.With) for x in each.items]
     contexts = [context for context in contexts if "pytest" not in context]
     if step.opt_level is not None and not any("PassContext" in x for x in contexts):
@@ -226,7 +228,8 @@ def sliced(
     )
     if missing - {"tvm"} or has_star:
         return None
-    source, lines = text.split("\n"), list[str]()
+    source = text.split("\n")
+    lines = list[str]()
     for statement in kept:
         lines += [""] * (statement.first_line - 1 - len(lines))
         lines += statement.text(source).split("\n")

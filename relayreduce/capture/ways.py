@@ -42,7 +42,8 @@ def _call_at(seen: Observation, step: Step) -> ScriptCall | None:
 
 
 def ways_to_repeat(failure: Failure, forms: Sequence[Form], modules: OwnModules) -> Iterator[Way]:
-    seen, step = modules.seen, failure.step
+    seen = modules.seen
+    step = failure.step
     with_own = [form for form in forms if _own_calls(seen, step, form)]
     plain = [form for form in forms if form not in with_own]
     own_calls = (call for form in with_own for call in _own_calls(seen, step, form))

@@ -56,7 +56,8 @@ def subject_in(
     context: Context, side: Side, text: str, inputs: Any, params: Any, good: Side | None = None
 ) -> Iterator[Subject]:
     """Reads a module that TVM has made of the context's program, to be run by the same workers."""
-    good, bad = (good or side).after_import, side.after_import
+    good = (good or side).after_import
+    bad = side.after_import
     case = Case(Source("the imported model", text.encode()), inputs, params, good, bad)
     python = context.form.host.python_for(side)
     options = replace(context.options, python=python, tvm=None, pick=None, entry=None)
@@ -86,7 +87,8 @@ class Inspector:
         self.cpp = CppSources(package, lambda: self.ask(tracing.compiled_files).result)
 
     def ask(self, function: Any, *arguments: Any, lane: str | None = "") -> Reply[Any]:
-        session, checker = self.context.session, self.context.checker
+        session = self.context.session
+        checker = self.context.checker
         seconds = min(session.deadline.seconds_left(), checker.timeout_for(self.graph))
         runtime = self.compiler.runtime(self.bug.bad)
         return session.workers.call(runtime, request(function, *arguments), seconds, lane)
@@ -206,7 +208,8 @@ class Inspector:
 
     def kernel_suspects(self, are_schedules: bool = False, block: str = "") -> Iterator[Suspect]:
         """Yields the functions that compute the kernels, or those that schedule them. The fault may be in `block`."""
-        making, stage = self._worker.make_kernels, re.sub(r"_\d+$", "", block)
+        making = self._worker.make_kernels
+        stage = re.sub(r"_\d+$", "", block)
         focus = self._lines(self.graph, making, folders=_OPERATORS, during=stage) if block else {}
         ran = self._ranked(making, _OPERATORS, {}, focus)
         ran = [s for s in ran if bool(_SCHEDULES.search(s.function)) == are_schedules]

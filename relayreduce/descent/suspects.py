@@ -155,14 +155,16 @@ class PythonSources:
         own: dict[Function, dict[int, float]] = {}
         driving = set()
         for file, lines in sorted(ran.items()):
-            usual, text = set(common.get(file, ())), self.lines(file)
+            usual = set(common.get(file, ()))
+            text = self.lines(file)
             lines = [n for n in lines if n not in usual or (plain and named(text[n - 1]))]
             for function in self.functions(file) if lines else ():
                 driving |= {function} if any(map(function.holds, usual)) else set()
                 if weights := {n: function.weights[n] for n in lines if function.holds(n)}:
                     own[function] = weights
         others = passing() if sum(not _HELPERS.match(f.file) for f in own) > 1 else []
-        scored, drivers = [], {function.owner for function in driving} - {""}
+        scored = []
+        drivers = {function.owner for function in driving} - {""}
         for function, weights in own.items():
             weights, why = _contrasted(weights, [x.get(function.file, ()) for x in others])
             if any(map(function.holds, focus.get(function.file, ()))):
@@ -171,7 +173,8 @@ class PythonSources:
             if is_entry := not weights.keys().isdisjoint(common.get(function.file, ())):
                 why = "It has the table's entry for the operator."
             # Among the helpers are the functions that register or dispatch this very operator.
-            text, words = self.lines(function.file), f"_{function.name}_"
+            text = self.lines(function.file)
+            words = f"_{function.name}_"
             is_own = is_entry or any(f"_{name}_" in words for name in plain)
             is_own = is_own or any(plain and named(text[n - 1]) for n in weights)
             is_helper = _HELPERS.match(function.file) or function.name.endswith("__")

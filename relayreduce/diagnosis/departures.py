@@ -62,7 +62,8 @@ def _roughly(count: float) -> str:
 
 def _terms(probe: Probe, graph: Graph, node_id: int, result: Array) -> int:
     """Estimates how many terms are summed for each element of a result, since each term adds a rounding error."""
-    types, node = probe.types(graph), graph[operator_of(graph, node_id)]
+    types = probe.types(graph)
+    node = graph[operator_of(graph, node_id)]
     operands = [tensor for i in node.inputs for tensor in tensors_in(types.get(i))]
     reduced = [tensor.elements // max(result.size, 1) for tensor in operands]
     if probe.rules.operation(node) is Operation.ACCUMULATE and 1 in reduced:
@@ -75,19 +76,22 @@ def _departure(
     probe: Probe, graph: Graph, output: int, good: Array, error: Array
 ) -> tuple[Departure, Array]:
     """Returns the departure of one output of `graph`, and a mask of the elements that noise does not explain."""
-    node_id, types = graph.outputs[min(output, len(graph.outputs) - 1)], probe.types(graph)
+    node_id = graph.outputs[min(output, len(graph.outputs) - 1)]
+    types = probe.types(graph)
     op = graph[operator_of(graph, node_id)].op or "the result"
     dtype = coarsest(t.dtype for kind in types.values() for t in tensors_in(kind))
     if dtype is None:
         return Departure(op, None, math.inf, math.inf), error > 0
     step = ulps(good, dtype) * (good.dtype.kind not in "biu")
-    spread, is_measured = math.sqrt(_terms(probe, graph, node_id, good)), True
+    spread = math.sqrt(_terms(probe, graph, node_id, good))
+    is_measured = True
 
     def ratio(unit: Array) -> Array:
         with np.errstate(all="ignore"):
             return np.where(error == 0, 0, error / unit)
 
-    excess, is_ill_conditioned = ratio(spread * step), False
+    excess = ratio(spread * step)
+    is_ill_conditioned = False
     if excess.max(initial=0) > SAME_ORDER:
         noise = noise_of(probe, graph, output)
         if noise is not None and noise.smooth.shape == error.shape:

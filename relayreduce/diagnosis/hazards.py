@@ -58,7 +58,8 @@ def _first(is_wrong: Array, operands: Sequence[Array]) -> list[Any] | None:
 
 def _overflows(compute: Callable[..., Any], operands: Sequence[Array], dtype: str) -> Array:
     """Returns a mask of the elements that overflow. Floats decide clear cases, and Python's integers close ones."""
-    limits, spread = np.iinfo(dtype), np.broadcast_arrays(*map(np.atleast_1d, operands))
+    limits = np.iinfo(dtype)
+    spread = np.broadcast_arrays(*map(np.atleast_1d, operands))
     near = compute(*(x.astype(np.float64) for x in spread))
     is_wrong = np.abs(near) > 2.0 * limits.max
     is_rounded = (near < 0) | np.any([x > 2**53 for x in spread], axis=0)
@@ -108,12 +109,14 @@ def _accumulated(
     floats = dict.fromkeys([dtype, operands[0].dtype.name], "float64")
     wide = alone and Edit(put=with_dtypes(alone, floats, probe.rules)).apply(alone)
     result = probe.record(wide).get(node.id) if wide and probe.types(wide) else None
-    limits, array = np.iinfo(dtype), np.zeros(1) if result is None else result.array
+    limits = np.iinfo(dtype)
+    array = np.zeros(1) if result is None else result.array
     return float(array[(array < limits.min) | (array > limits.max)].flat[0:1].sum())
 
 
 def fault_of(probe: Probe, graph: Graph, node: Node, operands: list[Array]) -> Flaw | None:
-    dtype, operation = _integer_dtype(probe, graph, node), probe.rules.operation(node)
+    dtype = _integer_dtype(probe, graph, node)
+    operation = probe.rules.operation(node)
     with np.errstate(all="ignore"):
         for kind, values in faults(operation, operands, dtype) if dtype else ():
             if values is not None:

@@ -48,7 +48,9 @@ def _worst(probe: Probe, graph: Graph, difference: Difference) -> Departure | No
 
 class Measurements:
     def __init__(self, probe: Probe, graph: Graph) -> None:
-        self.bug, self._probe, self._graph = probe.bug, probe, graph
+        self.bug = probe.bug
+        self._probe = probe
+        self._graph = graph
 
     @cached_property
     def flaws(self) -> Sequence[Flaw]:
@@ -81,7 +83,8 @@ class Measurements:
     @cached_property
     def packed_dtype(self) -> str | None:
         """Returns the dtype of an input or output whose elements are smaller than a byte, if there is one."""
-        graph, types = self._graph, self._probe.types(self._graph)
+        graph = self._graph
+        types = self._probe.types(self._graph)
         ends = [*(node.id for node in graph.leaves if node.kind is Kind.INPUT), *graph.outputs]
         dtypes = (tensor.dtype for end in ends for tensor in tensors_in(types.get(end)))
         return next(filter(_PACKED.fullmatch, dtypes), None)
@@ -110,7 +113,9 @@ class Measurements:
         return _worst(self._probe, self.wide.graph, self.wide.difference)
 
     def _run_in(self, dtype: str) -> WideRun | None:
-        probe, graph, narrower = self._probe, self._graph, list(FLOATS)[: list(FLOATS).index(dtype)]
+        probe = self._probe
+        graph = self._graph
+        narrower = list(FLOATS)[: list(FLOATS).index(dtype)]
 
         def is_narrow(program: Graph) -> bool:
             kinds = probe.types(program).values()
@@ -122,7 +127,8 @@ class Measurements:
             return None
         if self._outputs is None or (outputs := probe.both_outputs(wide)) is None:
             return None
-        given, exact = self.bug.tolerance, outputs[0]
+        given = self.bug.tolerance
+        exact = outputs[0]
         # The run in the wider float is held to the tolerance of the unwidened program.
         rtol, atol, _ = self.difference.bounds if self.difference else Bounds()
         tolerance = replace(given, rtol=max(rtol, _WIDE_NOISE[dtype]), atol=atol)

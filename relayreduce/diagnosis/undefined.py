@@ -209,7 +209,8 @@ def all_flaws(probe: Probe, graph: Graph) -> list[Flaw]:
 def defined_part(probe: Probe, graph: Graph) -> Graph | None:
     """Returns `graph` with an input in place of each undefined result, or None if one is no tensor."""
     while (found := find_undefined(probe, graph)) is not None:
-        kind, value = probe.types(graph).get(found.node), probe.record(graph).get(found.node)
+        kind = probe.types(graph).get(found.node)
+        value = probe.record(graph).get(found.node)
         if not isinstance(kind, TensorType):
             return None
         value = value or Tensor(np.ones([abs(size) for size in kind.known_shape], kind.dtype))

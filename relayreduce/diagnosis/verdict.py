@@ -156,7 +156,8 @@ def _where(departure: Departure | None, lead: str) -> list[str]:
 
 
 def _by_noise(facts: Measurements) -> Verdict:
-    departure, wide = facts.departure, facts.wide
+    departure = facts.departure
+    wide = facts.wide
     evidence = _where(departure, "It is first seen where")
     if wide is None:
         evidence.append("The program cannot be run in a wider float.")

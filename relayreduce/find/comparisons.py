@@ -28,7 +28,9 @@ def comparisons(
     context: Context, question: Question, graph: Graph, planned: Pair, mode: Mode, trial: int
 ) -> Iterator[Comparison]:
     """Yields a comparison for each candidate good side, and stops at the first good side that gives a result."""
-    checker, listener, notes = context.checker, context.session.listener, list[str]()
+    checker = context.checker
+    listener = context.session.listener
+    notes = list[str]()
     for good in (candidates := _good_sides(context, question, planned)):
         listener.progress("finding the failure", len(graph.operators), 0)
         pair = Pair(good, planned.bad)
@@ -39,7 +41,8 @@ def comparisons(
                 within_limits(context.runners, checker, graph, side, given, mode)
                 for side, given in zip(pair, (question.good, question.bad), strict=True)
             )
-            pair, notes = Pair(left, right), [*notes, *left_reasons, *right_reasons]
+            pair = Pair(left, right)
+            notes = [*notes, *left_reasons, *right_reasons]
             finding = checker.observe(graph, *pair, mode, trial=trial)
         failure = finding.good_failure
         listener.detail(

@@ -49,7 +49,8 @@ class Context:
         record = functools.partial(self.recorder.recorded, bug.good)
         baseline = functools.partial(self.baseline, bug)
         reference = functools.partial(self.runners.reference, bug.good)
-        rules, types = self.form.rules, self.form.types
+        rules = self.form.rules
+        types = self.form.types
         walk = own.evaluation if (own := self.runners.own_reference) else None
         return Probe(self.checker, bug, rules, types, record, baseline, reference, walk)
 
@@ -105,12 +106,14 @@ def subjects_of(
         host = Host(session.workers, replace(options, entry=entry), say, warm_start)
         return read_program(case.source, host)
 
-    first, misfits = read(options.entry), list[tuple[Program, TensorError]]()
+    first = read(options.entry)
+    misfits = list[tuple[Program, TensorError]]()
     is_one_of_several = bool(first.other_entries)
     if case.left_aside:
         say(left_aside(case.left_aside))
     for entry in (None, *first.other_entries):
-        program, notes = read(entry) if entry else first, list[str]()
+        program = read(entry) if entry else first
+        notes = list[str]()
         try:
             supplied = supply(program, case.inputs, case.params, notes.append)
         except TensorError as error:
@@ -134,7 +137,8 @@ def _entry_of(program: Program) -> str:
 def _subject(
     case: Case, session: Session, program: Program, supplied: Supplied, is_one_of_several: bool
 ) -> Subject:
-    form, host = program.form, program.form.host
+    form = program.form
+    host = program.form.host
     runners = Runners(host, form, supplied.graph)
     tolerance = Tolerance.given(host.options.rtol, host.options.atol)
     checker = Checker(

@@ -62,7 +62,8 @@ def find_bug_behind(context: Context, question: Question) -> Found | None:
 
 def _by_output(context: Context, sighting: Sighting) -> Iterator[tuple[Sighting, object]]:
     """Yields the sighting for each output that differs alone, and then whole, each with its results."""
-    graph, checker = sighting.graph, context.checker
+    graph = sighting.graph
+    checker = context.checker
     if sighting.finding.symptom != Symptom(MISMATCH) or sighting.trial:
         yield sighting, None
         return
@@ -86,7 +87,8 @@ def _is_bug(context: Context, found: Found) -> bool:
 
 def _vetted(context: Context, question: Question, sighting: Sighting, tally: Tally) -> Found | None:
     """Turns a sighting into a failure, or returns None if the program is undefined only on drawn tensors."""
-    (bug, finding), graph = _bug_of(context, sighting), sighting.graph
+    (bug, finding) = _bug_of(context, sighting)
+    graph = sighting.graph
     if bug.symptom.is_wrong_result and (why := _randomness(context, question)):
         raise InputError(why)
     if (name := bug.symptom.missing_function) and repr(name) in context.form.text(graph).replace(
@@ -94,7 +96,8 @@ def _vetted(context: Context, question: Question, sighting: Sighting, tally: Tal
     ):
         raise InputError(f"the program calls the function {name}, which is not registered here")
     notes = [*tally.notes, *sighting.choices]
-    original, probe = state_of(graph, finding), context.probe(bug)
+    original = state_of(graph, finding)
+    probe = context.probe(bug)
     if (undefined := find_undefined(probe, graph)) is not None:
         rest = defined_part(probe, graph)
         if rest and (finding := same_bug.look(context.checker, bug, rest)).symptom == bug.symptom:
@@ -116,15 +119,19 @@ def _vetted(context: Context, question: Question, sighting: Sighting, tally: Tal
 
 def _bug_of(context: Context, sighting: Sighting) -> tuple[Bug, Finding]:
     """Describes the failure that a check saw. Its `atol` is that for values of size 1, unless that would hide it."""
-    checker, finding, symptom = context.checker, sighting.finding, sighting.finding.symptom
+    checker = context.checker
+    finding = sighting.finding
+    symptom = sighting.finding.symptom
     assert symptom is not None
     mode = Mode.FAST if finding.is_incremental and symptom.kind != NONDETERMINISTIC else Mode.STOCK
     tolerance = replace(checker.tolerance, least_size=1.0)
     if finding.difference is not None and (size := finding.difference.size) < 1:
-        seen_on, trial = Mode.FRESH if sighting.trial else mode, sighting.trial
+        seen_on = Mode.FRESH if sighting.trial else mode
+        trial = sighting.trial
         usual = checker.observe(sighting.graph, *sighting.pair, seen_on, None, trial, tolerance)
         if usual.symptom is not None and usual.symptom == symptom:
-            finding, symptom = usual, usual.symptom
+            finding = usual
+            symptom = usual.symptom
         else:
             tolerance = replace(tolerance, least_size=size)
     bug = Bug(*sighting.pair, symptom, mode, other_pairs=sighting.other_pairs, tolerance=tolerance)
@@ -174,7 +181,8 @@ def _randomness(context: Context, question: Question) -> str | None:
 
 
 def _not_found(context: Context, question: Question, tally: Tally) -> NotFound:
-    signatures, log = {fault.signature for fault in tally.faults}, question.fuzzer_log
+    signatures = {fault.signature for fault in tally.faults}
+    log = question.fuzzer_log
     reason = Reason.AGREE if tally.has_good_result else Reason.NOTHING_COMPARED
     if signatures and not tally.agreeing:
         reason = Reason.UNCHECKED

@@ -18,7 +18,8 @@ def recorded_first(
     context: Context, question: Question, seen: Iterable[Sighting], tally: Tally
 ) -> Iterator[Sighting]:
     """Yields the sightings that match the fuzzer's record first, and the others only afterwards."""
-    log, others = question.fuzzer_log, list[Sighting]()
+    log = question.fuzzer_log
+    others = list[Sighting]()
     for sighting in filter(None, (_as_expected(context, question, s, tally) for s in seen)):
         assert sighting.finding.symptom is not None
         if log is None or log.is_build_fault or same_bug.is_recorded(log, sighting.finding.symptom):
@@ -32,7 +33,9 @@ def _as_expected(
     context: Context, question: Question, sighting: Sighting, tally: Tally
 ) -> Sighting | None:
     """Swaps the sides of a mismatch if only the bad side gives the output that the fuzzer expected."""
-    graph, (good, bad), log = sighting.graph, sighting.pair, question.fuzzer_log
+    graph = sighting.graph
+    (good, bad) = sighting.pair
+    log = question.fuzzer_log
     if log is None or sighting.finding.symptom != Symptom(MISMATCH):
         return sighting
     mode = Mode.FAST if sighting.finding.is_incremental else Mode.STOCK

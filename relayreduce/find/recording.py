@@ -72,7 +72,8 @@ class Recorder:
         step = _RECORDED_AT_ONCE if graph.is_dataflow else len(wanted)
         mode = Mode.STOCK if self._form.host.options.stock else Mode.FAST
         for start in range(0, len(wanted), step):
-            part, earlier = wanted[start : start + step], recorded.keys() - graph.constant_ids
+            part = wanted[start : start + step]
+            earlier = recorded.keys() - graph.constant_ids
             cuts = [leaf(node_id, Kind.INPUT, recorded[node_id]) for node_id in earlier]
             outcome = self._checker.run(Edit(put=cuts, outputs=part).apply(graph), side, mode)
             if outcome.failure is None and len(outcome.runs[0]) == len(part):
@@ -81,7 +82,8 @@ class Recorder:
 
     def values(self, good: Side, graph: Graph) -> Values:
         """Returns intermediate values, drawing any that no side computes, as the failure then hardly needs them."""
-        wanted, types = self._wanted(graph), self._form.types(graph)
+        wanted = self._wanted(graph)
+        types = self._form.types(graph)
         if wanted.keys() <= (values := _walk(graph, good, self._drawn, {})).keys():
             return values
         recorded = self.recorded(good, graph)

@@ -54,7 +54,9 @@ class Sightings:
     """Yields failures from incremental checks first, then from stock builds, which see what those checks cannot."""
 
     def __init__(self, context: Context, question: Question, is_stock: bool) -> None:
-        self._context, self._question, self._is_stock = context, question, is_stock
+        self._context = context
+        self._question = question
+        self._is_stock = is_stock
         self.tally = Tally()
         self._seen: dict[tuple[str, Pair], Finding] = {}  # The key is a digest and a planned pair.
         self._built_whole: list[Side] = []
@@ -86,8 +88,11 @@ class Sightings:
 
     def _against_reference(self, side: Side) -> Iterator[Sighting]:
         """Compares one side with the reference, for an operator that every side of TVM gets wrong."""
-        context, tally, pair = self._context, self.tally, Pair(Side(REFERENCE), side)
-        mode, tried = Mode.STOCK if self._is_stock else Mode.FAST, set[object]()
+        context = self._context
+        tally = self.tally
+        pair = Pair(Side(REFERENCE), side)
+        mode = Mode.STOCK if self._is_stock else Mode.FAST
+        tried = set[object]()
         for variant in variants(context, self._question, len(RANGES)) if side.is_tvm else ():
             if (
                 variant.refusal
@@ -111,7 +116,8 @@ class Sightings:
 
     def _with_right_side(self, seen: Sighting, mode: Mode) -> Sighting:
         """Takes the reference as the good side, if it shows that the side that was guessed to be good is wrong."""
-        context, pair = self._context, Pair(Side(REFERENCE), seen.pair.good)
+        context = self._context
+        pair = Pair(Side(REFERENCE), seen.pair.good)
         is_guessed = self._question.good is None and self._question.bad is None and not seen.trial
         is_wrong = seen.finding.symptom is not None and seen.finding.symptom.is_wrong_result
         if is_guessed and is_wrong and context.runners.own_reference:
@@ -159,7 +165,9 @@ class Sightings:
         gets stock builds on just the first two sides, which cover fused and unfused kernels.
         """
         is_large = mode is Mode.STOCK and len(graph.operators) > _MOST_OPERATORS_TO_BUILD_OFTEN
-        pairs, built, runners = [], self._built_whole, self._context.runners
+        pairs = []
+        built = self._built_whole
+        runners = self._context.runners
         for pair in self._question.pairs:
             seen = self._seen.get((graph.digest, pair))
             if seen is not None and not seen.is_incremental:
@@ -176,7 +184,9 @@ class Sightings:
         return pairs
 
     def _count(self, planned: Pair, compared: Comparison) -> None:
-        tally, pair, finding = self.tally, compared.pair, compared.finding
+        tally = self.tally
+        pair = compared.pair
+        finding = compared.finding
         tally.notes += compared.notes
         tally.has_good_result |= finding.good_failure is None
         if pair.good.runner != planned.good.runner:
@@ -191,7 +201,8 @@ class Sightings:
 
     def _on_good_failure(self, variant: Variant, pair: Pair, failure: Symptom, mode: Mode) -> None:
         """Keeps a failure of the good side as a last resort, since it is less likely the bug that the user means."""
-        (good, bad), question = pair, self._question
+        (good, bad) = pair
+        question = self._question
         is_framework = good.is_framework
         if is_framework and failure.says_unsupported:
             lack = f"'{good}' lacks what this model needs ({failure.message[:200]})"

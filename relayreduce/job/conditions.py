@@ -29,7 +29,8 @@ from relayreduce.search.passes import attributes, bindings, ranks, shapes
 from relayreduce.search.problem import Facts, State
 from relayreduce.search.retype import retype
 
-_FLOATS, _INTEGERS = ("float32", "float64", "float16"), ("int32", "int64")
+_FLOATS = ("float32", "float64", "float16")
+_INTEGERS = ("int32", "int64")
 _MOST_OPERATORS, _MOST_OF_A_KIND = 12, 4
 # What the search has not tried costs a check. A job gets a few of those, and more if it was long.
 _FREE_CHECKS, _CHECKS_PER_FURTHER_ONE = 3, 25
@@ -109,7 +110,8 @@ def _one_node_changes(facts: Facts) -> Iterator[_Change]:
         ranks.propose,
         _larger,
     ):
-        changes, is_of_shapes = {}, propose in (shapes.propose, ranks.propose, _larger)
+        changes = {}
+        is_of_shapes = propose in (shapes.propose, ranks.propose, _larger)
         for edit in propose(facts):
             after = edit.apply(graph)
             altered = [n for n in after if n.id in graph.nodes and n.label != graph[n.id].label]

@@ -65,7 +65,8 @@ def _joined(
     found: Sequence[Published], failing: Failing, status: Status, is_clean: bool
 ) -> tuple[Report, dict[str, bytes]]:
     """Returns the first bug's report and files, with the further bugs added under `bugs/`."""
-    bugs, files = [found[0].report.summary()], dict(found[0].result.files)
+    bugs = [found[0].report.summary()]
+    files = dict(found[0].result.files)
     for number, further in enumerate(found[1:], 2):
         bugs.append(further.report.summary(f"bugs/{number}"))
         files |= {f"bugs/{number}/{name}": data for name, data in further.result.files.items()}
@@ -82,11 +83,14 @@ def _joined(
 
 def _further(failing: Failing, last: Published, known: Sequence[BugKey]) -> Iterator[Published]:
     """Yields each further bug until every function of the program is clean, and raises if that cannot be reached."""
-    keys, repeats, later = [last.report.kinship], 0, failing.later
+    keys = [last.report.kinship]
+    repeats = 0
+    later = failing.later
     while True:
         if last.report.status not in (Status.REDUCED, Status.DUPLICATE):
             raise OutOfTime
-        context, notes = failing.context, Notes(failing.context.session.listener)
+        context = failing.context
+        notes = Notes(failing.context.session.listener)
         rest: Subject = context, _cleared(context, last.reduction, repeats > _MOST_REPEATS, notes)
         try:
             failing = first_failure(itertools.chain([rest], later), notes)
@@ -103,7 +107,9 @@ def _further(failing: Failing, last: Published, known: Sequence[BugKey]) -> Iter
 
 def _cleared(context: Context, shrunk: Reduction, prefers_cure: bool, notes: Notes) -> Question:
     """Cuts the bug out of the original, or else applies its cure, which also hides the other bugs of that pass."""
-    bug, question, runners = shrunk.bug, shrunk.question, context.runners
+    bug = shrunk.bug
+    question = shrunk.question
+    runners = context.runners
     cure = next(iter(bug.cures), None)
     if not (prefers_cure and cure) and (rest := without(context, shrunk)) is not None:
         notes.say("looking for more, with the bugs that were found cut out of the original")

@@ -204,7 +204,8 @@ class Pipeline:
         self._progress.enter("verifying on the original", self.result)
         for wait in self._waits:
             wait()
-        tests, self._tests = self._tests, []
+        tests = self._tests
+        self._tests = []
         if all(self._checker.threads.map(lambda test: test(self._original), tests)):
             return
         own = self._bug.cures

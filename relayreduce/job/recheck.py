@@ -85,7 +85,8 @@ def on_releases(
     find: Find, options: Options, wanted: Symptom | None, session: Session
 ) -> list[Release]:
     """Tries a program on each of `--releases`, the oldest first."""
-    say, outcomes = session.listener.note, []
+    say = session.listener.note
+    outcomes = []
     for release in sorted(
         {exact_release(r, session.workers) for r in options.releases}, key=Version
     ):
@@ -139,7 +140,8 @@ def _finder(folder: Path, stored: _Stored, session: Session) -> Find:
             if options.test is None:
                 raise OptionError("only your own test saw that failure, so give --test again")
             return first_failure(subjects(own), Notes())
-        good, bad = Side.parse(options.good or stored.good), Side.parse(options.bad or stored.bad)
+        good = Side.parse(options.good or stored.good)
+        bad = Side.parse(options.bad or stored.bad)
         own = replace(own, good=str(good), bad=str(replace(bad, python=None, tvm=None)))
         try:
             return first_failure(subjects(own), Notes())
@@ -187,7 +189,8 @@ def _require_harmless(stored: _Stored, options: Options) -> None:
     own = [*stored.imports, *files_named(stored.good), *files_named(stored.bad)]
     if own and not options.trust:
         raise InputError(f"the folder's result needs the code in {own[0]}. Give --trust to run it")
-    good, bad = Side.parse(stored.good), replace(Side.parse(stored.bad), python=None, tvm=None)
+    good = Side.parse(stored.good)
+    bad = replace(Side.parse(stored.bad), python=None, tvm=None)
     for side, given, option in ((good, options.good, "--good"), (bad, options.bad, "--bad")):
         is_plain = not side.names_tvm and not {"/", "\\"} & set(str(side))
         if not (
@@ -209,11 +212,14 @@ def check_folder(folder: Path, options: Options, session: Session) -> FolderRepo
         raise InputError(f"{folder}: not a whole output folder of relayreduce: {error}") from None
     host = Host(session.workers, options, session.listener.note)
     environment = host.environment(host.tvm_runtime(stock.start))
-    bugs, lines, shown = [], [], list[Symptom]()
+    bugs = []
+    lines = []
+    shown = list[Symptom]()
     for path, stored in zip(paths, reports, strict=True):
         if stored.symptom.kind != TEST or stored.imports:
             _require_harmless(stored, options)
-        find, wanted = _finder(path, stored, session), stored.symptom.with_current_signature()
+        find = _finder(path, stored, session)
+        wanted = stored.symptom.with_current_signature()
         here = outcome_of(find, options, wanted, environment["tvm"])
         found_on = stored.environment.get("tvm", "")
         if here.outcome is ReleaseOutcome.PASSES and release_of(here.tvm) < release_of(found_on):
@@ -228,10 +234,8 @@ def check_folder(folder: Path, options: Options, session: Session) -> FolderRepo
         )
         lines.append(f"{path} {here.outcome.value}{': ' * bool(here.message)}{here.message[:300]}")
         lines += [f"  On TVM {r.tvm} it {r.outcome.value}." for r in bugs[-1].releases]
-    count, tvm = (
-        f"{len(shown)} of {len(bugs)} bugs" if len(bugs) != 1 else "The bug",
-        tvm_named(environment),
-    )
+    count = f"{len(shown)} of {len(bugs)} bugs" if len(bugs) != 1 else "The bug"
+    tvm = tvm_named(environment)
     if not shown and not all(bug.on.outcome.is_an_answer for bug in bugs):
         raise InputError("\n".join([f"{tvm} cannot tell whether {folder} is fixed.", *lines]))
     verb = "still show" if len(bugs) != 1 else "still shows" if shown else "no longer shows"

@@ -22,16 +22,15 @@ def _own_operators(shrunk: Reduction) -> list[int]:
 
 def piece_of(context: Context, shrunk: Reduction) -> Graph | None:
     """Returns the result's operators as the original has them, with all between them, fed with recorded values."""
-    original, inside = shrunk.original.graph, set(_own_operators(shrunk))
+    original = shrunk.original.graph
+    inside = set(_own_operators(shrunk))
     for node in original:
         inside.update([] if inside.isdisjoint(node.inputs) else [node.id])
     outputs = [node_id for node_id in shrunk.best.graph.outputs if node_id in inside]
     if not outputs or not original.is_dataflow:
         return None
-    values, uncut = (
-        context.recorder.values(shrunk.bug.good, original),
-        inside | original.constant_ids,
-    )
+    values = context.recorder.values(shrunk.bug.good, original)
+    uncut = inside | original.constant_ids
     cuts = [
         leaf(i, Kind.INPUT, x)
         for i, x in values.items()

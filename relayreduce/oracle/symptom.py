@@ -155,14 +155,17 @@ def steady_words(message: str) -> list[str]:
 
 
 def _signature(origin: str, message: str) -> str:
-    text, operator = message, []
+    text = message
+    operator = []
     if listed := _MISSING_OPERATORS.fullmatch(text):  # Each missing operator is a separate bug.
-        text, operator = listed[1], sorted(re.findall(r"\w+", listed[2]))[:1]
+        text = listed[1]
+        operator = sorted(re.findall(r"\w+", listed[2]))[:1]
     return f"{origin}: {' '.join(steady_words(text)[:24] + operator)}"
 
 
 def error_symptom(phase: str, error: str, log: str, where: str, place: str = "") -> Symptom:
-    message, origin = gist(error, log), [*_CPP_FILE.findall(error)[-1:], where][0]
+    message = gist(error, log)
+    origin = [*_CPP_FILE.findall(error)[-1:], where][0]
     kind = RUNTIME_ERROR if phase == "run" else COMPILE_ERROR
     is_printed = WAS_PRINTED in error
     lines = _COLOUR.sub("", log if is_printed else error).splitlines()

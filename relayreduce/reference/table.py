@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from relayreduce.graph.operations import UncheckedError
+from relayreduce.graph.tensor import Array
 from relayreduce.reference import layout, midway, networks
 from relayreduce.reference.arithmetic import (
     ARITHMETIC,
@@ -22,6 +23,12 @@ from relayreduce.reference.arithmetic import (
 from relayreduce.reference.layout import depth_to_space
 
 RELAX: dict[str, Meaning] = ARITHMETIC | layout.LAYOUT | networks.NETWORKS
+
+
+def _take(x: Array, at: Array, batch_dims: int, **rest: Any) -> Any:
+    if batch_dims:
+        raise UncheckedError("with batch_dims")
+    return RELAX["take"](x, at, **rest)
 
 
 def _strided_slice(
@@ -185,7 +192,7 @@ RELAY: dict[str, Meaning] = {
     "slice_like": _slice_like,
     "sort": lambda x, axis, is_ascend: RELAX["sort"](x, axis, not is_ascend),
     "strided_slice": _strided_slice,
-    "take": lambda x, at, batch_dims, **rest: {0: RELAX["take"]}[batch_dims](x, at, **rest),
+    "take": _take,
     "tile": lambda x, reps: np.tile(x, reps),
     "topk": lambda x, is_ascend, **rest: RELAX["topk"](x, largest=not is_ascend, **rest),
     "trilu": lambda x, k, upper: (np.triu if upper else np.tril)(x, k.item()),

@@ -45,8 +45,12 @@ def _own_files(data: ReportData) -> Sequence[str]:
 def report_of(
     data: ReportData, status: Status, seconds: float, checks: int, notes: Sequence[str]
 ) -> Report:
-    bug, graph, original, diagnosis = data.bug, data.graph, data.original, data.diagnosis
-    here, heals_original = _origin(graph, diagnosis.divergence), bug.cures_of_original is None
+    bug = data.bug
+    graph = data.graph
+    original = data.original
+    diagnosis = data.diagnosis
+    here = _origin(graph, diagnosis.divergence)
+    heals_original = bug.cures_of_original is None
     location = diagnosis.location
     cures = [
         CureEntry(

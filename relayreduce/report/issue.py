@@ -96,7 +96,8 @@ def _amplifier(data: ReportData) -> str:
 
 def _cures(data: ReportData) -> str:
     """Says which passes the bug needs, and whether it needs any others."""
-    bug, changes = data.bug, list[str]()
+    bug = data.bug
+    changes = list[str]()
     for cure in bug.cures:
         passes = wording.listed([code(plain_name(name)) for name in cure.passes])
         if words := options_for(str(data.cured_sides[cure]), str(bug.bad)):
@@ -127,7 +128,8 @@ def issue_text(data: ReportData, script: Script, zip_bytes: int) -> str:
     if not data.is_finished:
         return render("unfinished.md", title=wording.title_of(data))
     good, bad = wording.side_names(data, code)
-    witness, doubt = public_witness(data), wording.doubt_of(data)
+    witness = public_witness(data)
+    doubt = wording.doubt_of(data)
     is_smaller = _size(data.graph) != _size(data.original)
     is_told = is_smaller and not doubt
     is_one = len(data.graph.operators) == 1 and not data.graph.code

@@ -17,7 +17,8 @@ def _longest_backticks(text: str) -> int:
 
 def code(text: str) -> str:
     text = " ".join(printable(text).split()) or " "
-    ticks, pad = "`" * (_longest_backticks(text) + 1), " " if "`" in text else ""
+    ticks = "`" * (_longest_backticks(text) + 1)
+    pad = " " if "`" in text else ""
     return f"{ticks}{pad}{text}{pad}{ticks}"
 
 

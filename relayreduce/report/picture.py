@@ -28,7 +28,8 @@ def label_of(node: Node) -> str:
 
 def _visible_operands(graph: Graph, node: Node) -> list[int]:
     """Returns a node's operands, looking through tuples and their items, which would only clutter a picture."""
-    found, stack = [], [*reversed(node.inputs), *(region.result for region in node.regions)]
+    found = []
+    stack = [*reversed(node.inputs), *(region.result for region in node.regions)]
     while stack:
         operand = graph[stack.pop()]
         if operand.kind in (Kind.TUPLE, Kind.ITEM):
@@ -47,7 +48,8 @@ def _text(*lines: str) -> str:
 
 
 def _draw_result(canvas: Any, data: ReportData) -> None:
-    graph, types = data.graph, data.form.types(data.graph)
+    graph = data.graph
+    types = data.form.types(data.graph)
     nodes = [node for node in graph if node.kind not in (Kind.TUPLE, Kind.ITEM)][-4 * _MOST_NODES :]
     title = f"Result: {counted(len(graph.operators), 'operator')}"
     panel = canvas.add_subgraph(name="cluster_result", label=title)

@@ -66,7 +66,8 @@ def repro_script(
         files = {name: content or b"" for name, content in draft.attachments.items()}
         return Script(text, tuple(files), files)
     writer = _Writer(data, runners, stem, cure, is_general)
-    draft, body = writer.draft, writer.body()
+    draft = writer.draft
+    body = writer.body()
     if data.bug.rate < 1:
         loop = f"for _ in range({2 * data.bug.trials}):  # It fails in {data.bug.rate:.0%} of runs."
         body = [loop, *indented(*body)]
@@ -196,14 +197,19 @@ class _Writer:
     def __init__(
         self, data: ReportData, runners: Runners, stem: str, cure: Cure | None, is_general: bool
     ) -> None:
-        self._data, self._runners, self._stem, self._is_general = data, runners, stem, is_general
+        self._data = data
+        self._runners = runners
+        self._stem = stem
+        self._is_general = is_general
         self.draft = self._draft_for(data.bug.bad)
         if data.needs_own_code or is_general:
             _bring_own_code(self.draft, own_files_of(data.form.host.options))
         self._bad = self._code(data.bug.bad, self.draft)
         self._cured = self._code(data.cured_sides[cure], self.draft) if cure else self._bad
-        ours, theirs = dict(self._bad.options), dict(self._cured.options)
-        self._options, self._switches = {key: literal(x) for key, x in ours.items()}, list[str]()
+        ours = dict(self._bad.options)
+        theirs = dict(self._cured.options)
+        self._options = {key: literal(x) for key, x in ours.items()}
+        self._switches = list[str]()
         for key, usual in _DEFAULT_OPTIONS.items():
             if (old := ours.get(key, usual)) != (new := theirs.get(key, usual)):
                 self._options[key] = name = key.removesuffix("_pass")
@@ -237,10 +243,12 @@ class _Writer:
 
     def _running(self, options: str, lead: str) -> list[str]:
         """Returns the lines that build and run `mod`. `lead` takes the result, as `return ` does."""
-        code, result = self._bad, self._result()
+        code = self._bad
+        result = self._result()
         making = [" = ".join(code.executor)] if code.executor else []
         if code.executor and not code.running and result.startswith(f"{code.executor[0]}("):
-            making, result = [], code.executor[1] + result.removeprefix(code.executor[0])
+            making = []
+            result = code.executor[1] + result.removeprefix(code.executor[0])
         last = [lead + result] if result else []
         return _in_context(options, [*code.building, *making, *code.running, *last])
 
@@ -251,10 +259,12 @@ class _Writer:
         return self._bad.result
 
     def body(self) -> list[str]:
-        data, draft = self._data, self.draft
+        data = self._data
+        draft = self.draft
         if data.symptom.kind == TEST:
             return list(self._bad.running)
-        program, checking = data.form.script(draft), self._checking()
+        program = data.form.script(draft)
+        checking = self._checking()
         if "inputs" not in _names_in("\n".join([*program, *checking])):
             return [*program, *checking]
         items = [f"{literal(name)}: {draft.tensor(name, x)}" for name, x in draft.inputs.items()]
@@ -268,7 +278,8 @@ class _Writer:
         return ["actual = run()", self._expected(), *_ASKING_AGAIN, *self._assertion()]
 
     def _runs_on_both_tvms(self, program: list[str]) -> bool:
-        data, (good, bad) = self._data, (self._data.bug.good, self._data.bug.bad)
+        data = self._data
+        (good, bad) = (self._data.bug.good, self._data.bug.bad)
         is_mismatch = self.draft.compares and data.symptom.kind != NONDETERMINISTIC
         if not (data.is_regression and is_mismatch):
             return False
@@ -279,7 +290,9 @@ class _Writer:
         )
 
     def _checking(self) -> list[str]:
-        data, code, options = self._data, self._bad, self._spelled_options()
+        data = self._data
+        code = self._bad
+        options = self._spelled_options()
         if not self.draft.compares:
             return [*self._transforming(), *self._running(options, "")]
         if data.symptom.kind == NONDETERMINISTIC:
@@ -314,7 +327,8 @@ class _Writer:
 
     def _good_code_if_alike(self) -> SideCode | None:
         """Returns the good side's code, if one function can run both sides."""
-        good, bad = self._data.bug.good, self._data.bug.bad
+        good = self._data.bug.good
+        bad = self._data.bug.bad
         if not good.is_tvm or self._data.is_regression or self._is_general:
             return None
         has_same_runner = self._runners.of(good) is self._runners.of(bad)
@@ -325,7 +339,8 @@ class _Writer:
         return code if code == plain else None
 
     def _expected(self) -> str:
-        data, bad = self._data, self._data.bug.bad
+        data = self._data
+        bad = self._data.bug.bad
         if data.bug.good.is_framework and not data.bug.good.python:
             if own := data.form.own_result(self.draft):
                 return f"expected = {own}"

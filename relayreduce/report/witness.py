@@ -23,7 +23,8 @@ def operator_entry(graph: Graph, node_id: int) -> Operator:
 def witness_entry(data: ReportData) -> WitnessEntry | None:
     if (witness := data.bug.witness) is None:
         return None
-    graph, is_rounding = witness.graph, data.diagnosis.verdict.name == ROUNDING
+    graph = witness.graph
+    is_rounding = data.diagnosis.verdict.name == ROUNDING
     # The operators that are left in the result come first.
     nodes = sorted(graph.operators, key=lambda node: node.id not in data.graph.nodes)
     return WitnessEntry(
@@ -56,7 +57,8 @@ def witness_text(
     witness: WitnessEntry, symptom: Symptom, quoted: Callable[[str], str] = str
 ) -> str:
     """Returns sentences about the original program. `quoted` marks the user's own names as code."""
-    operators, wrong = witness.operators, witness.first_wrong
+    operators = witness.operators
+    wrong = witness.first_wrong
     if not operators:
         return "The original program fails without any of its operators."
     if wrong and symptom.is_wrong_result:

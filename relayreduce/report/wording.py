@@ -120,13 +120,15 @@ def side_names(data: ReportData, quote: Quote) -> tuple[str, str]:
             return tvm if build == "the default build" else f"{tvm} ({build})"
         return "TVM" if build == "the default build" and not other.is_tvm else build
 
-    (good, bad), tvms = (data.bug.good, data.bug.bad), tvm_names(data)
+    (good, bad) = (data.bug.good, data.bug.bad)
+    tvms = tvm_names(data)
     return name(good, bad, tvms[0]), name(bad, good, tvms[1])
 
 
 def subject_of(data: ReportData, quote: Quote) -> str:
     """Names the result's operators. If there are too many for that, the one that goes wrong comes first."""
-    graph, origin = data.graph, data.diagnosis.divergence.origin
+    graph = data.graph
+    origin = data.diagnosis.divergence.origin
     if (witness := data.bug.witness) and len(witness.graph.operators) < len(graph.operators):
         graph = witness.graph  # `check --explain` leaves the program as large as it was.
     is_long = len({node.op for node in graph.operators}) > _MOST_NAMED
@@ -160,7 +162,8 @@ def _wrong_result(data: ReportData) -> str:
 
 
 def _predicate(data: ReportData) -> str:
-    symptom, is_running = data.symptom, data.symptom.signature == "run"
+    symptom = data.symptom
+    is_running = data.symptom.signature == "run"
     if data.form.name == PYTHON:
         return "crashes" if symptom.kind == CRASH else "raises an error"
     if symptom.kind == MISMATCH:
@@ -193,8 +196,10 @@ def _trigger(data: ReportData) -> list[str]:
 
 def statement(data: ReportData) -> str:
     """Returns a sentence without a full stop that says what is wrong."""
-    words, cures = [subject_of(data, str), *_trigger(data), _predicate(data)], data.bug.cures
-    location, is_importing = data.diagnosis.location, data.symptom.stage == "import"
+    words = [subject_of(data, str), *_trigger(data), _predicate(data)]
+    cures = data.bug.cures
+    location = data.diagnosis.location
+    is_importing = data.symptom.stage == "import"
     if location.layer is not None:
         if data.bug.bad.passes_only and location.culprit:  # The call may be no pass.
             words.append(f"in {location.culprit}")

@@ -54,7 +54,8 @@ def pass_context() -> Any:
 
 def option_words() -> list[str]:
     """Spells the PassContext's config as the words of a side, a table as the script wrote it."""
-    words, (_, written) = [], _configs.get(hash(pass_context()), (None, {}))
+    words = []
+    (_, written) = _configs.get(hash(pass_context()), (None, {}))
     for name, given in pass_context().config.items():
         value = getattr(given, "value", given)
         value = bool(value) if str(getattr(given, "dtype", "")) == "bool" else value

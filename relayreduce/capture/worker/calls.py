@@ -116,7 +116,8 @@ def _given(site: Site, callee: str, position: int | str, value: Any) -> Any:
 def _is_called_back(frame: Any) -> bool:
     """Tells whether TVM runs this frame for an open call. Calls that have ended in an exception are closed."""
     while _open:
-        caller, passes_tvm = frame, False
+        caller = frame
+        passes_tvm = False
         while caller is not None and caller is not _open[-1].frame:
             passes_tvm |= caller.f_globals.get("__name__", "").startswith("tvm.")
             caller = caller.f_back

@@ -68,7 +68,8 @@ def _attempting(attempt: Attempt | None) -> Iterator[None]:
         return
     record.forget_output()
     record.write(Event(began=attempt))
-    tracer, _is_in_attempt = sys.gettrace(), True
+    tracer = sys.gettrace()
+    _is_in_attempt = True
     watch_own_code(True)
     try:
         yield
@@ -122,7 +123,8 @@ def observed(function: Callable[..., Any], observer: Observer) -> Callable[..., 
 
     @functools.wraps(function, updated=())
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        watch, call = None, functools.partial(function, *arguments, **keywords)
+        watch = None
+        call = functools.partial(function, *arguments, **keywords)
         if not _depth:
             with harmless(name):
                 watch = observer(*arguments, **keywords)

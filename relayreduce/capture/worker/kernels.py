@@ -113,7 +113,8 @@ def _lower(inp: Any, args: Any = None, *_: Any, **__: Any) -> Watch:
 
 def _driver(module: Any) -> None:
     """Observes `tvm.build` and `tvm.lower`, except in releases with `tvm.compile`, where the driver only forwards."""
-    lineage.WRITERS[KERNELS], lineage.CRITICS[KERNELS] = _file, flaw_of
+    lineage.WRITERS[KERNELS] = _file
+    lineage.CRITICS[KERNELS] = flaw_of
     if not hasattr(module, "compile"):
         observe(module, build=_older_build, lower=_lower)
 

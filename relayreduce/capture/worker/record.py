@@ -25,13 +25,15 @@ from relayreduce.workers.remote.errors import described
 from relayreduce.workers.remote.messages import Error
 from relayreduce.workers.remote.server import logged
 
-_folder, _script = Path(), ""
+_folder = Path()
+_script = ""
 
 
 def begin(folder: str, script: str) -> None:
     """Starts the event log, and raises if the log exists, so that retrying a killed worker cannot rerun the script."""
     global _folder, _script
-    _folder, _script = Path(folder), script
+    _folder = Path(folder)
+    _script = script
     (_folder / EVENTS).touch(exist_ok=False)
 
 

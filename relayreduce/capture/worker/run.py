@@ -50,7 +50,8 @@ def _seed(seed: int) -> None:
     seed %= 1 << 32
     random.seed(seed)
     np.random.seed(seed)
-    entropy, seed_of_python = random.Random(seed), random.Random.seed
+    entropy = random.Random(seed)
+    seed_of_python = random.Random.seed
     # Every generator of numpy that is made without a seed takes its entropy from this function.
     vars(np.random.bit_generator)["randbits"] = entropy.getrandbits
 
@@ -93,7 +94,8 @@ def run(
     os.chdir(home)
     own_code.add_folder(home)
     faulthandler.enable(2, all_threads=False)  # After a crash, the log holds the script's line.
-    sys.argv, sys.dont_write_bytecode = [path], True
+    sys.argv = [path]
+    sys.dont_write_bytecode = True
     borrowing.borrow(lent)
     _seed(seed)
     record.note_reads()

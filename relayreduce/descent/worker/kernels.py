@@ -66,7 +66,8 @@ class Interpreter:
     _unchecked: str = ""
 
     def call(self, function: Any, build: Build, arrays: Outputs) -> Outputs:
-        meaning, text = stock.meaning_of(function, arrays), readable(function)
+        meaning = stock.meaning_of(function, arrays)
+        text = readable(function)
         results = meaning["outputs"]
         self._calls.setdefault(text, (function, build, arrays, results or []))
         if results is None:
@@ -134,7 +135,8 @@ class Interpreter:
             )
 
         stages: Stages = []
-        machine_code, seen = None, structural_hash(function)
+        machine_code = None
+        seen = structural_hash(function)
         with contextlib.suppress(Exception):  # A failing build has gone through some stages too.
             machine_code = build(stages)
         unchecked: list[str] = []
@@ -152,7 +154,8 @@ class Interpreter:
                 fault = meaning["fault"][1] if meaning["fault"] else ""
                 return wrong([*unchecked, name], readable(after), fault)
             else:
-                function, unchecked = after, []
+                function = after
+                unchecked = []
         if machine_code is None and unchecked:
             return wrong([unchecked[0], MACHINE_CODE], readable(last), "", is_measured=False)
         if machine_code is None or self._agree(right, machine_code(arrays)):
@@ -164,7 +167,8 @@ def interpreted(
     payload: Payload, side: KernelSettings, bounds: Sequence[float], follows: bool
 ) -> Interpreted:
     """Interprets a program that is a kernel. Its schedule primitives and listed passes are its first stages."""
-    given, entry = perform(payload["load"]), side["entry"]
+    given = perform(payload["load"])
+    entry = side["entry"]
     interpreter = Interpreter(bounds[0], bounds[1])
 
     def build(stages: Stages) -> Callable[[Outputs], Outputs]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 from unittest import mock
 
@@ -18,29 +19,41 @@ from relayreduce.runners.relax.worker.build import apply_passes, lowered
 
 follow = stock.follow
 run_importer = stock.load
-_PAD_MODES = {"pad": "constant", "replicate_pad": "replicate", "circular_pad": "circular"}
 
 
 def source(module: Any) -> str:
     return str(module.script(show_meta=True))
 
 
-def _operator_for(name: str, *operands: Any, **keywords: Any) -> Any:
-    """Returns the call of Relax that means what TOPI's function of that name should compute, or None."""
-    if name in _PAD_MODES or (name == "mirror_pad" and operands[3:] == ("REFLECT",)):
-        data, before, after, *rest = operands
-        widths = [int(width) for pair in zip(before, after) for width in pair]
-        value = float(np.asarray(rest[0]).item()) if name == "pad" and rest else 0.0
-        mode = _PAD_MODES.get(name, "reflect")
-        return relax.op.nn.pad(data, widths, pad_mode=mode, pad_value=value)
-    if name in ("maximum", "minimum"):
-        data, bound = operands
-        dtype = str((data.ty if hasattr(data, "ty") else data.struct_info).dtype)
-        bound = relax.const(bound, dtype) if np.isscalar(bound) else bound
-        return getattr(relax.op, name)(data, bound)
-    if name == "einsum":
-        return relax.op.einsum(operands[1:], operands[0])
-    return getattr(relax.op, name)(*operands, **keywords) if name in ("flip", "tile") else None
+def _pad(
+    mode: str, data: Any, before: Any, after: Any, value: Any = 0.0, *_: Any, **__: Any
+) -> Any:
+    widths = [int(width) for pair in zip(before, after) for width in pair]
+    filling = float(np.asarray(value).item()) if mode == "constant" else 0.0
+    return relax.op.nn.pad(data, widths, pad_mode=mode, pad_value=filling)
+
+
+def _mirror_pad(data: Any, before: Any, after: Any, mode: str = "SYMMETRIC", **_: Any) -> Any:
+    return _pad("reflect", data, before, after) if mode == "REFLECT" else None
+
+
+def _bounded(operator: Any, data: Any, bound: Any) -> Any:
+    dtype = str((data.ty if hasattr(data, "ty") else data.struct_info).dtype)
+    return operator(data, relax.const(bound, dtype) if np.isscalar(bound) else bound)
+
+
+# Each of these gives the call of Relax that means what TOPI's function of that name should compute, or None.
+MEANINGS: dict[str, Callable[..., Any]] = {
+    "pad": functools.partial(_pad, "constant"),
+    "replicate_pad": functools.partial(_pad, "replicate"),
+    "circular_pad": functools.partial(_pad, "circular"),
+    "mirror_pad": _mirror_pad,
+    "maximum": functools.partial(_bounded, relax.op.maximum),
+    "minimum": functools.partial(_bounded, relax.op.minimum),
+    "einsum": lambda subscripts, *operands: relax.op.einsum(operands, subscripts),
+    "flip": relax.op.flip,
+    "tile": relax.op.tile,
+}
 
 
 def imported_without_topi(payload: Payload, side: RelaxSettings) -> str:
@@ -48,7 +61,8 @@ def imported_without_topi(payload: Payload, side: RelaxSettings) -> str:
     call_te = relax.BlockBuilder.call_te
 
     def call(builder: Any, function: Any, *operands: Any, **keywords: Any) -> Any:
-        meant = _operator_for(function.__name__, *operands, **keywords)
+        meaning = MEANINGS.get(function.__name__)
+        meant = meaning(*operands, **keywords) if meaning else None
         return call_te(builder, function, *operands, **keywords) if meant is None else meant
 
     with mock.patch.object(relax.BlockBuilder, "call_te", call):
