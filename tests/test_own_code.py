@@ -304,3 +304,24 @@ def test_a_model_that_only_tvm_takes_is_taken_and_its_failure_is_in_doubt():
     model = onnx.parser.parse_model(text + "<float zero = {0}> { y = Mul <odd = 1> (x, zero) }")
     result = relayreduce.check(model, {"x": np.float32([1, np.nan])}, good="O0", bad="O3", jobs=1)
     assert result.fails and result.verdict == "undecided"
+
+
+def test_a_converter_that_the_script_patches_in_is_in_the_loop(tmp_path):
+    text = textwrap.dedent(f"""
+        from unittest import mock
+        import onnx
+        from tvm import relay
+        from tvm.relay.frontend import onnx as frontend
+
+        def convert_add(inputs, attr, params):
+            return relay.add(inputs[0], inputs[2])
+
+        def load(model):
+            with mock.patch.object(frontend.Add, "_impl_v1", convert_add):
+                return relay.frontend.from_onnx(model)
+
+        relay.build(load(onnx.parser.parse_model({MODEL!r}))[0], "llvm")
+    """)
+    result = shrunk(tmp_path, text)
+    assert (result.report["format"], result.verdict) == ("ONNX", "own-code")
+    assert functions_of(result)[0] == "convert_add"

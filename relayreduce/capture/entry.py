@@ -43,7 +43,7 @@ from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.same_bug import is_same_error
 from relayreduce.oracle.sides import DEFAULT_TARGET, SCRIPT
 from relayreduce.oracle.symptom import TIMEOUT
-from relayreduce.runners.messages import LEFT_ASIDE, tvm_named
+from relayreduce.runners.messages import LEFT_ASIDE, is_own_step, tvm_named
 from relayreduce.workers.host import READING_SECONDS, Host
 
 _MOST_FAILURES = 6  # A script may run many cases, so only this many failures are tried.
@@ -98,6 +98,10 @@ def _raised_in_tvm(seen: Observation) -> bool:
     if complaint["is_assertion"] and (not complaint["is_in_tvm"] or len(last_calls(seen)) > 1):
         return False
     return complaint["is_in_tvm"] and "StructuralEqual" not in complaint["error"]["message"]
+
+
+def _names_own_importer(word: str) -> bool:
+    return word.startswith("importer=") and is_own_step(word)
 
 
 def _is_plain_check(seen: Observation, complaint: Complaint) -> bool:
@@ -166,7 +170,7 @@ class _Capture:
         reasons: dict[int, list[InputError | NoFailureError]] = {}
         for at, failure in enumerate(failures):
             deferred = None
-            for way in ways_to_repeat(failure, self._forms(failure), self._own_modules(seen)):
+            for way in ways_to_repeat(failure, self._forms(seen, failure), self._own_modules(seen)):
                 if way.failure is not failure and self._is_refused(failure, reasons.get(at, [])):
                     continue
                 self.listener.progress("repeating the script's failure", 0, 0)
@@ -268,9 +272,16 @@ class _Capture:
     def _obstacle(self, failure: Failure) -> str:
         return advice.obstacle(failure, self._environment, self.host.python_for())
 
-    def _forms(self, failure: Failure) -> list[Form]:
+    def _forms(self, seen: Observation, failure: Failure) -> list[Form]:
         """Returns the saved forms of the program to replay. An uncertain failure needs a form with a reference."""
         forms = failure.step.attempt["forms"]
+        # The script's own call of the importer is needed only if it does more than a side says.
+        if self._has_own_sides or not (seen.tvm_ran_own_code or any(x["left_out"] for x in forms)):
+            forms = [
+                x
+                for x in forms
+                if not (x["is_model"] and any(map(_names_own_importer, x["words"])))
+            ]
         if self._has_own_sides:
             # Later snapshots already include the steps of the script's own side.
             return forms[: 1 + any(form["is_model"] for form in forms)]

@@ -85,16 +85,17 @@ def options_of(given: Options, failure: Failure, form: Form, source: Source) -> 
     return replace(options, rtol=rtol, atol=own.atol if atol is None else atol)
 
 
-def side_of(step: Step, program: str, options: Options) -> Side | None:
-    """Returns the side that repeats what `step` did to `program`, or None if the step used another program."""
-    for form in step.attempt["forms"]:
-        if form["program"] == program:
-            side = Side.parse(shlex.join([*form["words"], *step.attempt["words"]]))
-            # A job has only one schedule, which is the bad side's.
-            if form["schedule"] != options.schedule:
-                side = replace(side, is_scheduled=False)
-            return side if options.target == DEFAULT_TARGET else replace(side, target=None)
-    return None
+def side_of(step: Step, wanted: Form, options: Options) -> Side | None:
+    """Returns the side that repeats what `step` did to a form's program, or None if the step used another program."""
+    forms = [form for form in step.attempt["forms"] if form["program"] == wanted["program"]]
+    if not forms:
+        return None
+    form = wanted if wanted in forms else forms[0]
+    side = Side.parse(shlex.join([*form["words"], *step.attempt["words"]]))
+    # A job has only one schedule, which is the bad side's.
+    if form["schedule"] != options.schedule:
+        side = replace(side, is_scheduled=False)
+    return side if options.target == DEFAULT_TARGET else replace(side, target=None)
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Replay:
             return self._find_on(None, None)
         if given.bad is not None:
             return self._find_on(given.good or next(self._peers(), None), given.bad)
-        bad = side_of(self.failure.step, self.form["program"], options)
+        bad = side_of(self.failure.step, self.form, options)
         assert bad is not None
         bad = self.context.runners.complete(bad)
         is_mismatch = self.failure.symptom == Symptom(MISMATCH)
@@ -203,9 +204,8 @@ class Replay:
         return replace(found, question=replace(found.question, pairs=[pair], **pair._asdict()))
 
     def _peers(self) -> Iterator[Side]:
-        program = self.form["program"]
         options = self.context.options
-        sides = filter(None, (side_of(peer, program, options) for peer in self.failure.peers))
+        sides = filter(None, (side_of(peer, self.form, options) for peer in self.failure.peers))
         return (x for x in sides if options.imports or not any(map(is_own_step, x.words)))
 
     @property

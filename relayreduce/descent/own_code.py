@@ -42,7 +42,9 @@ def with_own_code(inspector: Inspector, found: Location) -> Location:
     if OWN_CODE not in inspector.compiler.environment(inspector.bug.bad):
         return found
     found, stage = _within_steps(inspector, found)
-    suspects = list(_raising(inspector)) or _running(inspector, found.layer, stage)
+    raising = list(_raising(inspector))
+    # The mistake may lie in a function that has returned by the time of the error.
+    suspects = [*raising[:1], *_running(inspector, found.layer, stage), *raising]
     if suspects:
         is_at_fault = found.layer is not None or inspector.bug.symptom.is_error
         own_code = OwnCode.AT_FAULT if is_at_fault else OwnCode.TAKES_PART

@@ -62,7 +62,9 @@ def observed(*parts, death=None):
 
 
 def sides_of(failure):
-    return [str(side_of(step, "p", Options())) for step in (*failure.peers, failure.step)]
+    return [
+        str(side_of(step, {"program": "p"}, Options())) for step in (*failure.peers, failure.step)
+    ]
 
 
 @pytest.mark.parametrize(

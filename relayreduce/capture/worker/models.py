@@ -166,7 +166,7 @@ def _imported(ir: str, name: str, /, *given: Any, **named: Any) -> Watch:
     if (keep := _SAVERS.get(f"{ir} {name}")) is not None:
         with harmless(f"saving the model of {name}"):
             forms.append(keep(*given, **named))
-    if forms and forms[0]["left_out"] and given and name in _OF_WHOLE_MODELS:
+    if forms and given and name in _OF_WHOLE_MODELS:
         if step := calls.step_for(given[0], "relay-model" if ir == "relay" else "model"):
             forms.append({**forms[0], "words": [f"importer={step}"], "left_out": []})
 
