@@ -165,3 +165,11 @@ def test_the_functions_that_importers_give_to_te_have_a_meaning_but_for_these():
     table = (ROOT / "relayreduce/descent/worker/relax.py").read_text().partition("MEANINGS")[2]
     lacking = {name for name in given if f'"{name}":' not in table}
     assert lacking == {"dyn_tile", "resize1d", "resize1d_dyn", "resize2d_dyn", "resize3d_dyn"}
+
+
+def test_a_program_that_only_a_stock_build_runs_is_no_fault_of_a_worker():
+    text = """#[version = "0.0.5"]
+    type Either { Left(int32), Right(int32), }
+    def @main(%x: int32) { let %e = Left(%x); match? (%e) { Right(%v) => %v, } }"""
+    result = relayreduce.check(text, {"x": np.int32(1)}, explain=True, jobs=1)
+    assert result.fails and "gave no answer" not in summary(result)

@@ -140,3 +140,43 @@ def test_a_nan_in_a_comparison_of_onnx_is_open():
     assert (
         result.verdict == "undecided" and "leaves that result open" in result.report["evidence"][0]
     )
+
+
+def test_an_error_of_a_program_that_nothing_runs_to_its_end_is_in_doubt():
+    text = """type Either { Left(int32), Right(int32), }
+    def @main(%x: int32) { let %e = Left(%x); match? (%e) { Right(%v) => %v, } }"""
+    result = relayreduce.check(HEADER + text, {"x": np.int32(1)}, jobs=1)
+    assert result.fails and result.verdict == "undecided"
+
+
+def test_a_computed_shape_with_another_number_of_elements_is_no_bug():
+    text = """def @main(%x: Tensor[(4), float32], %s: Tensor[(2), int64]) {
+      dyn.reshape(%x, %s, newshape=[])
+    }"""
+    inputs = {"x": f32([1, 2, 3, 4]), "s": i64([3, 3])}
+    assert relayreduce.check(HEADER + text, inputs, jobs=1).verdict == "undefined"
+
+
+def test_a_bound_tensor_that_does_not_fit_its_user_is_no_bug():
+    text = "def @main(%x: Tensor[(2), float32], %w: Tensor[(?), float32]) { multiply(%x, %w) }"
+    result = relayreduce.check(HEADER + text, {"x": f32([1, 2])}, {"w": f32([1, 2, 3])}, jobs=1)
+    assert result.verdict == "undefined"
+
+
+@pytest.mark.newer_tvm
+def test_tensors_that_give_one_symbolic_size_two_values_are_no_bug():
+    signature = "(float[N] a, float[N] b) => (float[N] y)"
+    program = model(signature, "y = Add(a, b)", a=f32([1, 2]), b=f32([1]))
+    assert relayreduce.check(*program, tvm="0.27", jobs=1).verdict == "undefined"
+
+
+def test_a_recursion_without_an_end_is_in_doubt():
+    text = """@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor((), "int32")) -> R.Tensor((), "int32"):
+        y = Module.main(x)
+        return y
+"""
+    result = relayreduce.check(text, {"x": np.int32(5)}, jobs=1)
+    assert result.fails and result.verdict == "undecided"

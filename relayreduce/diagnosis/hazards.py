@@ -49,6 +49,11 @@ def unexamined(node: Node, reason: str) -> Flaw:
     return Flaw(UNEXAMINED, text, Severity.DOUBTFUL, node.id)
 
 
+def never_ran() -> Flaw:
+    text = "neither a side nor the reference runs the program to its end"
+    return Flaw(UNEXAMINED, text, Severity.DOUBTFUL)
+
+
 def _first(is_wrong: Array, operands: Sequence[Array]) -> list[Any] | None:
     """Returns the elements of `operands` at the first position where `is_wrong` is set."""
     if not is_wrong.any():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,6 +14,7 @@ from relayreduce.diagnosis.hazards import (
     fault_of,
     has_zero_step,
     hazards_in,
+    never_ran,
     undefined,
     unexamined,
 )
@@ -28,8 +28,8 @@ from relayreduce.graph.operations import FailedAssertionError, UncheckedError, U
 from relayreduce.graph.scopes import main_level, operands_of, reached_by_main
 from relayreduce.graph.tensor import Array, dtype_kind
 from relayreduce.graph.types import tensors_in
-from relayreduce.oracle.symptom import COMPILE_ERROR, RUNTIME_ERROR, TEST
-from relayreduce.reference.evaluator import Evaluation, arrays_in
+from relayreduce.oracle.symptom import COMPILE_ERROR, TEST
+from relayreduce.reference.evaluator import Evaluation, Scope, arrays_in, name_sizes
 
 _MOST_RECORDINGS = 200  # Each turn of a loop takes one, and so does each operand that was missed.
 
@@ -174,6 +174,8 @@ def examine(probe: Probe, graph: Graph) -> Flaw | None:
             return undefined(node, NO_STEP, "")
     if (flaw := redefined(probe, graph)) is not None:
         return flaw
+    if probe.bug.symptom.ends_a_run and (flaw := _misfit_input(graph)) is not None:
+        return flaw
     examination = _Examination(probe)
     try:
         _run_examination(examination, probe, graph)
@@ -183,15 +185,37 @@ def examine(probe: Probe, graph: Graph) -> Flaw | None:
     return None if kind == COMPILE_ERROR else next(iter(examination.doubts), None)
 
 
+def _misfit_input(graph: Graph) -> Flaw | None:
+    """Finds a tensor that gives a symbolic size another value than an earlier one has."""
+    sizes = Scope()
+    for node in graph.leaves:
+        try:
+            name_sizes(node.type, node.value and node.value.array, sizes)
+        except UndefinedError as misfit:
+            kind = "inputs that do not fit each other"
+            return Flaw(kind, f"{kind}: {misfit}", Severity.UNDEFINED, node.id)
+    return None
+
+
 def _run_examination(examination: _Examination, probe: Probe, graph: Graph) -> None:
+    symptom = probe.bug.symptom
     if probe.evaluation is not None:
         hazards = {node.id for node in hazards_in(probe, graph)}
-        if not hazards and probe.bug.symptom.kind != RUNTIME_ERROR:
+        if not (hazards or symptom.ends_a_run or _binds_open_shapes(graph)):
             return
-        with contextlib.suppress(UncheckedError):
-            examination.by_reference(graph, probe.evaluation(graph), hazards)
-            return
+        try:
+            return examination.by_reference(graph, probe.evaluation(graph), hazards)
+        except UncheckedError:
+            # The program may ask for the error, unless the reference or some build runs it to its end.
+            if symptom.ends_a_run and symptom.on_both_sides and not probe.bug.cures:
+                examination.doubts.append(never_ran())
     examination.by_recording(graph)
+
+
+def _binds_open_shapes(graph: Graph) -> bool:
+    """Tells whether a bound tensor settles sizes that the type checker has not seen."""
+    kinds = (node.type for node in graph.leaves if node.kind is Kind.CONSTANT)
+    return any(isinstance(kind, TensorType) and not kind.is_static for kind in kinds)
 
 
 def find_undefined(probe: Probe, graph: Graph) -> Flaw | None:
@@ -207,11 +231,11 @@ def all_flaws(probe: Probe, graph: Graph) -> list[Flaw]:
 
 
 def defined_part(probe: Probe, graph: Graph) -> Graph | None:
-    """Returns `graph` with an input in place of each undefined result, or None if one is no tensor."""
+    """Returns `graph` with an input in place of each undefined result, or None if one is no computed tensor."""
     while (found := find_undefined(probe, graph)) is not None:
         kind = probe.types(graph).get(found.node)
         value = probe.record(graph).get(found.node)
-        if not isinstance(kind, TensorType):
+        if not isinstance(kind, TensorType) or not graph[found.node].inputs:
             return None
         value = value or Tensor(np.ones([abs(size) for size in kind.known_shape], kind.dtype))
         graph = Edit(put=[leaf(found.node, Kind.INPUT, value)]).apply(graph)

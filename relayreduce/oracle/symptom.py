@@ -28,7 +28,7 @@ _CPP_FILE = re.compile(r'File "(?:[^"]*/)?([\w.]+\.(?:cc|h))", line')
 _MISSING_OPERATORS = re.compile(r"(.*operators are not (?:supported|implemented).*?:)(.*)")
 _LACKS = re.compile(
     r"NotImplemented|UnImplemented|\b(un|not (yet |currently |be )?)(supported|implemented)\b"
-    r"|(does|do|can) ?n[o']t (yet |currently )?support\b|\bonly supports?\b|\bonly .{1,60} supported\b"
+    r"|(\bnot|cannot|doesnot|n't) (yet |currently )?support\b|\bonly supports?\b|\bonly .{1,60} supported\b"
     r"|cannot find ShapeFunc for"
     r"|is false: unknown type \w"  # TVM says this of a dtype that it lacks.
     # onnxruntime says these of dtypes like bfloat16.
@@ -72,6 +72,10 @@ class Symptom:
     @property
     def is_error(self) -> bool:
         return self.kind in ERRORS
+
+    @property
+    def ends_a_run(self) -> bool:
+        return self.kind == RUNTIME_ERROR or (self.kind == CRASH and self.signature == "run")
 
     @property
     def is_no_finding(self) -> bool:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
 
-from relayreduce.graph.operations import UncheckedError
+from relayreduce.graph.operations import UncheckedError, UndefinedError
 from relayreduce.reference import midway
 from relayreduce.reference.arithmetic import Meaning, is_set, ordered, summed
 
@@ -25,6 +26,10 @@ def reshape(x: Any, shape: Any, allowzero: bool = False) -> Any:
     sizes = [x.shape[at] if n == 0 and not allowzero else int(n) for at, n in enumerate(shape)]
     if min(sizes, default=0) < -1:
         raise UncheckedError("with a size below -1")
+    given = math.prod(size for size in sizes if size != -1)
+    fits = (not given or x.size % given == 0) if -1 in sizes else given == x.size
+    if not fits:
+        raise UndefinedError(f"{x.size} elements for the shape {sizes}")
     return x.reshape(sizes)
 
 

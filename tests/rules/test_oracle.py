@@ -99,6 +99,8 @@ def test_an_error_keeps_the_lines_after_its_colon_but_no_backtrace():
         ("OpNotImplemented: The following operators are not supported", True),
         ("NotImplementedError: cubic", True),
         ("ValueError: Unsupported mode", True),
+        ("AssertionError: not support dilate now", True),
+        ("TVMError: this pass doesn't support tuples", True),
         ("AssertionError: Only constant scale supported", True),
         ("InternalError: Check failed: x == y (1 vs. 2)", False),
         ("KeyError: 'supported'", False),

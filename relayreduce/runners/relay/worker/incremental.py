@@ -26,7 +26,7 @@ from relayreduce.runners.worker.kernels import content_of, kernels_for, name_for
 from relayreduce.runners.worker.outputs import array_of
 from relayreduce.runners.worker.stages import PassedError, Stages
 from relayreduce.runners.worker.workarounds import configured, with_workarounds
-from relayreduce.workers.remote.messages import Arrays, Outputs
+from relayreduce.workers.remote.messages import Arrays, Outputs, RefusedError
 from relayreduce.workers.remote.server import note
 
 _KEPT_BYTES, _LEAST_PLAN_BYTES = 1 << 28, 1 << 18  # A plan's size is that of its constants.
@@ -34,7 +34,7 @@ _POISON = 0x5B  # New buffers hold this byte, so an element that no kernel write
 _plans = Cache[Plan](_KEPT_BYTES, lambda plan: max(plan.bytes, _LEAST_PLAN_BYTES))
 
 
-class OutOfReachError(Exception):
+class OutOfReachError(RefusedError):
     """Only a stock build can run this program faithfully."""
 
 
