@@ -325,3 +325,27 @@ def test_a_converter_that_the_script_patches_in_is_in_the_loop(tmp_path):
     result = shrunk(tmp_path, text)
     assert (result.report["format"], result.verdict) == ("ONNX", "own-code")
     assert functions_of(result)[0] == "convert_add"
+
+
+def test_a_lambda_is_own_code(tmp_path):
+    text = textwrap.dedent("""
+        import numpy as np
+        import tvm
+        from tvm import relax, topi
+        from tvm.script import ir as I, relax as R
+
+        @I.ir_module
+        class Module:
+            @R.function
+            def main(x: R.Tensor((3,), "float32")):
+                return R.sin(x)
+
+        def run(mod):
+            machine = relax.VirtualMachine(relax.build(mod, "llvm"), tvm.cpu())
+            return machine["main"](tvm.nd.array(np.float32([1, 2, 3]))).numpy()
+
+        own = {"relax.sin": lambda builder, call: builder.call_te(topi.cos, call.args[0])}
+        np.testing.assert_allclose(run(relax.transform.LegalizeOps(own)(Module)), run(Module))
+    """)
+    result = shrunk(tmp_path, text)
+    assert (result.verdict, functions_of(result)[0]) == ("own-code", "<lambda>")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import re
 from collections.abc import Iterator, Sequence
@@ -13,12 +12,11 @@ from typing import Any
 from relayreduce.descent import stages
 from relayreduce.descent.inspector import STOCK, WORKERS, Inspector
 from relayreduce.descent.messages import Lines
-from relayreduce.descent.suspects import Function, frames_in
+from relayreduce.descent.suspects import frames_in
 from relayreduce.descent.worker import tracing
 from relayreduce.diagnosis.location import Layer, Location, OwnCode, Suspect
 from relayreduce.graph import Graph
 from relayreduce.oracle.symptom import COMPILE_ERROR, ILL_FORMED, RUNTIME_ERROR
-from relayreduce.own_files import MAKES_A_CALL
 from relayreduce.runners.compiler import passes_of
 from relayreduce.runners.frontend import TIR
 from relayreduce.runners.messages import INSIDE_OWN_STEPS, is_own_step, plain_name
@@ -114,11 +112,6 @@ def _inner_culprit(inspector: Inspector, step: str, is_blamed: bool = False) -> 
     return inner[0].name if len(inner) == 1 and is_blamed else ""
 
 
-def _is_ours(function: Function) -> bool:
-    """A function that relayreduce wrote only repeats a call of the script."""
-    return (ast.get_docstring(function.tree) or "").startswith(MAKES_A_CALL)
-
-
 def _raising(inspector: Inspector) -> Iterator[Suspect]:
     """Yields the user's frames of the error, innermost first, unless they only led to a pass that raises."""
     if inspector.bug.symptom.is_wrong_result:
@@ -133,7 +126,7 @@ def _raising(inspector: Inspector) -> Iterator[Suspect]:
         if path.endswith(_APPLIES_A_PASS):
             return
         functions = inspector.python.functions(path) if path in reply.result["lines"] else ()
-        for function in (x for x in functions if x.holds(line) and not _is_ours(x)):
+        for function in (x for x in functions if x.holds(line)):
             yield function.suspect({line: 1}, f"The traceback goes through line {line}.")
 
 
@@ -159,11 +152,7 @@ def _ranked(
         # A new process has no cache that would spare it the user's code.
         work = inspector.call(function, graph, *more)
         reply = inspector.ask(tracing.own_lines, work, during, lane=None)
-        ran: Lines = reply.result["lines"] if reply.is_ok else {}
-        return {
-            file: [n for n in lines if not any(x.holds(n) for x in _ours_in(inspector, file))]
-            for file, lines in ran.items()
-        }
+        return reply.result["lines"] if reply.is_ok else {}
 
     operators = [node.op for node in inspector.graph.operators]
     return inspector.python.ranked(
@@ -173,10 +162,6 @@ def _ranked(
         lambda: list(map(lines_of, inspector.near[:2])),
         operators,
     )
-
-
-def _ours_in(inspector: Inspector, file: str) -> Iterator[Function]:
-    return filter(_is_ours, inspector.python.functions(file))
 
 
 def _short(path: Path) -> str:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from relayreduce.descent.messages import Lines
 from relayreduce.diagnosis.location import Suspect
+from relayreduce.own_files import MAKES_A_CALL
 
 MOST_SUSPECTS = 5
 _WIDEST = 150  # Of a longer function, only this many lines are given.
@@ -46,14 +47,15 @@ class Function:
 
     file: str
     name: str
-    tree: ast.FunctionDef
-    apart: tuple[ast.FunctionDef, ...] = ()  # These nested functions are suspects of their own.
+    tree: ast.FunctionDef | ast.Lambda
+    apart: tuple[ast.FunctionDef | ast.Lambda, ...] = ()  # These are suspects of their own.
 
     @functools.cached_property
     def weights(self) -> dict[int, float]:
         """Counts what each line computes. A line that only passes values on can hardly get them wrong."""
         weights: dict[int, float] = Counter()  # type: ignore[assignment]
-        pending: list[ast.AST] = [self.tree.args, *self.tree.body]
+        body = self.tree.body
+        pending: list[ast.AST] = [self.tree.args, *(body if isinstance(body, list) else [body])]
         while pending:
             match node := pending.pop():
                 case ast.Assert() | ast.Raise() | ast.arg() | ast.JoinedStr():
@@ -69,6 +71,13 @@ class Function:
                     weights[node.lineno] += 0.05
             pending += ast.iter_child_nodes(node)
         return weights
+
+    @property
+    def is_ours(self) -> bool:
+        """A function that relayreduce wrote only repeats a call of the script."""
+        if isinstance(self.tree, ast.Lambda):
+            return False
+        return (ast.get_docstring(self.tree) or "").startswith(MAKES_A_CALL)
 
     @property
     def owner(self) -> str:
@@ -92,11 +101,15 @@ class Function:
 
 
 def _all_functions(file: str, body: Iterable[ast.AST], owner: str = "") -> Iterator[Function]:
+    """Yields the user's functions. A lambda is part of the function around it, if the user wrote one."""
     for node in body:
         if isinstance(node, ast.FunctionDef):
             inner = list(_all_functions(file, node.body))
-            yield Function(file, owner + node.name, node, tuple(each.tree for each in inner))
-            yield from inner
+            named = [each for each in inner if isinstance(each.tree, ast.FunctionDef)]
+            function = Function(file, owner + node.name, node, tuple(each.tree for each in named))
+            yield from inner if function.is_ours else [function, *named]
+        elif isinstance(node, ast.Lambda):
+            yield Function(file, "<lambda>", node)
         else:
             prefix = f"{node.name}." if isinstance(node, ast.ClassDef) else owner
             yield from _all_functions(file, ast.iter_child_nodes(node), prefix)

@@ -15,6 +15,7 @@ from typing import Any
 import tvm
 
 from relayreduce.descent.messages import Lines, Trace
+from relayreduce.own_files import MAKES_A_CALL
 from relayreduce.runners.worker import pass_watcher
 from relayreduce.runners.worker.environment import libraries
 from relayreduce.workers.remote import own_code
@@ -85,6 +86,9 @@ def own_lines(work: Call, during: Sequence[str]) -> Trace:
             code.co_filename, frame.f_globals
         )
         if not is_wanted or (during and set(during).isdisjoint(pass_watcher.running)):
+            return None
+        docstring = next(iter(code.co_consts), None)
+        if isinstance(docstring, str) and docstring.startswith(MAKES_A_CALL):
             return None
         return on_line(frame)
 

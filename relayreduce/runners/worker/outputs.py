@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from relayreduce.workers.remote.messages import RefusedError
+
 
 def array_of(tensor: Any) -> Any:
     array = tensor.numpy()
@@ -25,4 +27,8 @@ def flatten(value: Any) -> list[Any]:
         return [np.asarray(value)]
     if type(value).__name__ in ("Shape", "ShapeTuple"):
         return [np.array(list(value), "int64")]
-    return [array for item in getattr(value, "fields", value) for array in flatten(item)]
+    try:
+        items = iter(getattr(value, "fields", value))
+    except TypeError:
+        raise RefusedError("it returns an object that is no tensor, shape or tuple") from None
+    return [array for item in items for array in flatten(item)]
