@@ -93,3 +93,21 @@ def test_the_interpreter_agrees_with_tvm(workers, text):
 def test_what_is_no_fault_of_tvms_is_refused_with_its_cause(text, options, words):
     with pytest.raises(InputError, match=words):
         relayreduce.check(text, {"A": np.int32([0, 9, 0, 0])}, jobs=1, **options)
+
+
+def test_an_unsafe_primitive_may_change_the_result():
+    kernel = """@T.prim_func
+def main(A: T.Buffer((4,), "float32"), C: T.Buffer((4,), "float32")):
+    B = T.alloc_buffer((4,), "float32")
+    for i in range(4):
+        with T.block("B"):
+            v = T.axis.spatial(4, i)
+            B[v] = A[v]
+    for i in range(4):
+        with T.block("C"):
+            v = T.axis.spatial(4, i)
+            C[v] = B[v]
+"""
+    schedule = 'b = sch.get_block("B")\nsch.unsafe_set_dtype(b, 0, "int8")\n'
+    result = relayreduce.check(kernel, schedule=schedule, explain=True, jobs=1)
+    assert result.fails and result.verdict == "undecided"

@@ -180,3 +180,9 @@ class Module:
 """
     result = relayreduce.check(text, {"x": np.int32(5)}, jobs=1)
     assert result.fails and result.verdict == "undecided"
+
+
+def test_a_requirement_of_a_pass_that_the_user_adds_is_in_doubt():
+    program = relax("R.exp(x)", x=f32([1, 2]))
+    result = relayreduce.check(*program, bad='+Gradient=["main"]', explain=True, jobs=1)
+    assert result.fails and result.verdict == "undecided"

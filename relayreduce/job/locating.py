@@ -97,16 +97,21 @@ def located(
         verdict = replace(verdict, name=MISCOMPILE if bug.symptom.is_wrong_result else None)
     if location.own_code is OwnCode.AT_FAULT:
         verdict = Verdict(OWN_CODE, verdict.evidence if verdict.name == MISCOMPILE else ())
-    elif location.own_code is OwnCode.TAKES_PART:
-        doubt = "Your own code runs for the result, though it was not seen to be at fault."
+    elif doubt := _doubt(bug, location, progress):
         verdict = Verdict(UNDECIDED, (doubt, *verdict.evidence))
-    elif (
-        bug.bad.passes_only
-        and any(map(is_own_step, bug.bad.required))
-        and not progress.has_seen_one_pass
-    ):
-        verdict = Verdict(
-            UNDECIDED,
-            ("The call was not seen to work on any program, so its other arguments may be wrong.",),
-        )
     return replace(diagnosis, verdict=verdict, location=location)
+
+
+def _doubt(bug: Bug, location: Location, progress: Progress) -> str:
+    """Returns a reason why the fault may lie in how the user calls TVM, or an empty text."""
+    if location.own_code is OwnCode.TAKES_PART:
+        return "Your own code runs for the result, though it was not seen to be at fault."
+    is_own_call = bug.bad.passes_only and any(map(is_own_step, bug.bad.required))
+    if is_own_call and not progress.has_seen_one_pass:
+        return "The call was not seen to work on any program, so its other arguments may be wrong."
+    if location.culprit.startswith("unsafe_") and bug.symptom.is_wrong_result:
+        return f"TVM does not promise that {location.culprit} keeps the result."
+    is_asked_for = location.culprit in bug.bad.required_names
+    if is_asked_for and bug.symptom.is_error and " must " in bug.symptom.message:
+        return f"{location.culprit} states a requirement, which the program may not meet."
+    return ""
