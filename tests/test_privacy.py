@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
-from support import HEADER, WITH_NAN
+from support import HEADER
 
 import relayreduce
 
@@ -81,9 +81,10 @@ def test_functions_types_and_sizes_that_must_stay_lose_their_names(program, test
 
 
 def test_the_witness_is_told_without_its_place():
-    text = """<ir_version: 9, opset_import: ["": 17]> g (float[3] x) => (float[3] y) {
-      ["/falcon/a"] a = Neg(x) ["/falcon/b"] b = Relu(a) ["/falcon/c"] y = Sin(b) }"""
-    result = relayreduce.shrink(onnx.parser.parse_model(text), WITH_NAN, jobs=1)
+    text = """<ir_version: 9, opset_import: ["": 17]> g (int64[1] x, int64[1] e) => (int64[1] y) {
+      ["/falcon/a"] a = Neg(x) ["/falcon/b"] b = Pow(a, e) ["/falcon/c"] y = Neg(b) }"""
+    inputs = {"x": np.int64([-100001]), "e": np.int64([2])}
+    result = relayreduce.shrink(onnx.parser.parse_model(text), inputs, jobs=1)
     assert result.report["witness"]["first_wrong"]["place"] == "/falcon/b"
     assert b"first wrong operator" in published(result) and b"falcon" not in published(result)
 

@@ -2,12 +2,12 @@
 
 import functools
 import re
-import sys
 
 import numpy as np
 import onnx
 import pytest
 from support import CORPORA, HEADER, program_of, python_with, read, run_script, run_side
+from tools.seed_faults import broken_python
 
 import relayreduce
 from relayreduce.diagnosis.undefined import find_undefined
@@ -190,13 +190,8 @@ def test_every_operator_of_the_corpus_has_a_meaning(workers, case):
 @pytest.fixture
 def wrong_clip(tmp_path):
     """An interpreter whose TVM clips wrongly at every level."""
-    (tmp_path / "sitecustomize.py").write_text(
-        "import tvm.topi\nclip = tvm.topi.clip\ntvm.topi.clip = lambda x, a, b: clip(x, a, b + 1)\n"
-    )
-    python = tmp_path / "python"
-    python.write_text(f'#!/bin/sh\nPYTHONPATH={tmp_path} exec {sys.executable} "$@"\n')
-    python.chmod(0o755)
-    return str(python)
+    fault = {"release": "0.19", "file": "tvm/topi/math.py", "line": 647, "column": 33}
+    return str(broken_python(fault | {"old": "min", "new": "max"}, tmp_path / "tvm"))
 
 
 def test_an_operator_that_is_wrong_at_every_level_is_found(wrong_clip, tmp_path):

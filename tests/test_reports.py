@@ -107,8 +107,7 @@ model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 13]> g (floa
 assert not relay.frontend.from_onnx(model)
 """
     assert check(text, python=python).kind == "mismatch"
-    with pytest.raises(InputError, match="a reason of its own"):
-        check(text)
+    assert check(text).verdict == "undecided"
 
 
 def test_a_script_that_only_prints_passes_if_the_usual_sides_agree(check):

@@ -80,8 +80,8 @@ VERDICTS = [
     case("no Det in Relax", model("(float[2, 2] x) => (float y)", "y = Det(x)"), "unsupported", "Det", **NEW),
     case("int32 power", model("(int32[1] x, int32[1] e) => (int32[1] y)", "y = Pow(x, e)", x=i32([7]), e=i32([11])), "importer", r"power\("),
     case("int64 square", model("(int64[1] x, int64[1] e) => (int64[1] y)", "y = Pow(x, e)", x=i64([100001]), e=i64([2])), "importer", "10000200001|no float feeds"),
-    case("Min drops NaN", model("(float[1] x, float[1] z) => (float[1] y)", "y = Min(x, z)", x=f32([np.nan]), z=f32([0])), "importer", r"(?s)^# [^\n]*NaN.*minimum\("),
-    case("Relu drops NaN", model("(float[1] x) => (float[1] y)", "y = Relu(x)", x=f32([np.nan])), "importer", r"(?s)^# [^\n]*NaN.*nn\.relu\("),
+    case("Min drops NaN", model("(float[1] x, float[1] z) => (float[1] y)", "y = Min(x, z)", x=f32([np.nan]), z=f32([0])), "undecided", r"(?s)^# [^\n]*NaN.*minimum\("),
+    case("Relu drops NaN", model("(float[1] x) => (float[1] y)", "y = Relu(x)", x=f32([np.nan])), "undecided", r"(?s)^# [^\n]*NaN.*nn\.relu\("),
     case("the place of a C++ check", relay("cos(%x)", x=i32([1])), None, r"at `src/\S+\.cc:\d+`"),
     case("the place of a check in Relax", model("(int32[1] x) => (int32[1] y)", "y = Pow(x, x)", x=i32([2])), None, r"at `src/\S+\.cc:\d+`", **NEW),
 ]

@@ -30,6 +30,7 @@ class Verdict:
     name: str | None = None
     evidence: tuple[str, ...] = ()
     remark: str = ""  # The remark is the part of the evidence that a maintainer wants to know.
+    is_tvms_choice: bool = False  # The result may be allowed, but some layer of TVM decides it.
 
 
 def _fault(facts: Measurements, *evidence: str) -> Verdict:
@@ -117,9 +118,8 @@ def _other_form(facts: Measurements) -> Verdict | None:
 def _open_nan(facts: Measurements) -> Verdict | None:
     if facts.open_nan is None:
         return None
-    return Verdict(
-        UNDECIDED, (f"{facts.open_nan} gets a NaN, and its specification leaves that result open.",)
-    )
+    doubt = f"{facts.open_nan} gets a NaN, and its specification leaves that result open."
+    return Verdict(UNDECIDED, (doubt,), is_tvms_choice=True)
 
 
 def _beyond_the_stand_in(facts: Measurements) -> Verdict | None:

@@ -71,7 +71,8 @@ def located(
         return replace(
             diagnosis, verdict=Verdict(OWN_CODE) if is_own else verdict, location=location
         )
-    if compiler is None or compiler.ir not in WORKERS or verdict.name in (*NO_BUGS, UNDECIDED):
+    has_no_layer = verdict.name in (*NO_BUGS, UNDECIDED) and not verdict.is_tvms_choice
+    if compiler is None or compiler.ir not in WORKERS or has_no_layer:
         return diagnosis
 
     def location_in(program: Graph) -> Location:
