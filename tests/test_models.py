@@ -241,7 +241,7 @@ def test_relax_functions_kernels_and_symbols_are_shrunk_away():
     passes = "+CanonicalizeBindings +ExpandMatmulOfSum +DeadCodeElimination"
     result = relayreduce.shrink(RELAX_MODULE, inputs, bad=passes, tvm="0.27", jobs=1)
     assert [operator["op"] for operator in result.report["operators"]] == ["add", "matmul"]
-    assert result.report["bad"] == "+ExpandMatmulOfSum pipeline=default"
+    assert result.report["bad"] == "+ExpandMatmulOfSum passes-only pipeline=default"
     assert "prim_func" not in result.program
 
 

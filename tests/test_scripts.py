@@ -101,5 +101,5 @@ def test_triage_links_to_the_issue_of_an_imported_model(tmp_path):
         tmp_path / "cases", tmp_path / "out", good="O0", bad="O4", rtol=0, atol=0
     )
     (group,) = found["groups"] + found["rounding"]
-    assert group["issue"] == "cases/m.h5/ir/issue.md"
+    assert group["issue"] == "cases/m.h5/issue.md"
     assert (tmp_path / "out" / group["issue"]).is_file()
