@@ -117,7 +117,7 @@ def test_a_model_with_a_symbolic_batch_keeps_its_layer(newest, tmp_path):
     report = shrunk(
         newest, tmp_path / "bug.onnx", "--tvm", "0.27", "--skip", "static,ranks,shapes,cap"
     )
-    assert "batch" in onnx.printer.to_text(onnx.load(tmp_path / "out/reduced.onnx"))
+    assert "float[n0,2]" in onnx.printer.to_text(onnx.load(tmp_path / "out/reduced.onnx"))
     assert report["layer"] == "import"
 
 

@@ -9,7 +9,6 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -125,6 +124,8 @@ def _agree(result: Any, opinion: Any) -> bool:
         return False
     if "float" not in result.dtype.name:
         return bool(np.array_equal(result, opinion.astype(result.dtype)))
+    import ml_dtypes  # A user's interpreter may lack it, and needs it only here.
+
     rtol = max(_RTOL, 2 * float(ml_dtypes.finfo(result.dtype).eps))  # type: ignore[no-untyped-call]
     expected = opinion.astype(result.dtype).astype(float)
     sizes = np.abs(expected[np.isfinite(expected)])
