@@ -19,11 +19,13 @@ from relayreduce.capture.failures import (
     failing_call,
     failures_in,
     have_same_tensors,
+    is_plain_check,
     last_calls,
     last_use,
+    raised_in_tvm,
     unchecked_uses,
 )
-from relayreduce.capture.messages import Complaint, Form
+from relayreduce.capture.messages import Form
 from relayreduce.capture.observation import Observation, observe
 from relayreduce.capture.own_modules import OwnModules
 from relayreduce.capture.replay import OtherFailureError, Replay, case_of, options_of
@@ -90,29 +92,8 @@ def _failure_without_running(
     return first_failure(itertools.chain([first], subjects), notes)
 
 
-def _raised_in_tvm(seen: Observation) -> bool:
-    """Tells whether the script ended in TVM, by a crash or by an error that is no failed check."""
-    if not seen.complaints:
-        return seen.died_in_tvm
-    complaint = seen.complaints[0]
-    if complaint["is_assertion"] and (not complaint["is_in_tvm"] or len(last_calls(seen)) > 1):
-        return False
-    return complaint["is_in_tvm"] and "StructuralEqual" not in complaint["error"]["message"]
-
-
 def _names_own_importer(word: str) -> bool:
     return word.startswith("importer=") and is_own_step(word)
-
-
-def _is_plain_check(seen: Observation, complaint: Complaint) -> bool:
-    """Tells whether the script asserts something about TVM's work that compares neither arrays nor modules."""
-    compares = (
-        any(not each["holds"] for each in seen.comparisons.values()) or len(last_calls(seen)) > 1
-    )
-    is_bare = (
-        complaint["error"]["message"].startswith("AssertionError") and not complaint["is_in_tvm"]
-    )
-    return is_bare and not compares and bool(seen.calls) and not any(x.outputs for x in seen.steps)
 
 
 @dataclass(frozen=True)
@@ -164,13 +145,14 @@ class _Capture:
         if self._has_own_sides or self._has_own_tensors:
             failures += filter(None, [last_use(seen.steps, seen)])
         elif not any(failure.is_certain for failure in failures):
-            if _raised_in_tvm(seen):
+            if raised_in_tvm(seen):
                 failures[:0] = filter(None, [failing_call(seen)])
             failures += list(failed_module_checks(seen)) or unchecked_uses(seen)
         reasons: dict[int, list[InputError | NoFailureError]] = {}
+        modules = OwnModules(self.script, seen, self.session.workers)
         for at, failure in enumerate(failures):
             deferred = None
-            for way in ways_to_repeat(failure, self._forms(seen, failure), self._own_modules(seen)):
+            for way in ways_to_repeat(failure, self._forms(seen, failure), modules):
                 if way.failure is not failure and self._is_refused(failure, reasons.get(at, [])):
                     continue
                 self.listener.progress("repeating the script's failure", 0, 0)
@@ -234,17 +216,14 @@ class _Capture:
             not isinstance(error, (NoFailureError, OtherFailureError)) for error in errors[:1]
         )
 
-    def _own_modules(self, seen: Observation) -> OwnModules:
-        return OwnModules(self.script, seen, self.session.workers)
-
     def _by_statements(self, seen: Observation) -> Failing | None:
         """Takes the script as the program. Without the statements that it checks, any assertion would fail."""
         ending = ending_of(seen)
         complaint = next(iter(seen.complaints), None)
-        is_plain_check = complaint is not None and _is_plain_check(seen, complaint)
-        if ending is None or ending.kind == TIMEOUT or not (is_plain_check or _raised_in_tvm(seen)):
+        is_checked = complaint is not None and is_plain_check(seen, complaint)
+        if ending is None or ending.kind == TIMEOUT or not (is_checked or raised_in_tvm(seen)):
             return None
-        skipped = [*self.host.options.skip, *["script-statements"] * is_plain_check]
+        skipped = [*self.host.options.skip, *["script-statements"] * is_checked]
         options = replace(self.host.options, good=SCRIPT, bad=SCRIPT, skip=skipped, entry=None)
         self.listener.progress("repeating the script's failure", 0, 0)
         for text in standalone(self.script.code.text, complaint, list(seen.plugins)):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from relayreduce.capture.messages import Attempt, Comparison, Form, ScriptCall
+from relayreduce.capture.messages import Attempt, Comparison, Complaint, Form, ScriptCall
 from relayreduce.capture.observation import Observation, Step
 from relayreduce.graph.tensor import Array
 from relayreduce.oracle.compare import Tolerance, compare, margins
@@ -287,6 +287,27 @@ def ending_of(seen: Observation) -> Symptom | None:
         return seen.death
     error = seen.complaints[0]["error"]
     return error_symptom("compile", error["message"], error["log"], error["where"], error["place"])
+
+
+def raised_in_tvm(seen: Observation) -> bool:
+    """Tells whether the script ended in TVM, by a crash or by an error that is no failed check."""
+    if not seen.complaints:
+        return seen.died_in_tvm
+    complaint = seen.complaints[0]
+    if complaint["is_assertion"] and (not complaint["is_in_tvm"] or len(last_calls(seen)) > 1):
+        return False
+    return complaint["is_in_tvm"] and "StructuralEqual" not in complaint["error"]["message"]
+
+
+def is_plain_check(seen: Observation, complaint: Complaint) -> bool:
+    """Tells whether the script asserts something about TVM's work that compares neither arrays nor modules."""
+    compares = (
+        any(not each["holds"] for each in seen.comparisons.values()) or len(last_calls(seen)) > 1
+    )
+    is_bare = (
+        complaint["error"]["message"].startswith("AssertionError") and not complaint["is_in_tvm"]
+    )
+    return is_bare and not compares and bool(seen.calls) and not any(x.outputs for x in seen.steps)
 
 
 def failing_call(seen: Observation) -> Failure | None:

@@ -130,11 +130,11 @@ def _below_the_importer(inspector: Inspector) -> Location:
         return _untold(reason, [*_files_of(inspector, needed), *_of_few_kernels(inspector)])
     if wrong is not kernels:
         return wrong.blame()
-    if needed == [_RELAY_FUSION] and inspector.compiler.ir == RELAY:
-        return _untold("only the fused kernel is wrong, and it is so before any schedule")
-    if needed := [
-        name for name in needed if name != _RELAY_FUSION or inspector.compiler.ir != RELAY
-    ]:
+    if inspector.compiler.ir == RELAY:
+        if needed == [_RELAY_FUSION]:
+            return _untold("only the fused kernel is wrong, and it is so before any schedule")
+        needed = [name for name in needed if name != _RELAY_FUSION]
+    if needed:
         finding = (
             f"The result is right without the pass `{needed[-1]}`. With it, the program is wrong before any "
             "kernel is scheduled or lowered: the TIR interpreter sees that too."

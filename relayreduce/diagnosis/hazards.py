@@ -30,7 +30,7 @@ _ARITHMETIC: dict[Operation, Callable[..., Any]] = {
     Operation.DIVIDE: operator.floordiv,
     Operation.REMAINDER: operator.floordiv,  # The processor computes the quotient with it.
 }
-_DIVISIONS = (Operation.DIVIDE, Operation.REMAINDER)
+DIVISIONS = (Operation.DIVIDE, Operation.REMAINDER)
 _SIGNED = ("int8", "int16", "int32", "int64")
 UNEXAMINED = "an operator that could not be examined"
 NO_STEP = "a step of 0"
@@ -86,12 +86,12 @@ def faults(
         yield f"a float that no {dtype} holds", _first(~fits, operands[:1])
     if any(operand.dtype.kind not in "iu" for operand in operands):
         return
-    if operation in _DIVISIONS:
+    if operation in DIVISIONS:
         yield "integer division by zero", _first(np.broadcast_arrays(*operands)[1] == 0, operands)
     if operation is Operation.SHIFT:
         amount = np.broadcast_arrays(*operands)[1]
         yield "a shift out of range", _first((amount < 0) | (amount >= limits.bits), operands)
-    can_overflow = limits.bits >= _LEAST_UNWRAPPED_BITS or operation in _DIVISIONS
+    can_overflow = limits.bits >= _LEAST_UNWRAPPED_BITS or operation in DIVISIONS
     if operation in _ARITHMETIC and can_overflow:
         is_wrong = _overflows(_ARITHMETIC[operation], operands, dtype)
         yield OVERFLOW if limits.min else WRAP, _first(is_wrong, operands)
@@ -191,7 +191,7 @@ def hazards_in(probe: Probe, graph: Graph) -> list[Node]:
             return False
         operation = probe.rules.operation(node)
         if probe.bug.symptom.kind == COMPILE_ERROR:
-            only_second = operation in (*_DIVISIONS, Operation.SHIFT)
+            only_second = operation in (*DIVISIONS, Operation.SHIFT)
             if not graph.constant_ids.issuperset(node.inputs[1:] if only_second else node.inputs):
                 return False
         computes = operation not in (None, Operation.RANDOM, Operation.SHAPE)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from relayreduce.diagnosis.hazards import DIVISIONS
 from relayreduce.diagnosis.measurements import Measurements
 from relayreduce.diagnosis.probe import prefix_for
 from relayreduce.diagnosis.undefined import defined_part, find_undefined
@@ -16,7 +17,6 @@ from relayreduce.find.recorded import recorded_first, why_unseen
 from relayreduce.find.sightings import Sighting, Sightings, Tally
 from relayreduce.graph import Edit, Graph, Kind, Tensor
 from relayreduce.graph.model import post_order
-from relayreduce.graph.operations import Operation
 from relayreduce.oracle import same_bug
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.compare import Bounds
@@ -29,8 +29,6 @@ from relayreduce.oracle.symptom import (
     TEST,
     Symptom,
 )
-
-_DIVISIONS = (Operation.DIVIDE, Operation.REMAINDER)
 
 
 def find(context: Context, question: Question, is_stock: bool = False) -> Found | NotFound:
@@ -163,7 +161,7 @@ def _announcements(context: Context, question: Question, bug: Bug, graph: Graph)
 
 def _depends_on_draws(context: Context, question: Question, graph: Graph, node_id: int) -> bool:
     drawn_ids = {node.id for node in question.graph.leaves if node.value is None}
-    is_division = context.form.rules.operation(graph[node_id]) in _DIVISIONS
+    is_division = context.form.rules.operation(graph[node_id]) in DIVISIONS
     deciding = graph[node_id].inputs[1:] if is_division else [node_id]
     sources = list(post_order(graph.nodes, deciding))
     if any(node.kind is Kind.PARAM for node in sources):  # Any tensor may reach a function.
