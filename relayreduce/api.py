@@ -83,9 +83,8 @@ def shrink(
     files are in `Result.files`. Raises `NoFailureError` if the program does not fail.
     """
     folder = None if output is None else Path(output)
-    chosen_passes(
-        options.get("skip", ())
-    )  # An unknown pass name is refused before any work starts.
+    # An unknown pass name is refused before any work starts.
+    chosen_passes(options.get("skip", ()))
     with (
         _chosen(options) as chosen,
         _case(program, inputs, params, chosen) as case,

@@ -11,9 +11,8 @@ from pathlib import Path
 FOLDER = "own"  # An output folder holds the user's own code in this subfolder.
 CUT_FROM_A_SCRIPT = "# relayreduce kept only the lines of this script that the failure needs.\n"
 CALLING = "calling_"  # The name of a function that repeats a call of a script starts so.
-MAKES_A_CALL = (
-    "Makes the script's call"  # The docstring of a function that relayreduce wrote starts so.
-)
+# The docstring of a function that relayreduce wrote starts so.
+MAKES_A_CALL = "Makes the script's call"
 
 
 def _named_in(source: str | bytes, folder: Path) -> Iterator[Path]:

@@ -8,7 +8,7 @@ import textwrap
 import numpy as np
 import onnx
 import pytest
-from support import HEADER, cli, run_script
+from support import HEADER, cli, python_with, run_script
 
 import relayreduce
 from relayreduce import InputError
@@ -349,3 +349,40 @@ def test_a_lambda_is_own_code(tmp_path):
     """)
     result = shrunk(tmp_path, text)
     assert (result.verdict, functions_of(result)[0]) == ("own-code", "<lambda>")
+
+
+def test_a_lowering_pass_in_the_scripts_context_stays_in_the_loop(tmp_path):
+    script = """
+        @tvm.tir.transform.prim_func_pass(opt_level=0)
+        def cosines(func, mod, ctx):
+            def swap(call):
+                return tvm.tir.cos(call.args[0]) if call.op.name == "tir.sin" else None
+
+            return func.with_body(tvm.tir.stmt_functor.ir_transform(func.body, None, swap, ["tir.Call"]))
+
+
+        def with_passes(passes):
+            with tvm.transform.PassContext(config={"tir.add_lower_pass": passes}):
+                return run(mod)
+
+
+        np.testing.assert_allclose(with_passes([(1, cosines)]), with_passes([]), rtol=1e-4)
+    """
+    (tmp_path / "lower.py").write_text(BUILDING + textwrap.dedent(script))
+    report = relayreduce.shrink("lower.py", trust=True, jobs=1).report
+    assert (report["verdict"], report["layer"]) == ("own-code", "lowering")
+    assert [operator["op"] for operator in report["operators"]] == ["sin"]
+    assert report["suspects"][0]["function"] in ("swap", "cosines")
+
+
+@pytest.mark.newer_tvm
+def test_a_good_tvm_makes_any_failed_check_a_failure(tmp_path):
+    script = "import tvm\n\nprint('hello')\nnames = dir(tvm)\nassert 'compile' in names\n"
+    (tmp_path / "check.py").write_text(script)
+    with pytest.raises(InputError):
+        relayreduce.shrink("check.py", trust=True)
+    result = relayreduce.shrink("check.py", trust=True, good=f"python={python_with('0.27')}")
+    assert "hello" not in result.program and "assert 'compile' in names" in result.program
+    assert result.verdict is None
+    with pytest.raises(InputError):
+        relayreduce.shrink("check.py", trust=True, good=f"python={sys.executable}")

@@ -88,7 +88,7 @@ def own_failure(name: str, seen: Observation, tvm: Environment, python: str) -> 
         remedy = "To shrink by such a check, give it as --test"
     place = f"{name}:{complaint['line']}" if complaint["line"] else name
     if error["place"] and not remedy:
-        return f"{place}: TVM raises {summary} in {error['place']}, and did not when the script was run again"
+        return f"{place}: TVM raises {summary} in {error['place']}, and no smaller form of the script was seen to"
     return f"{place}: the script fails for a reason of its own: {summary}. {remedy or 'Mend that first'}"
 
 
@@ -97,7 +97,8 @@ def differing_modules(name: str, seen: Observation, errors: Sequence[Exception])
     tried = "".join(f" {str(error).rstrip('.')}." for error in errors[:1])
     return (
         f"{name}:{complaint['line']}: a comparison of two modules fails, but no wrong value, wrong type or "
-        f"error of a build was found with it.{tried} To shrink by the comparison itself, give it as --test"
+        f"error of a build was found with it.{tried} To shrink by the comparison itself, "
+        "give a TVM on which it holds (--good tvm=RELEASE), or give it as --test"
     )
 
 

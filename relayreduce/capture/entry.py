@@ -43,7 +43,7 @@ from relayreduce.formats.source import Source
 from relayreduce.options import Listener, Options
 from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.same_bug import is_same_error
-from relayreduce.oracle.sides import DEFAULT_TARGET, SCRIPT
+from relayreduce.oracle.sides import DEFAULT_TARGET, SCRIPT, Side
 from relayreduce.oracle.symptom import TIMEOUT
 from relayreduce.runners.messages import LEFT_ASIDE, is_own_step, tvm_named
 from relayreduce.workers.host import READING_SECONDS, Host
@@ -119,6 +119,15 @@ class _Capture:
         return bool(options.good or options.bad or options.test) or options.target != DEFAULT_TARGET
 
     @property
+    def _good_tvm(self) -> Side | None:
+        """Returns the side that runs the script itself on another TVM, if that is all that the user gave."""
+        good = self.given.good
+        if good is None or self.given.bad is not None or not good.names_tvm:
+            return None
+        is_bare = replace(good, python=None, tvm=None) == Side()
+        return replace(good, runner=SCRIPT) if is_bare else None
+
+    @property
     def _has_own_tensors(self) -> bool:
         return self.given.inputs is not None or self.given.params is not None
 
@@ -185,7 +194,8 @@ class _Capture:
             failures[certain], reasons.get(certain, [])
         )
         is_lacking = is_refused or advice.lacks_something(seen)
-        if not (is_lacking or self._has_own_sides) and (failing := self._by_statements(seen)):
+        is_overruled = self._has_own_sides and self._good_tvm is None
+        if not (is_lacking or is_overruled) and (failing := self._by_statements(seen)):
             return failing
         if certain is not None:
             unrepeated = self._unrepeated(seen, failures[certain], reasons.get(certain, []))
@@ -217,14 +227,24 @@ class _Capture:
         )
 
     def _by_statements(self, seen: Observation) -> Failing | None:
-        """Takes the script as the program. Without the statements that it checks, any assertion would fail."""
+        """Takes the script as the program.
+
+        Without the statements that it checks, any assertion would fail. So they stay, unless a good TVM is given.
+        """
         ending = ending_of(seen)
         complaint = next(iter(seen.complaints), None)
-        is_checked = complaint is not None and is_plain_check(seen, complaint)
-        if ending is None or ending.kind == TIMEOUT or not (is_checked or raised_in_tvm(seen)):
+        good = self._good_tvm
+        is_checked = good is None and complaint is not None and is_plain_check(seen, complaint)
+        if (
+            ending is None
+            or ending.kind == TIMEOUT
+            or not (good or is_checked or raised_in_tvm(seen))
+        ):
             return None
         skipped = [*self.host.options.skip, *["script-statements"] * is_checked]
-        options = replace(self.host.options, good=SCRIPT, bad=SCRIPT, skip=skipped, entry=None)
+        options = replace(
+            self.host.options, good=str(good or SCRIPT), bad=SCRIPT, skip=skipped, entry=None
+        )
         self.listener.progress("repeating the script's failure", 0, 0)
         for text in standalone(self.script.code.text, complaint, list(seen.plugins)):
             source = Source(self._name, text.encode(), self.script.home / self.script.file)
@@ -234,7 +254,9 @@ class _Capture:
                 failing = first_failure(
                     subjects_of(case, options, self.session, notes.say, run.start), notes
                 )
-                if is_same_error(ending, failing.found.bug.symptom):
+                symptom = failing.found.bug.symptom
+                is_open = good is not None and symptom.on_both_sides and not raised_in_tvm(seen)
+                if is_same_error(ending, symptom) and not is_open:
                     line = complaint["line"] if complaint else next(iter(seen.last_lines), 0)
                     lead = f"ran {self._name}: at line {line} it ends with {ending.message[:200]}"
                     notes.release(

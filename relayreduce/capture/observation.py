@@ -57,6 +57,7 @@ class Observation:
     complaints: list[Complaint] = field(default_factory=list)
     # The script's calls are keyed by their step, in the order in which they began.
     calls: dict[str, ScriptCall] = field(default_factory=dict)
+    call_positions: dict[str, int] = field(default_factory=dict)
     returned: set[str] = field(default_factory=set)
     results: dict[str, Shape] = field(default_factory=dict)
     own_steps: set[str] = field(default_factory=set)  # These steps ran code of the user's.
@@ -68,9 +69,8 @@ class Observation:
     # Events at these positions belong to tests that passed, so they are no failures.
     excused: set[int] = field(default_factory=set)
     death: Symptom | None = None  # `death` is set if the script's process crashed or timed out.
-    last_lines: Sequence[
-        int
-    ] = ()  # These lines of the script were running at its death, the innermost first.
+    # These lines of the script were running at its death, the innermost first.
+    last_lines: Sequence[int] = ()
 
     @property
     def ended_well(self) -> bool:
@@ -101,6 +101,7 @@ def observation_of(
             seen.comparisons[position] = event["compared"]
         elif "called" in event:
             seen.calls[event["called"]["step"]] = event["called"]
+            seen.call_positions[event["called"]["step"]] = position
         elif "returned" in event:
             seen.returned.add(event["returned"])
         elif "gave" in event:

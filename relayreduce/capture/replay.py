@@ -109,9 +109,8 @@ class Replay:
     form: Form
     # With the script's tensors, the replay's results must match the script's.
     has_own_tensors: bool
-    is_expected_healthy: Callable[[], bool] = lambda: (
-        False
-    )  # The script's expected module shows no failure.
+    # The module that the script expected shows no failure.
+    is_expected_healthy: Callable[[], bool] = lambda: False
 
     def verified(self) -> Found:
         """Finds the sides that show the script's failure, or raises an error that says why none do."""
@@ -125,9 +124,8 @@ class Replay:
         assert bad is not None
         bad = self.context.runners.complete(bad)
         is_mismatch = self.failure.symptom == Symptom(MISMATCH)
-        if (
-            is_mismatch and self.seen.tvm_ran_own_code
-        ):  # Without that code, a search would be in vain.
+        # Without the user's code, a search would be in vain.
+        if is_mismatch and self.seen.tvm_ran_own_code:
             self._require_same_values(bad, Mode.STOCK)
         others = [None] if bad.passes_only else [*self._peers(), None, bad]
         goods = self._references(bad) if is_mismatch else others
@@ -156,9 +154,15 @@ class Replay:
             return OtherFailureError(
                 "the interpreter gives TVM's values too, so the kernel has them before it is built"
             )
+        reference = self.context.runners.own_reference
+        lacking = (
+            f" The reference lacks {'; '.join(reference.unchecked)}."
+            if reference and reference.unchecked
+            else ""
+        )
         return OtherFailureError(
             "no side gives the values that the script expects, so a smaller program would have "
-            "nothing to be compared with. If those values are right, give a TVM that computes them "
+            f"nothing to be compared with.{lacking} If those values are right, give a TVM that computes them "
             "(--good tvm=RELEASE) or a --test"
         )
 
@@ -234,7 +238,9 @@ class Replay:
             return
         tried = {bad}
         own = [Side(REFERENCE)] * bool(self.context.runners.own_reference)
-        for side in itertools.chain(usual, self._other_sides(bad), own):
+        # The user's code runs in every build, so one of those may give the right values by chance.
+        first = own * self.seen.tvm_ran_own_code
+        for side in itertools.chain(first, usual, self._other_sides(bad), own):
             with contextlib.suppress(InputError):
                 side = self.context.runners.complete(side)
                 is_new = side not in tried

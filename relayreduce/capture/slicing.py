@@ -28,9 +28,8 @@ class OwnStep:
 
     name: str
     site: Site
-    position: (
-        int | str | None
-    )  # The program is this argument. Without one, the site holds the function itself.
+    # The program is this argument. Without one, the site holds the function itself.
+    position: int | str | None
     takes: Shape
     gives: Shape | None = None  # The result is of no use if the call has never returned one.
     opt_level: int | None = None

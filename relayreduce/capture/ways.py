@@ -35,10 +35,11 @@ def _calls_of_both_sides(seen: Observation, failure: Failure, form: Form) -> lis
 
 
 def _call_at(seen: Observation, step: Step) -> ScriptCall | None:
-    """Returns the script's last call with a program that has led to the step, or else its very last."""
+    """Returns the script's last call with a program that has led to the step, or else its last before it."""
     calls = list(seen.calls.values())
-    led = [call for call in calls if step.attempt["line"] in call["lines"]]
-    return (led or calls)[-1] if calls else None
+    earlier = [call for call in calls if seen.call_positions[call["step"]] < step.position] or calls
+    led = [call for call in earlier if step.attempt["line"] in call["lines"]]
+    return (led or earlier)[-1] if calls else None
 
 
 def ways_to_repeat(failure: Failure, forms: Sequence[Form], modules: OwnModules) -> Iterator[Way]:

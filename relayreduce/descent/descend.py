@@ -285,7 +285,7 @@ def _failing_stage(inspector: Inspector, name: str, frames: Sequence[Suspect]) -
         )
     if name:
         is_graph_pass = inspector.compiler.ir != TIR and not re.match(r"(s_)?tirx?\.", name)
-        layer = Layer.PASS if is_graph_pass else stages.kernel_layer(name)
+        layer = Layer.PASS if is_graph_pass else stages.kernel_layer(name, inspector.bug.bad)
         return inspector.in_pass(layer, name, f"The build fails in `{name}`.")
     if _IN_VM_CODE_GENERATOR in files:
         finding = (

@@ -87,7 +87,7 @@ def _named(inspector: Inspector, found: Location, step: str, inner: str) -> tupl
     finding = found.finding.replace(f"`{step}`", f"`{name}`")
     if inspector.bug.bad.passes_only:
         finding = finding.replace("The build fails in", "The error is raised in")
-    layer = stages.kernel_layer(inner) if inner.startswith(("tir", "s_tir")) else Layer.PASS
+    layer = Layer.LOWERING if inner.startswith(("tir", "s_tir")) else Layer.PASS
     return replace(
         found, layer=layer, culprit=name, finding=finding, suspects=suspects
     ), inner or step

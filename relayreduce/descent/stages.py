@@ -13,6 +13,7 @@ from relayreduce.diagnosis.location import Layer, Location
 from relayreduce.graph import Kind
 from relayreduce.oracle.finding import Answer
 from relayreduce.oracle.runs import PassRun
+from relayreduce.oracle.sides import Side
 from relayreduce.runners.frontend import RELAX, RELAY
 
 MAKES_KERNELS = ("LegalizeOps", "Dispatch", "LowerTE", "LowerTensorExpr")
@@ -130,9 +131,9 @@ def lowering(inspector: Inspector, wrong: WrongStage) -> Iterator[Stage]:
     yield Stage(last, lambda: answer, functools.partial(_in_lowering, inspector, last, wrong))
 
 
-def kernel_layer(name: str) -> Layer:
+def kernel_layer(name: str, side: Side) -> Layer:
     """A schedule's primitives have names in lower case, and TIR's passes do not."""
-    return Layer.SCHEDULE if name.islower() else Layer.LOWERING
+    return Layer.SCHEDULE if side.is_scheduled and name.islower() else Layer.LOWERING
 
 
 def _in_lowering(inspector: Inspector, name: str, wrong: WrongStage) -> Location:
@@ -148,6 +149,6 @@ def _in_lowering(inspector: Inspector, name: str, wrong: WrongStage) -> Location
         suspects = list(inspector.kernel_suspects(are_schedules=True))
         return Location(Layer.SCHEDULE, finding, "", suspects, diff)
     finding = f"The kernel is right before `{name}`, and after it the TIR interpreter {seen}."
-    if kernel_layer(name) is Layer.LOWERING and inspector.bug.bad.is_scheduled:
+    if kernel_layer(name, inspector.bug.bad) is Layer.LOWERING and inspector.bug.bad.is_scheduled:
         finding = f"The schedule is sound, and the fault lies in lowering. {finding}"
-    return inspector.in_pass(kernel_layer(name), name, finding, diff)
+    return inspector.in_pass(kernel_layer(name, inspector.bug.bad), name, finding, diff)

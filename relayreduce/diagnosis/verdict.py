@@ -65,6 +65,8 @@ def _unsupported(facts: Measurements) -> Verdict | None:
 def _of_statements(facts: Measurements) -> Verdict | None:
     if facts.bug.bad.runner != SCRIPT:
         return None
+    if not facts.bug.symptom.on_both_sides:
+        return Verdict(None, ("The same script passes on the good side's TVM.",))
     doubt = (
         "Only the script's statements were cut, so nothing has checked that it uses TVM rightly."
     )

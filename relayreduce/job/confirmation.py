@@ -40,9 +40,8 @@ def report_data(
     """Collects the data for a report. `finding` is what a check saw in the best program of `reduction`."""
     bug = reduction.bug
     if bug.bad.passes_only and any(map(is_own_step, culprits_of(bug.cures))):
-        bug = replace(
-            bug, cures=(), sufficient_passes=None
-        )  # Not to make the call is no workaround.
+        # Not to make the call is no workaround.
+        bug = replace(bug, cures=(), sufficient_passes=None)
     usual = bug.tolerance.bounds(np.ones(1, "float32"))
     return ReportData(
         context.form,

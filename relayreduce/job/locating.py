@@ -31,6 +31,7 @@ from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.sides import REFERENCE, Side
 from relayreduce.runners.frontend import PYTHON
 from relayreduce.runners.messages import Imported, is_own_step
+from relayreduce.workers.remote.messages import OWN_CODE as OWN_CODE_KEY
 
 _MOST_ELEMENTS = 100_000
 
@@ -98,15 +99,17 @@ def located(
         verdict = replace(verdict, name=MISCOMPILE if bug.symptom.is_wrong_result else None)
     if location.own_code is OwnCode.AT_FAULT:
         verdict = Verdict(OWN_CODE, verdict.evidence if verdict.name == MISCOMPILE else ())
-    elif doubt := _doubt(bug, location, progress):
+    elif doubt := _doubt(bug, location, progress, OWN_CODE_KEY in compiler.environment(bug.bad)):
         verdict = Verdict(UNDECIDED, (doubt, *verdict.evidence))
     return replace(diagnosis, verdict=verdict, location=location)
 
 
-def _doubt(bug: Bug, location: Location, progress: Progress) -> str:
+def _doubt(bug: Bug, location: Location, progress: Progress, has_own_code: bool) -> str:
     """Returns a reason why the fault may lie in how the user calls TVM, or an empty text."""
     if location.own_code is OwnCode.TAKES_PART:
         return "Your own code runs for the result, though it was not seen to be at fault."
+    if has_own_code and location.own_code is OwnCode.UNKNOWN:
+        return "Your own code is loaded, and its part in the failure could not be measured."
     is_own_call = bug.bad.passes_only and any(map(is_own_step, bug.bad.required))
     if is_own_call and not progress.has_seen_one_pass:
         return "The call was not seen to work on any program, so its other arguments may be wrong."

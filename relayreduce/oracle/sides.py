@@ -46,9 +46,8 @@ class Side:
     tvm: str | None = None
     options: tuple[tuple[str, Value], ...] = ()
     is_scheduled: bool = False  # A scheduled side applies the kernel's schedule.
-    passes_only: bool = (
-        False  # Such a side builds nothing, and checks each module that its passes make.
-    )
+    # Such a side builds nothing, and checks each module that its passes make.
+    passes_only: bool = False
     # The side's text spells out even the default target when the job's own target is a different one.
     names_target: bool = field(default=False, compare=False)
 

@@ -180,7 +180,7 @@ def error_symptom(phase: str, error: str, log: str, where: str, place: str = "")
 
 
 def ill_formed(complaint: str) -> Symptom:
-    message = complaint[:_MESSAGE_LIMIT]
+    message = complaint[:_MESSAGE_LIMIT] or NOT_WELL_FORMED
     return Symptom(
         ILL_FORMED,
         _signature("check", _VARIABLE.sub(r"\1", message)),

@@ -77,9 +77,8 @@ class Runner(ABC):
         is_corruption = (wanted.kind, wanted.signature) == (CRASH, "run")
         run = scripts.run_in_new_interpreter if is_corruption else scripts.run
         script = request(run, path, arguments)
-        runtime = replace(
-            self.runtime(side), imports=()
-        )  # The script imports what it needs itself.
+        # The script imports what it needs itself.
+        runtime = replace(self.runtime(side), imports=())
         reply = self.host.workers.call(runtime, script, seconds, lane=None)
         return Symptom(MISMATCH) if reply.where in _NUMPY_ASSERTIONS else failure_of(reply)
 

@@ -14,9 +14,8 @@ Built = Callable[[Arrays, int], list[Outputs]]
 UNCHECKED, TOO_LARGE = "unchecked", "too large"  # These are kinds of doubt in a `Meaning`.
 NOT_CHECKED = "the kernel was not checked, as "
 SOURCES = "tvm_python_build"  # This `Environment` key holds the digest of TVM's Python files.
-INSIDE_OWN_STEPS = (
-    "*"  # Among the passes to show, this asks for those that the user's own steps run.
-)
+# Among the passes to show, this asks for those that the user's own steps run.
+INSIDE_OWN_STEPS = "*"
 TVM_FOLDER = "tvm_folder"
 API = "tvm_api"  # This `Environment` key lists which of the names that releases differ in this TVM has.
 # A fact of the good side's TVM has this prefix, if that TVM is another one.

@@ -1,4 +1,4 @@
-"""Runs a program that is itself a script. Such a side is both the good and the bad one."""
+"""Runs a program that is itself a script. The good side is the same, or runs on another TVM."""
 
 from __future__ import annotations
 

@@ -103,7 +103,7 @@ class Runners:
         if self._host.options.test is not None:
             return [user_test.SIDES]
         if SCRIPT in self._others:
-            return [Pair(Side(SCRIPT), Side(SCRIPT))]
+            return [Pair(replace(good or Side(), runner=SCRIPT), Side(SCRIPT))]
         if bad is not None and bad.runner in (INTERPRETER, REFERENCE):
             raise InputError(f"the {bad.runner} can only be the good side")
         across = self._across_tvms(good, bad)

@@ -24,9 +24,8 @@ _GIVEN, _MADE = "__relayreduce_given__", "__relayreduce_made__"
 _TVMSCRIPT = ("ir_module", "prim_func", "function", "macro", "script")
 _PROGRAMS = ("IRModule", "Function", "PrimFunc")
 _MAY_BE_STEPS = ("Pass", "ModelProto", "ExportedProgram")
-_MOST_CALLS = (
-    500  # A script that makes more is a loop over cases, and each call would save a module.
-)
+# A script that makes more is a loop over cases, and each call would save a module.
+_MOST_CALLS = 500
 
 
 class _Argument(NamedTuple):

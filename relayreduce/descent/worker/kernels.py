@@ -33,7 +33,8 @@ def watched(options: PassOptions, stages: Stages) -> PassOptions:
     class Collector:
         def run_after_pass(self, module: Any, info: Any) -> None:
             functions = list(module.functions.values())
-            if "tir" in str(info.name).partition(".")[0] and len(functions) == 1:
+            is_kernel = [type(function).__name__ for function in functions] == ["PrimFunc"]
+            if is_kernel and str(info.name) != "sequential":
                 stages.append((str(info.name), functions[0]))
 
     return {**options, "instruments": [Collector()]}

@@ -12,7 +12,11 @@ import tvm
 
 from relayreduce.runners.messages import ImportChoice, is_own_step
 from relayreduce.workers.remote import own_code
-from relayreduce.workers.remote.messages import IllFormedError, Outputs, RefusedError
+from relayreduce.workers.remote.messages import (
+    IllFormedError,
+    Outputs,
+    RefusedError,
+)
 from relayreduce.workers.remote.server import forget_log, logged, note
 
 Listed = Sequence[tuple[str, list[Any]]]
@@ -75,21 +79,21 @@ def only_passes(
     """Applies the passes, and raises if one makes an ill-formed module of a well-formed one."""
     note({"stage": "passes"})
     note({"is_only_built": True})
-    was_well_formed = not _complaint(module, check)
+    was_well_formed = _complaint(module, check) is None
     for step in passes:
         module = apply(module, [step])
-        if was_well_formed and (complaint := _complaint(module, check)):
+        if was_well_formed and (complaint := _complaint(module, check)) is not None:
             raise IllFormedError(complaint)
     return [[]]
 
 
-def _complaint(module: Any, check: Callable[[Any], Any]) -> str:
+def _complaint(module: Any, check: Callable[[Any], Any]) -> str | None:
     """TVM's checks raise, or return False and print why."""
     forget_log()
     try:
         if check(module) is not False:
-            return ""
+            return None
         lines = logged().strip().splitlines()[:1]
     except Exception as error:
         lines = str(error).strip().splitlines()[-1:]
-    return "".join(lines).rpartition("Warning: ")[2].strip() or "The module is not well formed."
+    return "".join(lines).rpartition("Warning: ")[2].strip()

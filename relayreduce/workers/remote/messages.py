@@ -9,9 +9,8 @@ from typing import Any, Literal, TypedDict
 Arrays = Mapping[str, Any]  # The host sends tensors by name, and they arrive as arrays.
 Outputs = list[Any]  # The outputs are the arrays of one run.
 Environment = dict[str, str]
-OWN_CODE = (
-    "own_code"  # This key of an environment holds the digest of the user's code, if any is loaded.
-)
+# This key of an environment holds the digest of the user's code, if any is loaded.
+OWN_CODE = "own_code"
 # Expressions are walked by recursion, and a sum of many terms is as deep as it is long.
 RECURSION_LIMIT = 12_000
 ErrorKind = Literal["exception", "import", "refused", "build-fault", "ill-formed", "own"]
