@@ -41,8 +41,10 @@ def locate(inspector: Inspector, origin: int | None, in_imported_form: InImporte
             found = raised
         elif inspector.context.form.frontend.framework is None:
             found = _below_the_importer(inspector)
+        elif origin is not None:
+            found = _wrong_form(inspector, origin)
         elif symptom.stage == "import":
-            found = _failing_import(inspector, origin)
+            found = _failing_import(inspector)
         else:
             found = _of_model(inspector, in_imported_form)
         found = with_own_code(inspector, found)
@@ -102,14 +104,21 @@ def _of_model(inspector: Inspector, in_imported_form: InImportedForm) -> Locatio
     return replace(found, finding=f"The import is right. {found.finding}") if is_right else found
 
 
-def _failing_import(inspector: Inspector, origin: int | None) -> Location:
+def _wrong_form(inspector: Inspector, origin: int) -> Location:
+    """An import is wrong at the first value whose shape or dtype is not the model's, wherever that is noticed."""
+    why = "It converts the operator that the error follows from."
+    suspects = [replace(suspect, why=why) for suspect in inspector.importer_suspects(origin)[:2]]
+    telling, _ = inspector.python.frames(inspector.failing_build()[1])
+    op = quoted(inspector.graph[origin].op)
+    finding = f"The import of {op} does not give the shape or dtype that the model has, and the error follows from that."
+    return Location(Layer.IMPORT, finding, "", [*suspects, *telling])
+
+
+def _failing_import(inspector: Inspector) -> Location:
     """Ranks the converter first, though the error may be raised only after it has returned."""
     telling, generic = inspector.python.frames(inspector.failing_build()[1])
     ran = inspector.importer_suspects()
     own = [frame for frame in telling if any(frame.function == s.function for s in ran[:2])]
-    earlier = [] if origin is None else inspector.importer_suspects(origin)[:1]
-    why = "It converts the operator that the error follows from."
-    own[:0] = [replace(suspect, why=why) for suspect in earlier]
     below = [frame for frame in telling if "/frontend/" not in frame.file]
     suspects = [*own[:2], *ran[:1], *below[:2], *own, *ran, *generic]
     return Location(Layer.IMPORT, "The error is raised while the model is imported.", "", suspects)

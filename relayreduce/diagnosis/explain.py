@@ -60,7 +60,7 @@ def explain(probe: Probe, graph: Graph, original: Graph) -> Diagnosis:
     if facts.undefined is not None:
         return Diagnosis(verdict, diffs, Divergence(facts.undefined.node))
     if probe.bug.symptom.is_error and verdict.name == IMPORTER:
-        if (cause := ErrorTable(probe, graph).first_wrong_form()) is not None:
+        if (cause := facts.wrong_form) is not None:
             verdict = replace(verdict, evidence=(cause[1], *verdict.evidence))
             in_original = Divergence(cause[0] if cause[0] in original.nodes else None)
             return Diagnosis(verdict, diffs, Divergence(cause[0]), in_original)

@@ -11,6 +11,7 @@ from relayreduce.diagnosis.departures import Departure, departures
 from relayreduce.diagnosis.noise import FLOATS
 from relayreduce.diagnosis.probe import Probe
 from relayreduce.diagnosis.undefined import all_flaws
+from relayreduce.diagnosis.values import ErrorTable
 from relayreduce.graph import Edit, Graph, Kind
 from relayreduce.graph.code import Flaw, Severity
 from relayreduce.graph.convert import with_dtypes
@@ -67,6 +68,12 @@ class Measurements:
     @cached_property
     def blames_importer(self) -> bool:
         return not self.bug.cures and self._probe.blames_importer(self._graph)
+
+    @cached_property
+    def wrong_form(self) -> tuple[int, str] | None:
+        """Returns the operator whose wrong shape or dtype an error of a model follows from, and a sentence on it."""
+        is_asked = self.bug.symptom.is_error and self.blames_importer
+        return ErrorTable(self._probe, self._graph).first_wrong_form() if is_asked else None
 
     @cached_property
     def open_nan(self) -> str | None:

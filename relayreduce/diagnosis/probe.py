@@ -11,7 +11,7 @@ from relayreduce.graph.scopes import operands_of
 from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.checker import Checker
 from relayreduce.oracle.compare import Outputs, compare
-from relayreduce.oracle.runs import Mode
+from relayreduce.oracle.runs import Mode, Outcome
 from relayreduce.oracle.same_bug import shows
 from relayreduce.oracle.sides import Side
 from relayreduce.reference.evaluator import Evaluation
@@ -28,9 +28,13 @@ class Probe:
     reference: Callable[[Graph], tuple[str, Outputs] | None]
     evaluation: Callable[[Graph], Evaluation] | None = None  # Relay and Relax can be walked.
 
+    def outcome(self, graph: Graph, side: Side) -> Outcome:
+        return self.checker.run(
+            graph, side, Mode.STOCK if self.bug.mode is Mode.FRESH else self.bug.mode
+        )
+
     def outputs(self, graph: Graph, side: Side) -> Outputs | None:
-        mode = Mode.STOCK if self.bug.mode is Mode.FRESH else self.bug.mode
-        outcome = self.checker.run(graph, side, mode)
+        outcome = self.outcome(graph, side)
         return outcome.runs[0] if outcome.failure is None else None
 
     def both_outputs(self, graph: Graph) -> tuple[Outputs, Outputs] | None:

@@ -149,7 +149,7 @@ class ErrorTable:
         return node.id if is_known and node.kind is Kind.OP and not node.regions else None
 
     def first_wrong_form(self) -> tuple[int, str] | None:
-        """Finds an operator whose result has a wrong shape or dtype, and so makes a later one fail."""
+        """Finds an operator whose result has a wrong shape or dtype, or no shape, and so makes a later one fail."""
         probe = self._probe
         graph = self._graph
         if len(graph.operators) > _MOST_PREFIXES:
@@ -157,15 +157,25 @@ class ErrorTable:
         ids = [
             node.id for node in main_level(graph) if node.inputs and node.id != graph.main.result
         ]
-        for node_id, actual in self._on_bad_side(ids):
-            if actual is None or (form := Tensor(actual).type) == self._right[node_id].type:
-                continue
+        for node_id in (i for i in ids if i in self._right):
             right = self._right[node_id]
-            mended = Edit(put=[leaf(node_id, Kind.INPUT, right)]).apply(graph)
-            if not shows(probe.checker, probe.bug, mended):
+            outcome = probe.outcome(prefix_for(graph, [node_id]), probe.bug.bad)
+            form = (
+                Tensor(outcome.runs[0][0]).type if outcome.runs and outcome.runs[0] else right.type
+            )
+            if form == right.type and not outcome.loses_shape:
+                continue
+            cut = probe.rules.fed_in(
+                graph, leaf(node_id, Kind.INPUT, right), probe.types(graph).get(node_id)
+            )
+            if not shows(probe.checker, probe.bug, Edit(put=[cut]).apply(graph)):
                 origin = graph[operator_of(graph, node_id)]
-                made = f"{origin.op}, which gives {form} instead of {right.type}"
-                return origin.id, f"The error follows from {made}."
+                made = (
+                    f"gives {form} instead of {right.type}"
+                    if form != right.type
+                    else "loses its result's shape"
+                )
+                return origin.id, f"The error follows from {origin.op}, which {made}."
         return None
 
     def divergence(self, among: Collection[int] | None = None) -> Divergence:

@@ -58,7 +58,7 @@ def _unsupported(facts: Measurements) -> Verdict | None:
     symptom = facts.bug.symptom
     if symptom.says_unsupported and not facts.bug.cures:
         if symptom.on_both_sides or facts.bug.compares_interpreter or facts.blames_importer:
-            return Verdict(UNSUPPORTED)
+            return None if facts.wrong_form else Verdict(UNSUPPORTED)
     return None
 
 

@@ -10,6 +10,7 @@ from relayreduce.find.context import Context, Question, Subject
 from relayreduce.find.find import find
 from relayreduce.find.outcome import Found, NotFound, Reason
 from relayreduce.find.session import Notes
+from relayreduce.graph import Edit
 from relayreduce.runners.user_test import UserTest
 
 
@@ -22,6 +23,9 @@ class Failing:
     notes: Notes
     later: Iterator[Subject] = field(default_factory=lambda: iter(()))
     files: Mapping[str, bytes] = field(default_factory=dict)
+    likely: Sequence[
+        Edit
+    ] = ()  # Each edit makes a small piece of the program that was seen to fail.
 
 
 def first_failure(

@@ -51,8 +51,14 @@ class Recorder:
         """Returns the tensors to record. A dtype that numpy lacks is left out, as it would spoil the recording."""
         kinds = computed_tensors(graph, self._form.types(graph), self._form.rules)
         return {
-            i: kind for i, kind in kinds.items() if kind is None or _PLAIN.fullmatch(kind.dtype)
+            i: kind for i, kind in kinds.items() if kind is None or self._is_recorded(kind.dtype)
         }
+
+    def _is_recorded(self, dtype: str) -> bool:
+        framework = self._form.frontend.framework
+        return bool(_PLAIN.fullmatch(dtype)) or (
+            framework is not None and dtype in framework.more_dtypes
+        )
 
     def recorded(self, good: Side, graph: Graph) -> Values:
         """Returns only the intermediate values that a side really computed, and none that were drawn."""

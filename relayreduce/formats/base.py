@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import bisect
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import ClassVar
 
+from relayreduce.formats.rewrite import Rewrite
 from relayreduce.formats.source import Source
 from relayreduce.formats.tensor_files import npz_bytes
 from relayreduce.graph import Edit, Graph, Kind, Rules, Type, Types
@@ -131,6 +132,18 @@ class Format(ABC):
 
     def in_other_dialects(self, graph: Graph) -> Iterator[Graph]:
         return iter(())
+
+    def rewrites(self, piece: Graph, operator: int) -> Iterator[Rewrite]:
+        """Yields a small model with one operator written in other ways that mean the same, the plainest first."""
+        return iter(())
+
+    def conversions(self, graph: Graph) -> Iterator[tuple[str, Callable[[Graph], Graph | None]]]:
+        """Yields the ways to write a whole model in another version of its format, each with its name."""
+        return iter(())
+
+    def whole_file(self, graph: Graph) -> bytes:
+        """Returns a rewritten model as a file with the inputs and outputs of the user's."""
+        return self.file(graph)
 
     @property
     def passes(self) -> Sequence[Pass]:

@@ -15,8 +15,9 @@ from relayreduce.graph.edit import Edit
 from relayreduce.graph.model import Attrs, Graph, Kind, Node, Region
 from relayreduce.graph.names import names_in, renamed
 from relayreduce.graph.operations import Indexing, Operation, UncheckedError, Window
+from relayreduce.graph.sizes import with_symbolic_sizes
 from relayreduce.graph.tensor import Array, Tensor, Values
-from relayreduce.graph.types import TensorType, Types
+from relayreduce.graph.types import TensorType, Type, Types
 
 # It takes a region and the values of its parameters, and returns the region's results.
 RunRegion = Callable[[Region, Sequence[Array]], list[Array]]
@@ -40,10 +41,18 @@ class Rules:
 
     operations: Mapping[str, Operation] = MappingProxyType({})
     step_positions: Mapping[str, int] = MappingProxyType({})  # An operator's step is this argument.
+    is_model = (
+        False  # A model goes through an importer, which treats symbolic sizes in ways of their own.
+    )
+    folds_shapes = False  # Its importer computes with shapes and constants itself, and makes no tensors of them.
     may_lack_rank = False  # If set, a value without a type is a tensor whose rank is computed.
 
     def operation(self, node: Node) -> Operation | None:
         return self.operations.get(node.op)
+
+    def fed_in(self, graph: Graph, cut: Node, inferred: Type | None) -> Node:
+        """Returns the input `cut`, which takes the place of a value, with that value's symbolic sizes."""
+        return with_symbolic_sizes(graph, cut, inferred)
 
     def is_random(self, node: Node, graph: Graph) -> bool:
         return self.operation(node) is Operation.RANDOM

@@ -72,7 +72,8 @@ class Destination:
 def _bugs_in(folder: OutputFolder) -> list[BugSummary]:
     report = folder.report
     with contextlib.suppress(msgspec.ValidationError):  # The user may have edited it.
-        return msgspec.convert([report, *report.get("bugs", [])[1:]], list[BugSummary])
+        first = {**report, "operators": []}  # A report lists its operators in another form.
+        return msgspec.convert([first, *report.get("bugs", [])[1:]], list[BugSummary])
     return []
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from relayreduce.find.context import Context
-from relayreduce.graph import Edit, Graph, Kind, leaf
+from relayreduce.graph import Edit, Graph, Kind, Node, leaf
 from relayreduce.graph.scopes import main_level, static_ids
 from relayreduce.job.progress import Reduction
 from relayreduce.oracle import same_bug
@@ -47,7 +47,11 @@ def right_values(context: Context, bug: Bug, graph: Graph, operators: Sequence[i
 
     values = context.recorder.values(bug.good, graph)
     static = dict.fromkeys(static_ids(graph, form.rules), form.rules.leaf_kinds[-1])
-    return RightValues(operators, values, is_typed, static)
+
+    def sized(cut: Node) -> Node:
+        return form.rules.fed_in(graph, cut, form.types(graph).get(cut.id))
+
+    return RightValues(operators, values, is_typed, static, sized)
 
 
 def without(context: Context, shrunk: Reduction) -> Graph | None:

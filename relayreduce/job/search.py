@@ -125,6 +125,10 @@ class Reducer:
         if is_bulky(self.best) and not self.bug.is_garbage:
             return for_bulk(self._passes)  # Otherwise each recorded value would be as large.
         faithful = [chosen for chosen in structural if chosen.is_faithful and not chosen.enlarges]
+        if (
+            faithful and faithful[0].name == "blockers"
+        ):  # The look at the model has measured each value already.
+            return faithful
         return [*suspects_pass(self._context, self.bug, self.best), *faithful]
 
 

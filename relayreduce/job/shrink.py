@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from relayreduce.diagnosis.kinship import BugKey
 from relayreduce.diagnosis.location import Location
-from relayreduce.errors import InputError, NoFailureError, SetupError
+from relayreduce.errors import InputError, NoFailureError, SetupError, UnfinishedError
 from relayreduce.find.first import Failing
 from relayreduce.formats.registry import every_pass
 from relayreduce.job.conditions import find_conditions
@@ -22,7 +22,7 @@ from relayreduce.oracle import same_bug
 from relayreduce.oracle.invariants import Requirement
 from relayreduce.oracle.timing import OutOfTime
 from relayreduce.report.report import Status
-from relayreduce.search.passes import PASSES, Pass, like_known
+from relayreduce.search.passes import PASSES, Pass, like_known, to_pieces
 
 
 def shrink(
@@ -55,6 +55,8 @@ class _Shrink:
         passes = chosen_passes(context.options.skip, context.form.passes)
         if likely := [key.operators for key in known if key.may_explain(failing.found.bug.symptom)]:
             passes.insert(0, like_known(likely))
+        if failing.likely:
+            passes.insert(0, to_pieces(failing.likely, failing.found.original.graph))
         self._publisher = Publisher(context, destination, failing.files)
         start = Reduction.of(failing.found)
         self._progress = Progress(
@@ -133,6 +135,10 @@ class _Shrink:
             raise SetupError(
                 f"stock builds show the failure ({bug.symptom}), but the script that was written for "
                 "it does not. That is a fault of relayreduce"
+            )
+        if status is Status.OUT_OF_TIME:
+            raise UnfinishedError(
+                "--max-time ran out before a stock build had confirmed the failure"
             )
         raise NoFailureError(
             "the failure did not show again on a stock build; if it is rare, raise --repeat"

@@ -84,8 +84,8 @@ def proven(context: Context, bug: Bug, original: Graph) -> Witness | None:
 
     A network repeats its layers. So for a witness of one operator, every operator of that kind is replaced.
     """
-    if (witness := bug.witness) is None:
-        return None
+    if (witness := bug.witness) is None or bug.is_of_a_piece:
+        return witness
     pieces = [node for node in witness.graph.operators if node.id in original.nodes]
     replaced = {node.id for node in pieces}
     if len(pieces) == 1:

@@ -217,6 +217,11 @@ def _have_same_error(checker: Checker, bug: Bug, first: Graph, second: Graph, dr
 INVARIANTS = (
     Invariant("static shapes", Cost.FREE, _keeps_static_shapes),
     Invariant("an output that is no shape", Cost.FREE, _keeps_a_value),
+    Invariant(
+        "the origin",
+        Cost.FREE,
+        lambda s: s.bug.origin is None or any(x.id == s.bug.origin for x in s.after.operators),
+    ),
     Invariant("no new edge case", Cost.FREE, _adds_no_edge_case),
     Invariant("no new broadcast", Cost.FREE, _adds_no_broadcast),
     Invariant(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import MappingProxyType
 
-from relayreduce.graph import Edit, Graph, Kind, Node, TensorType, Values, leaf
+from relayreduce.graph import Edit, Graph, Kind, Node, Values, leaf
 from relayreduce.graph.scopes import main_level
 from relayreduce.oracle.bug import Bug, Cure
 from relayreduce.oracle.checker import Checker
@@ -25,11 +25,12 @@ class RightValues:
     is_typed: Callable[[Graph], bool]
     # An importer works these values out, so each stays a constant, of the format's kind.
     static: Mapping[int, Kind] = field(default_factory=dict)
+    sized: Callable[[Node], Node] | None = None  # It gives a new input its symbolic sizes.
 
     def programs(self, graph: Graph) -> Iterator[Graph]:
         """Yields the repaired program with the symbolic sizes of its inputs, and then with fixed sizes."""
-        for names_sizes in (True, False):
-            rest = cut_out(graph, self.operators, self.values, self.static, names_sizes)
+        for sized in dict.fromkeys([self.sized, None]):
+            rest = cut_out(graph, self.operators, self.values, self.static, sized)
             is_gone = not any(node.id in self.operators for node in rest.operators)
             if is_gone and self.is_typed(rest):
                 yield rest
@@ -76,7 +77,7 @@ def cut_out(
     operators: Sequence[int],
     values: Values,
     static: Mapping[int, Kind] = MappingProxyType({}),
-    names_sizes: bool = False,
+    sized: Callable[[Node], Node] | None = None,
 ) -> Graph:
     """Replaces operators by their recorded values. A value that only those operators used becomes an output."""
     results = [
@@ -87,7 +88,7 @@ def cut_out(
         if result in values
     ]
     put = [leaf(i, static.get(i, Kind.INPUT), values[i]) for i in results]
-    put = [_with_named_sizes(graph, node) for node in put] if names_sizes else put
+    put = [sized(node) if sized and node.kind is Kind.INPUT else node for node in put]
     loose = frozenset(operators)
     known = {*graph.constant_ids, *static}
     rest = Edit(put=put, unpin=loose).apply(graph)
@@ -99,26 +100,3 @@ def cut_out(
             outputs.append(node.id)
             rest = Edit(put=put, unpin=loose, outputs=outputs).apply(graph)
     return rest
-
-
-def _with_named_sizes(graph: Graph, cut: Node) -> Node:
-    """Gives a new input the symbolic sizes of the program's own, since importers fail on a mix of both kinds.
-
-    A size of 1 is often meant to broadcast, so it takes only the name that an input has on the same axis.
-    """
-    if cut.kind is not Kind.INPUT or not isinstance(cut.type, TensorType):
-        return cut
-    named = [
-        (axis, size, name)
-        for node in graph.parameters
-        if node.value and isinstance(node.type, TensorType)
-        for axis, (name, size) in enumerate(
-            zip(node.type.shape, node.value.array.shape, strict=False)
-        )
-        if isinstance(name, str) and name.isidentifier()
-    ]
-    shape = tuple(
-        next((name for at, n, name in named if n == size and (at == axis or n > 1)), size)
-        for axis, size in enumerate(cut.type.shape)
-    )
-    return replace(cut, type=replace(cut.type, shape=shape))

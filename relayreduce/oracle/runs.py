@@ -40,6 +40,7 @@ class Outcome:
     usage: Usage = field(default_factory=Usage)
     is_only_built: bool = False  # A build for a GPU has no result to compare.
     replaces_lets: bool = False  # The build needed the code of `runners/debug_records.py`.
+    loses_shape: bool = False  # The importer gave an output no shape.
 
     @property
     def bytes(self) -> int:

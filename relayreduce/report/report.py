@@ -120,6 +120,30 @@ class BugSummary(Struct):
     elements_after: int
     kinship: BugKey
     folder: str = "."
+    message: str = ""
+    operators: list[str] = []
+    count: int = 1  # The original has the bug in this many places.
+    suspect: Suspect | None = None
+
+
+class BlockerEntry(Struct):
+    """Describes one way in which one kind of operator of a model fails."""
+
+    op: str
+    count: int
+    place: str  # This is the first place that has it.
+    message: str
+    suspect: Suspect | None
+
+
+class WorkaroundEntry(Struct):
+    """Says how a whole model was rewritten, and whether stock TVM then gives the framework's values."""
+
+    passes: bool
+    steps: list[str]
+    file: str  # There is a file only if it passes.
+    remaining: list[str]  # Each of these failures stays.
+    errors_against_float32: dict[str, float]
 
 
 def rank(bugs: Sequence[BugSummary]) -> tuple[int, int, int, bool]:
@@ -179,11 +203,22 @@ class Report(Struct, kw_only=True):
     counts: Counts = msgspec.field(default_factory=Counts)
     bugs: list[BugSummary] | msgspec.UnsetType = msgspec.UNSET  # Only `--all` lists bugs.
     has_no_other_bug: bool | msgspec.UnsetType = msgspec.UNSET
+    blockers: list[BlockerEntry] = []
+    workaround: WorkaroundEntry | None = None
 
     def summary(self, folder: str = ".") -> BugSummary:
         sizes = self.ops_after, self.elements_after
         cause = self.symptom, self.culprit_passes, self.verdict
-        return BugSummary(self.status, *cause, *sizes, self.kinship, folder)
+        return BugSummary(
+            self.status,
+            *cause,
+            *sizes,
+            self.kinship,
+            folder,
+            self.symptom.message,
+            list(dict.fromkeys(operator.op for operator in self.operators)),
+            suspect=next(iter(self.suspects), None),
+        )
 
     @property
     def all_bugs(self) -> list[BugSummary]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from relayreduce.diagnosis.verdict import NO_BUGS, ROUNDING
 from relayreduce.oracle.symptom import NONDETERMINISTIC
+from relayreduce.report.blockers import bug_line, other_blockers, workaround_lines
 from relayreduce.report.markdown import counted, printable
 from relayreduce.report.report import CureEntry, FolderReport, Release, Report, Status
 from relayreduce.report.result import Result
@@ -102,10 +103,11 @@ def summary(result: Result) -> str:
         "files": f"{result.folder}: issue.md, repro.py{others}" if result.folder else "",
         "run": result.command,
     }
-    for number, bug in enumerate(report.all_bugs[1:], 2):
-        headline = ", ".join(filter(None, [bug.symptom.kind, *bug.culprit_passes, bug.verdict]))
-        size = counted(bug.ops_after, "operator")
-        rows[f"bug {number}"] = f"{headline}; {size}, in {bug.folder}/"
+    for number, bug in enumerate(report.bugs if report.bugs and report.bugs[1:] else (), 1):
+        rows[f"bug {number}"] = bug_line(bug)
+    rows["blockers"] = other_blockers(report)
+    if report.workaround is not None:
+        rows["model"] = f"\n{'':11}".join(workaround_lines(report.workaround, result.folder))
     table = [f"{name:10} {text}" for name, text in rows.items() if text]
     if report.has_no_other_bug:
         table.append("It holds no other bug that shows on these sides and tensors.")

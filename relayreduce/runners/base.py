@@ -113,10 +113,19 @@ def outcome_of(reply: Reply[Any], is_incremental: bool = False) -> Outcome:
     replaces_lets = any("replaces_lets" in note for note in reply.notes)
     trace = [(size, total) for note in reply.notes for size, total in note.get("trace", ())]
     is_only_built = any("is_only_built" in note for note in reply.notes)
+    loses_shape = any("loses_shape" in note for note in reply.notes)
     failure = failure_of(reply)
     runs = reply.result if reply.is_ok else ()
     return Outcome(
-        failure, runs, is_incremental, trace, workaround, reply.usage, is_only_built, replaces_lets
+        failure,
+        runs,
+        is_incremental,
+        trace,
+        workaround,
+        reply.usage,
+        is_only_built,
+        replaces_lets,
+        loses_shape,
     )
 
 

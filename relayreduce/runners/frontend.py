@@ -25,6 +25,7 @@ class Framework:
     reference: tuple[str, Callable[[Any], Built]] | None = None
     # This builds the reference as a side, which gives only results that the runtime confirms.
     confirmed_reference: Callable[[Any], Built] | None = None
+    more_dtypes: tuple[str, ...] = ()  # It returns tensors of these dtypes too, which numpy lacks.
 
 
 @dataclass(frozen=True)

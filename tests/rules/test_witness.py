@@ -14,6 +14,7 @@ from relayreduce.cli.terminal import Terminal
 from relayreduce.diagnosis.kinship import BugKey
 from relayreduce.graph import Kind, TensorType
 from relayreduce.graph.nudge import nudged
+from relayreduce.graph.sizes import with_symbolic_sizes
 from relayreduce.oracle.repair import cut_out
 from relayreduce.oracle.symptom import Symptom
 
@@ -62,7 +63,9 @@ def test_an_error_that_only_the_proof_meets_proves_nothing():
 def test_a_recorded_value_takes_the_symbolic_sizes_of_the_inputs():
     x = replace(tensor("x", np.ones((1, 3, 1))), type=TensorType(("batch", "length", 1), "float32"))
     graph = build(x, op("sin", 0), op("add", 0, 1))
-    rest = cut_out(graph, [1], {1: x.value}, names_sizes=True)
+    rest = cut_out(
+        graph, [1], {1: x.value}, sized=lambda cut: with_symbolic_sizes(graph, cut, None)
+    )
     assert rest[1].type == x.type
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
+import onnx.version_converter
 from google.protobuf.message import DecodeError, EncodeError
 
 from relayreduce.cache import Cache
@@ -16,10 +18,12 @@ from relayreduce.formats.base import Format, Given, Program
 from relayreduce.formats.onnx.inference import REJECTIONS, Shapes, declared_anew, infer
 from relayreduce.formats.onnx.parameters import with_given_sizes, with_tensor_inputs
 from relayreduce.formats.onnx.reader import read_model
+from relayreduce.formats.onnx.rewrites import rewritten
 from relayreduce.formats.onnx.rules import OnnxRules
 from relayreduce.formats.onnx.script import model_lines
 from relayreduce.formats.onnx.worker import own_runtime, relax_importer, relay_importer, startup
-from relayreduce.formats.onnx.writer import Writer, in_parts
+from relayreduce.formats.onnx.writer import Writer, in_parts, value_info
+from relayreduce.formats.rewrite import Rewrite
 from relayreduce.formats.source import Source
 from relayreduce.graph import Edit, Graph, Kind, Node, Tensor, Types
 from relayreduce.graph.model import digest_of
@@ -79,6 +83,7 @@ class OnnxFormat(Format):
     )
     declared: Types
     is_strict: bool = True  # Candidates must pass onnx's full checker if the original model does.
+    outputs: Sequence[bytes] = ()  # The user's model declares these outputs.
     _files: Cache[bytes] = field(default_factory=lambda: Cache(2))
     _parts: Cache[list[Tensor]] = field(default_factory=lambda: Cache(2))
 
@@ -119,7 +124,10 @@ class OnnxFormat(Format):
             host.say(
                 doubt or f"onnxruntime loads the model, but onnx's checker objects: {objection}"
             )
-        return Program(cls(host, ".onnx", rules, declared, not objection, given=given), graph)
+        outputs = [output.SerializeToString() for output in model.graph.output]
+        return Program(
+            cls(host, ".onnx", rules, declared, not objection, outputs, given=given), graph
+        )
 
     @classmethod
     def _is_loaded_by_onnxruntime(cls, load: Call, host: Host) -> bool:
@@ -173,6 +181,42 @@ class OnnxFormat(Format):
         ]
         edited = Edit(put=shapes, outputs=[node.id for node in shapes]).apply(graph)
         return edited if self.types(edited) else None
+
+    def rewrites(self, piece: Graph, operator: int) -> Iterator[Rewrite]:
+        writer = Writer(piece, types := self.types(piece))
+        model = writer.model()
+        first = writer.results[operator][0]
+        at = next(at for at, node in enumerate(model.graph.node) if first in node.output)
+        named = {name: value_info(name, types.get(i)).type for i, name in writer.names.items()}
+        for words, changed, has_parts in rewritten(model, at, named):
+            del changed.graph.value_info[:]
+            with contextlib.suppress(*REJECTIONS):
+                yield Rewrite(words, read_model(changed)[0], has_parts)
+
+    def conversions(self, graph: Graph) -> Iterator[tuple[str, Callable[[Graph], Graph | None]]]:
+        for other in self.in_other_dialects(graph):
+            version = dict(other.extras["opsets"])[""]
+            yield f"opset {version}", functools.partial(self._in_opset, version=version)
+
+    def _in_opset(self, graph: Graph, version: int) -> Graph | None:
+        with contextlib.suppress(onnx.version_converter.ConvertError, *REJECTIONS):
+            model = onnx.version_converter.convert_version(
+                Writer(graph, self.types(graph)).model(), version
+            )
+            return read_model(model)[0]
+        return None
+
+    def whole_file(self, graph: Graph) -> bytes:
+        """The outputs get the names and the types that the user's model declares."""
+        own = list(map(onnx.ValueInfoProto.FromString, self.outputs))
+        model = Writer(graph, self.types(graph), reserved=[output.name for output in own]).model()
+        for output, declared in zip(model.graph.output, own, strict=True):
+            if declared.name not in (x.name for x in model.graph.input):
+                model.graph.node.append(
+                    onnx.helper.make_node("Identity", [output.name], [declared.name])
+                )
+            output.CopyFrom(declared)
+        return bytes(model.SerializeToString())
 
     def dialect(self, graph: Graph) -> str:
         own = (f"opset {version}" for domain, version in graph.extras["opsets"] if not domain)

@@ -6,6 +6,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
 
 import numpy as np
@@ -28,6 +29,7 @@ from relayreduce.graph.operations import (
 )
 from relayreduce.graph.rules import RunRegion
 from relayreduce.graph.tensor import Array
+from relayreduce.graph.types import Type
 
 _POSITIVE_OPERANDS = {
     "BatchNormalization": (1, 4),
@@ -55,6 +57,7 @@ _COMPARING = re.compile(
 
 class OnnxRules(Rules):
     leaf_kinds, may_lack_rank = (Kind.INPUT, Kind.LITERAL), True
+    is_model = folds_shapes = True
     operations = operations_named(
         ADD="Add Sum",
         SUBTRACT="Sub",
@@ -79,6 +82,14 @@ class OnnxRules(Rules):
     def operation(self, node: Node) -> Operation | None:
         is_defined = node.op == "BitShift" and self._opset >= _SHIFTS_ARE_DEFINED
         return None if is_defined else super().operation(node)
+
+    def fed_in(self, graph: Graph, cut: Node, inferred: Type | None) -> Node:
+        """Open sizes that are equal get one name, since TVM takes two sizes without a name as unrelated."""
+        cut = super().fed_in(graph, cut, inferred)
+        assert isinstance(cut.type, TensorType) and cut.value is not None
+        sizes = zip(cut.type.shape, cut.value.array.shape, strict=True)
+        shape = tuple(f"open{size}" if name == "?" else name for name, size in sizes)
+        return replace(cut, type=replace(cut.type, shape=shape))
 
     def is_random(self, node: Node, graph: Graph) -> bool:
         if node.op == "Dropout" and len(node.inputs) + ("#1" in node.attrs) == 3:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def is_foreign(graph: Graph, node: Node) -> bool:
     return source.kind is Kind.OP and not onnx.defs.has(source.op, opset, domain)
 
 
-def _info(name: str, kind: Type | None) -> onnx.ValueInfoProto:
+def value_info(name: str, kind: Type | None) -> onnx.ValueInfoProto:
     if isinstance(kind, TensorType):
         shape = [None if size == "?" else size for size in kind.shape]
         dtype = np.dtype(object if kind.dtype == "str" else kind.dtype)
@@ -53,7 +54,7 @@ def _declared(name: str, node: Node, kind: Type | None) -> onnx.ValueInfoProto:
         return onnx.ValueInfoProto(name=name)
     if "declared" in node.carried:
         return helper.make_value_info(name, onnx.TypeProto.FromString(node.carried["declared"]))
-    return _info(name, kind)
+    return value_info(name, kind)
 
 
 def _tensor(array: Array, name: str = "") -> onnx.TensorProto:
@@ -94,7 +95,8 @@ def in_parts(graph: Graph, types: Types) -> list[Tensor]:
 class Writer:
     """Builds a ModelProto. With `is_outline`, large tensors are only declared, which is enough to infer types.
 
-    With `apart`, the main graph's large initializers are left out of the model and put there.
+    With `apart`, the main graph's large initializers are left out of the model and put there. No value gets a
+    name that is `reserved`.
     """
 
     def __init__(
@@ -103,6 +105,7 @@ class Writer:
         types: Types,
         is_outline: bool = False,
         apart: dict[str, Tensor] | None = None,
+        reserved: Sequence[str] = (),
     ) -> None:
         self._graph, self._types, self._is_outline, self._apart = graph, types, is_outline, apart
         self._members = members_by_region(graph)
@@ -113,7 +116,7 @@ class Writer:
         literals = (node for node in graph.leaves if node.kind is Kind.LITERAL)
         self.names |= {n.id: n.carried["input"] for n in literals if "input" in n.carried}
         self.results: dict[int, list[str]] = {}  # Each operator's id maps to its output names.
-        self._taken, self._count = set(self.names.values()), 0
+        self._taken, self._count = {*self.names.values(), *reserved}, 0
 
     def _fresh(self, prefix: str) -> str:
         while (name := f"{prefix}{self._count}") in self._taken:
@@ -176,7 +179,7 @@ class Writer:
         )
         if len(results.get(result.id, ())) > 1:
             fields = getattr(self._types.get(result.id), "fields", [None] * len(results[result.id]))
-            proto.output.extend(i for i in map(_info, results[result.id], fields) if i.name)
+            proto.output.extend(i for i in map(value_info, results[result.id], fields) if i.name)
             return proto
         for output in outputs:
             name = self.names[output]
@@ -195,7 +198,7 @@ class Writer:
         array, name = node.value.array, self.names.get(node.id) or self._fresh("c")
         self.names[node.id] = name
         if self._is_large(node) or (self._is_outline and "sparse" in node.carried):
-            self._declared.append(_info(name, node.value.type))
+            self._declared.append(value_info(name, node.value.type))
         elif "sparse" in node.carried:
             (indices,) = np.nonzero(array.reshape(-1))
             parts = _tensor(array.reshape(-1)[indices], name), _tensor(indices.astype("int64"))

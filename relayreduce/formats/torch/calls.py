@@ -88,7 +88,9 @@ class Memory:
             source = fields[node.attrs["index"]] if fields else node.inputs[0]
             self._owners[node.id] = self._owner(source)
         elif node.kind is Kind.OP and (schema := self._schemas.get(node.op)):
-            for operand in self._operands(node, schema["views"]):
+            # Outside training, dropout returns its very operand, though its schema does not say so.
+            views = ["input"] if "dropout" in node.op else schema["views"]
+            for operand in self._operands(node, views):
                 self._owners.setdefault(node.id, self._owner(operand))
             for operand in self._operands(node, schema["writes"]):
                 self._last_writes[self._owner(operand)] = node.id

@@ -7,7 +7,7 @@ import functools
 import itertools
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,20 +15,23 @@ import numpy as np
 from relayreduce.cache import Cache
 from relayreduce.errors import InputError, SetupError
 from relayreduce.formats.base import Format, Program
+from relayreduce.formats.rewrite import Rewrite
 from relayreduce.formats.source import Source
 from relayreduce.formats.torch.archive import Archive
-from relayreduce.formats.torch.calls import Schemas, base_name, operand_names
+from relayreduce.formats.torch.calls import base_name, operand_names
 from relayreduce.formats.torch.installation import schemas_of
-from relayreduce.formats.torch.messages import Declared
+from relayreduce.formats.torch.messages import Declared, Schema
 from relayreduce.formats.torch.reader import operators_in, read_graph
+from relayreduce.formats.torch.rewrites import ways_for
 from relayreduce.formats.torch.rules import TorchRules
-from relayreduce.formats.torch.worker import models, operators, sides, startup
+from relayreduce.formats.torch.worker import models, operators, rewrites, sides, startup
 from relayreduce.formats.torch.writer import Writer, stored_tensor, tensor_literal
 from relayreduce.graph import Edit, Graph, Kind, Node, Tensor, TensorType, TupleType, Type, Types
 from relayreduce.graph.codec import decode_type
 from relayreduce.graph.draws import drawn_size
 from relayreduce.graph.model import digest_of
 from relayreduce.graph.tensor import Array
+from relayreduce.graph.types import tensors_in
 from relayreduce.limits import require_few_operators
 from relayreduce.oracle.sides import Side
 from relayreduce.runners.draft import MOST_INLINE_ELEMENTS, Draft
@@ -94,11 +97,17 @@ class TorchFormat(Format):
     frontend = Frontend(
         startup.start,
         {RELAX: sides.torch_to_relax, RELAY: sides.torch_to_relay},
-        Framework("torch", sides.eager, None, ("torch's own decomposition", models.decomposed)),
+        Framework(
+            "torch",
+            sides.eager,
+            None,
+            ("torch's own decomposition", models.decomposed),
+            more_dtypes=("bfloat16",),
+        ),
         named_importers={_EXPORT: RELAX, _FX: RELAX, _TORCHSCRIPT: RELAY},
         takes_own_importer=True,
     )
-    schemas: Schemas
+    schemas: dict[str, Schema]  # It grows by the operators that rewrites bring in.
     examples: Mapping[int, Array]  # The export's example inputs are keyed by node id.
     has_scalar_index: bool = True
     _files: Cache[bytes] = field(default_factory=lambda: Cache(2))
@@ -125,7 +134,7 @@ class TorchFormat(Format):
             raise InputError(
                 "its weights are pickled, and reading a pickle can run any code. That needs --trust"
             )
-        schemas = schemas_of(host, ops, archive.torch_version)
+        schemas = dict(schemas_of(host, ops, archive.torch_version))
         for name, data in pickles:
             reply = cls._ask(host, request(models.unpickled, name, Tensor(memoryview(data))))
             if not reply.is_ok:
@@ -263,6 +272,37 @@ class TorchFormat(Format):
             return bytes(reply.result.tobytes())
 
         return self._files.fetch(graph.digest, saved)
+
+    def rewrites(self, piece: Graph, operator: int) -> Iterator[Rewrite]:
+        types = self.types(piece)
+        source = Writer(piece, self.schemas, rewritten=operator).module(stored_tensor)
+        tensors = piece.tensors(Kind.INPUT), piece.tensors(Kind.CONSTANT)
+        dtypes = [kind.dtype for kind in tensors_in(types.get(operator))]
+        for way in ways_for(piece[operator], types, self.schemas):
+            reply = self._ask(
+                self.host, request(rewrites.rewritten, source, *tensors, way.name, dtypes)
+            )
+            if reply.is_ok:
+                archive = Archive(reply.result.tobytes())
+                ops = (
+                    set(operators_in(archive.program["graph_module"]["graph"]))
+                    - self.schemas.keys()
+                )
+                self.schemas.update(
+                    self._ask(self.host, request(operators.schemas, sorted(ops))).result
+                )
+                yield Rewrite(
+                    way.words,
+                    read_graph(archive.program, archive.raw_tensors(), self.schemas),
+                    way.has_parts,
+                )
+
+    def whole_file(self, graph: Graph) -> bytes:
+        source = Writer(graph, self.schemas, keeps_names=True).module(stored_tensor)
+        load = request(
+            models.model_class, source, graph.tensors(Kind.INPUT), graph.tensors(Kind.CONSTANT)
+        )
+        return bytes(self._ask(self.host, request(models.saved, load.call)).result.data)
 
     def case_files(self, graph: Graph, stem: str) -> dict[str, bytes]:
         """Writes a model that torch cannot save as its source, since `repro.py` needs no archive."""

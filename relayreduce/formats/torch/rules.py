@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,6 +24,7 @@ from relayreduce.formats.torch.unspecified import Record, unspecified_results
 from relayreduce.graph import Attrs, Domain, Edit, Graph, Kind, Node, Rules, TensorType, Values
 from relayreduce.graph.code import Flaw
 from relayreduce.graph.operations import Operation, operations_named
+from relayreduce.graph.types import Type
 
 _OPERATIONS = operations_named(
     ADD="add",
@@ -85,8 +87,38 @@ def _number(node: Node, values: Callable[[], Values]) -> Any:
 
 
 class TorchRules(Rules):
+    is_model = True
+
     def __init__(self, schemas: Schemas) -> None:
         self._schemas = schemas
+
+    def fed_in(self, graph: Graph, cut: Node, inferred: Type | None) -> Node:
+        """An input is exported with the example sizes and the ranges that the model's own inputs have."""
+        cut = super().fed_in(graph, cut, inferred)
+        assert isinstance(cut.type, TensorType) and cut.value is not None
+        if cut.type.is_static:
+            return cut
+        dynamic = {
+            n: n.type
+            for n in graph.parameters
+            if isinstance(n.type, TensorType) and not n.type.is_static
+        }
+        examples = {
+            name: size
+            for node, kind in dynamic.items()
+            for name, size in zip(kind.shape, node.carried.get("example", ()), strict=False)
+            if name != "?" and isinstance(name, str)
+        }
+        cut = cut.carrying(
+            example=tuple(map(examples.get, map(str, cut.type.shape), cut.value.array.shape))
+        )
+        if not all("ranges" in node.carried for node in dynamic):
+            return cut
+        symbols = re.findall("s[0-9]+", str(cut.type))
+        ranges = {
+            bounds for node in dynamic for bounds in node.carried["ranges"] if bounds[0] in symbols
+        }
+        return cut.carrying(ranges=tuple(sorted(ranges)))
 
     def _is_random(self, node: Node) -> bool:
         if (schema := self._schemas.get(node.op)) is None or not schema["is_random"]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import keyword
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
@@ -20,6 +21,9 @@ from relayreduce.graph.tensor import Array, dtype_kind
 _Names = dict[int, Any]  # A node id maps to its expression, or to a list of them for a tuple.
 # A user's name is kept only if it matches this pattern, so it cannot clash with Python, nn.Module or generated names.
 _SAFE_NAME = re.compile(r"[xc][0-9]+|[pbc]_\w+", re.ASCII)
+_FREE_NAME = re.compile(
+    r"(?!(self|torch|math|float|complex|[tv]\d+|\w*fn\d\w*)$)[a-z]\w*", re.ASCII
+)
 _DEFAULT_DTYPES = ("float32", "int64", "bool")
 
 
@@ -65,10 +69,13 @@ class Writer:
         schemas: Schemas,
         guesses: Mapping[int, int] | None = None,
         is_typing: bool = False,
+        rewritten: int | None = None,
+        keeps_names: bool = False,
     ) -> None:
         """`guesses` maps a node id to an index into its `ordinary_calls`. Too large an index raises IndexError later.
 
-        With `is_typing`, the generated `forward` also stores each value in the dict `SEEN`.
+        With `is_typing`, the generated `forward` also stores each value in the dict `SEEN`. The operator
+        `rewritten` is called through `REWRITE`. With `keeps_names`, the inputs have the user's names.
         """
         self._graph, self._schemas, self._is_typing = graph, schemas, is_typing
         self._guesses, self._counter = guesses or {}, itertools.count()
@@ -84,6 +91,10 @@ class Writer:
             node.id: node.name if _SAFE_NAME.fullmatch(node.name) else f"t{node.id}"
             for node in (*graph.parameters, *self._plain_arguments)
         }
+        self._rewritten = rewritten
+        for node in (*self.inputs, *self._plain_arguments) if keeps_names else ():
+            if _FREE_NAME.fullmatch(node.name) and not keyword.iskeyword(node.name):
+                self.names[node.id] = node.name
 
     @cached_property
     def _members(self) -> Mapping[RegionKey, list[Node]]:
@@ -115,6 +126,9 @@ class Writer:
         if node.op == COND:
             arguments["3"] = Expression(_expression([names[i] for i in captured]))
         call = node.op, arguments, self._schemas.get(node.op)
+        if node.id == self._rewritten:
+            operator, _, rest = exact_call(*call).partition("(")
+            return f"REWRITE({operator})({rest}"
         guess = self._guesses.get(node.id)
         return exact_call(*call) if guess is None else list(ordinary_calls(*call))[guess]
 

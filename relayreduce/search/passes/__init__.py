@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from relayreduce.graph import Edit
+from relayreduce.graph import Edit, Graph
 from relayreduce.search.passes import (
     attributes,
     bindings,
@@ -120,6 +120,21 @@ def around(wrong_values: Sequence[int]) -> Pass:
     summary = "keep what was seen to go wrong"
     propose = partial(suspects.propose, suspects=wrong_values)
     return Pass("suspects", summary, propose, is_structural=True, is_faithful=True)
+
+
+def to_pieces(edits: Sequence[Edit], program: Graph) -> Pass:
+    """Returns a pass that makes these edits of `program` before anything else is tried."""
+
+    def propose(facts: Facts) -> Iterator[Edit]:
+        return iter(edits if facts.graph is program else ())
+
+    return Pass(
+        "blockers",
+        "keep a piece that was seen to fail",
+        propose,
+        is_structural=True,
+        is_faithful=True,
+    )
 
 
 def for_bulk(passes: Sequence[Pass]) -> list[Pass]:

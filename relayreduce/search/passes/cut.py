@@ -13,7 +13,10 @@ def recorded_leaf(facts: Facts, node_id: int, is_flipped: bool = False) -> Node:
     """Returns a leaf with a node's recorded value. Constant values stay constants, since they trigger TVM passes."""
     kinds = facts.rules.leaf_kinds
     is_constant = (node_id in facts.static_ids) != is_flipped
-    return leaf(node_id, kinds[-1] if is_constant else Kind.INPUT, facts.values[node_id])
+    cut = leaf(node_id, kinds[-1] if is_constant else Kind.INPUT, facts.values[node_id])
+    if cut.kind is Kind.INPUT and facts.rules.is_model:
+        return facts.rules.fed_in(facts.graph, cut, facts.types.get(node_id))
+    return cut
 
 
 def _cuttable(facts: Facts) -> Iterator[int]:

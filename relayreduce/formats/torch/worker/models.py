@@ -50,9 +50,10 @@ def model_class(
     inputs: Arrays,
     weights: Arrays,
     key: str = "",
+    **names: Any,
 ) -> Any:
     """Returns the `Model` class. With a `key`, the model is exported and decomposed only once for all sides."""
-    model = defined(source, INPUTS=inputs, PARAMS=weights, tensor_of=tensor_of)["Model"]
+    model = defined(source, INPUTS=inputs, PARAMS=weights, tensor_of=tensor_of, **names)["Model"]
     model.inputs = inputs
     model.traced = lambda self, trace, *rest: _blaming_torch(trace, "trace")(self, *rest)
     export = _blaming_torch(model.export, "export")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
+import typing
 import warnings
 
 from relayreduce.runners.relax.worker import stock
@@ -23,6 +24,8 @@ def start() -> Environment:
     # Cache torch's scan of its own operators, which otherwise takes half of the time to import a small model.
     if hasattr(utils, "_materialize_cpp_cia_ops"):
         utils._materialize_cpp_cia_ops = functools.cache(utils._materialize_cpp_cia_ops)
+    # Each decomposition subscripts this 20,000 times, which only `typing` caches.
+    vars(torch._ops)["Callable"] = typing.Callable
     # The first export takes seconds, so export once here to spare every forked worker that delay.
     with contextlib.suppress(Exception):
         torch.export.export(torch.nn.ReLU(), (torch.ones(1),)).run_decompositions()

@@ -92,6 +92,15 @@ def transform(payload: Payload, side: RelaxSettings) -> list[Outputs]:
     )
 
 
+def _type_of(value: Any) -> Any:
+    return value.ty if hasattr(value, "ty") else value.struct_info
+
+
+def _lacks_shape(kind: Any) -> bool:
+    is_tensor = type(kind).__name__.startswith("Tensor")
+    return kind.shape is None if is_tensor else any(map(_lacks_shape, getattr(kind, "fields", ())))
+
+
 def run_with(
     build: Callable[..., Built],
     payload: Payload,
@@ -103,6 +112,8 @@ def run_with(
         stages = Stages(last_stage)
         stages.enter("import")
         module = _module_of(payload, side)
+        if side["importer"] is not None and _lacks_shape(_type_of(module["main"]).ret):
+            note({"loses_shape": True})
         stages.enter("passes")
         module = apply_passes(module, side["passes"], **options)
         stages.enter("kernels")
