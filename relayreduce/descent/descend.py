@@ -110,7 +110,7 @@ def _wrong_form(inspector: Inspector, origin: int) -> Location:
     suspects = [replace(suspect, why=why) for suspect in inspector.importer_suspects(origin)[:2]]
     telling, _ = inspector.python.frames(inspector.failing_build()[1])
     op = quoted(inspector.graph[origin].op)
-    finding = f"The import of {op} does not give the shape or dtype that the model has, and the error follows from that."
+    finding = f"The import of {op} gives another shape or dtype than the model has, and the error follows from that."
     return Location(Layer.IMPORT, finding, "", [*suspects, *telling])
 
 
