@@ -13,7 +13,7 @@ from cases import key_of, program_of, side_words
 from measure import measured
 
 import relayreduce
-from relayreduce.job import stages
+from relayreduce.job import pipeline
 
 
 def cpu_of_tree():
@@ -45,20 +45,20 @@ def main():
     parser.add_argument("cases", nargs="+", type=Path)
     parser.add_argument("--relax-python", help="has TVM 0.27")
     options, seconds, shares = parser.parse_args(), {}, []
-    time_outermost(stages, "locate", seconds)
+    time_outermost(pipeline, "located", seconds)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ |= {"XDG_CACHE_HOME": scratch, "TVM_NUM_THREADS": "1"}
         for case in options.cases:
             key = key_of(case)
             python = options.relax_python if key.get("tvm") == "0.27" else sys.executable
             sides = {name: side_words(key[name]) for name in ("good", "bad")}
-            seconds["locate"] = 0
+            seconds["located"] = 0
             relayreduce.shrink(
                 program_of(case), case / "inputs.npz", **sides, python=python, jobs=1
             )
             check = [python, Path(__file__).with_name("rivals.py"), "stock-check", case, "", ""]
             stock = measured(check, Path(scratch, "log"))["cpu"]
-            shares.append(seconds["locate"] / stock)
+            shares.append(seconds["located"] / stock)
             print(
                 f"{case.name}: {seconds['locate']:.2f} s; a stock check takes {stock} s", flush=True
             )

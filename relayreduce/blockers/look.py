@@ -87,7 +87,7 @@ class Look:
             if piece is None or symptom is None:
                 return
             culprit, shown_by = self._culprit(piece, symptom)
-            if not self._count(culprit, shown_by, symptom):
+            if not self._count(culprit, shown_by, self._measured(shown_by)[0] or symptom):
                 return
             cutter.blocked.add(culprit.operator)
             if culprit.operator == operator:
@@ -99,7 +99,7 @@ class Look:
         for node in piece.graph.operators[:-1]:
             if (own := cutter.piece(node.id)) is None:
                 continue
-            if node.id in cutter.folded and self._measured(own)[0] == symptom:
+            if node.id in cutter.folded and self._measured(own)[0] in (symptom, Symptom(MISMATCH)):
                 return own, own
         for node in piece.graph.operators[:-1]:
             if node.id in cutter.shapeless and (own := cutter.piece(node.id)):

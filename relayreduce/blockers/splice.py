@@ -93,7 +93,9 @@ def spliced(model: Graph, rewrites: Iterable[tuple[Piece, Piece, Graph]]) -> Gra
         results = dict(zip(piece.results, (ids[i] for i in rewritten.outputs), strict=False))
         pins = [results[i] for i in model.main.effects if i in results]
         edits.append(Edit(put=new, redirect=results, unpin=frozenset([piece.operator]), pin=pins))
-    return Edit.merged(edits).apply(model)
+    rewritten_model = Edit.merged(edits).apply(model)
+    unused = [node.id for node in inputs_of(model) if node.id not in rewritten_model.nodes]
+    return Edit.merged([*edits, Edit(pin=unused)]).apply(model)
 
 
 def _undeclared(node: Node) -> dict[str, object]:

@@ -9,6 +9,7 @@ from functools import cached_property
 from relayreduce.blockers.look import Blocker
 from relayreduce.blockers.mending import Mender
 from relayreduce.blockers.precision import allowed_error, half_dtype_of, in_float32, relative_error
+from relayreduce.blockers.splice import inputs_of
 from relayreduce.find.context import Context
 from relayreduce.graph import Graph
 from relayreduce.oracle.compare import Outputs, compare
@@ -82,7 +83,9 @@ class Workaround:
 
     @property
     def passes(self) -> bool:
-        return not self.remaining and self.failure is None and self.model is not self._original
+        names = [[node.name for node in inputs_of(model)] for model in (self.model, self._original)]
+        is_rewritten = self.model is not self._original and names[0] == names[1]
+        return is_rewritten and not self.remaining and self.failure is None
 
     def _outputs(self, model: Graph, side: Side, mode: Mode) -> Outputs | None:
         return next(iter(self._context.checker.run(model, side, mode).runs), None)

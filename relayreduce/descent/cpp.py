@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
+from relayreduce.descent.cpp_text import Definition, best_fitting, definitions_in, registered
 from relayreduce.diagnosis.location import Suspect
+from relayreduce.reference.table import RELAY
 
 # These passes and primitives lie in files that are named after something else.
 _STEMS = {
     "loop_transformation": "split fuse reorder merge loop_partition add_unit_loop",
     "for_kind": "parallel vectorize unroll bind",
+    "compute_at": "reverse_compute_at",
+    "compute_inline": "reverse_compute_inline",
     "reduction": "rfactor decompose_reduction",
-    "cache_read_write": "reindex cache_inplace",
+    "cache_read_write": "cache_read cache_write reindex cache_inplace",
     "layout_transformation": "transform_layout transform_block_layout set_axis_separator",
     "block_annotate": "storage_align set_scope unsafe_set_dtype",
     "hoist_expression": "HoistIfThenElse",
@@ -34,8 +39,12 @@ _EXECUTORS = {
 }
 
 
-def _words(name: str) -> set[str]:
-    return {word.lower()[:6] for word in re.findall(r"[A-Z]{2,}(?![a-z])|[A-Za-z][a-z\d]*", name)}
+def _plain(name: str) -> str:
+    return name.replace("_", "").lower()
+
+
+def _suspect(definition: Definition, why: str) -> Suspect:
+    return Suspect(definition.file, definition.name, (definition.first, definition.last), why)
 
 
 class CppSources:
@@ -58,7 +67,7 @@ class CppSources:
         return [Suspect(f, "", None, why) for f in self._files if f.endswith(f"/{name}")][:1]
 
     def of_pass(self, name: str, ir: str) -> Iterator[Suspect]:
-        """Yields the file that registers a pass or a primitive. Without sources, it is known by its name."""
+        """Yields the file that registers a pass or a primitive. Without sources, it must have that very name."""
         dialect, _, short = name.rpartition(".")
         is_primitive = name.islower()
         folder = (
@@ -67,18 +76,65 @@ class CppSources:
         files = [file for file in self._files if re.search(folder, file)]
         quoted = rf'"{re.escape(name)}"\s*,\s*(/\*.*\*/\s*)?[{{r]'
         stems = [stem for stem, names in _STEMS.items() if short in names.split()]
-        wanted = _words(stems[0] if stems else short)
-
-        def likeness(file: str) -> tuple[float, bool]:
-            words = _words(PurePosixPath(file).stem)
-            return len(words & wanted) / len(words | wanted), "transform" in file
-
+        stem = _plain(stems[0] if stems else short)
         found = [] if is_primitive else self._holding(files, quoted)
-        likest = max(files, key=likeness, default="")
-        if found or likeness(likest)[0] >= 0.5:
-            yield Suspect(found[0] if found else likest, "", None, f"It defines `{name}`.")
+        named = [
+            file
+            for file in files
+            if _plain(PurePosixPath(file).stem) == stem and file.endswith(".cc")
+        ]
+        named.sort(key=lambda file: "transform" not in file)
+        for file in (found or named)[:1]:
+            yield Suspect(file, "", None, f"It defines `{name}`.")
         for part in _SIMPLIFIER if dialect and short.endswith("Simplify") else ():
             yield from self._named(part, "It has rules that the pass applies.")
+
+    def _text(self, file: str) -> str:
+        return (self._root / file).read_text(errors="replace") if self._root else ""
+
+    def _definitions(self, file: str) -> list[Definition]:
+        return list(definitions_in(file, self._text(file).split("\n")))
+
+    def within(self, file: Suspect, operators: Iterable[str], traceback: str) -> Iterator[Suspect]:
+        """Yields the functions of a pass's file: one in the traceback, and then those that name its operators."""
+        parts = [part for home in self._with_bases(file.file) for part in self._parts(home)]
+        called = [x for x in parts if re.search(rf"::{x.name}[(:]", traceback)]
+        for part in sorted(called, key=lambda x: traceback.rfind(f"::{x.name}"), reverse=True)[:1]:
+            yield _suspect(part, "The traceback goes through it.")
+        for part in best_fitting(parts, Counter(operators), RELAY)[:3]:
+            yield _suspect(part, "Of the pass's code, it fits the result's operators best.")
+
+    def _with_bases(self, file: str) -> list[str]:
+        """Returns a pass's file, and those of the classes that it shares with its kin, whose names start alike."""
+        path = PurePosixPath(file)
+        included = re.findall(
+            rf'#include "(?:\./)?({path.stem.partition("_")[0]}_\w+)\.h"', self._text(file)
+        )
+        beside = (str(path.with_stem(stem)) for stem in included)
+        return list(dict.fromkeys([file, *(other for other in beside if other in self._files)]))
+
+    def _parts(self, file: str) -> list[Definition]:
+        """Leaves out the functions that only make the pass, and hand it a module."""
+        makers = re.findall(r"(?m)^Pass (\w+)\(", self._text(file))
+        return [part for x in self._definitions(file) if x.name not in makers for part in x.parts]
+
+    def of_rule(self, op: str, attribute: str, why: str) -> Iterator[Suspect]:
+        """Yields the function that is registered as one attribute of a Relay operator."""
+        if (root := self._root) is None:
+            return
+        files = [file for file in self._files if file.startswith("src/relay/")]
+        files += [
+            path.relative_to(root).as_posix() for path in sorted(root.glob("src/relay/**/*.h"))
+        ]
+        for file in self._holding(files, rf'REGISTER\w*\("{re.escape(op)}"'):
+            name = registered(self._text(file), op, attribute)
+            for header in self._holding(files, rf"#define {name}\(") if "REGISTER" in name else ():
+                body = self._text(header).partition(f"#define {name}(")[2].partition("\n\n")[0]
+                name = "".join(re.findall(rf'"{attribute}",[\s\\]*(\w+)', body)[:1])
+            for home in self._holding([file, *files], rf"\b{name}\(") if name else ():
+                for definition in (x for x in self._definitions(home) if x.name == name):
+                    yield _suspect(definition, why)
+                    return
 
     def of_relay_operator(self, op: str) -> list[Suspect]:
         files = [file for file in self._files if re.match("src/relay/(qnn/)?op/", file)]

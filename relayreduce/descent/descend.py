@@ -11,10 +11,11 @@ from relayreduce.descent.inspector import Evaluated, Inspector
 from relayreduce.descent.own_code import raised_by_own_code, with_own_code
 from relayreduce.descent.stages import MAKES_KERNELS, Stage, quoted, since_last_right
 from relayreduce.descent.suspects import best_of
-from relayreduce.diagnosis.location import Layer, Location, Suspect
+from relayreduce.diagnosis.location import Layer, Location, OwnCode, Suspect
 from relayreduce.errors import NoAnswerError
 from relayreduce.oracle import same_bug
 from relayreduce.oracle.bug import culprits_of
+from relayreduce.oracle.compare import FORM
 from relayreduce.oracle.finding import Answer
 from relayreduce.oracle.runs import Mode, PassRun
 from relayreduce.oracle.symptom import COMPILE_ERROR, ILL_FORMED, TIMEOUT
@@ -47,10 +48,26 @@ def locate(inspector: Inspector, origin: int | None, in_imported_form: InImporte
             found = _failing_import(inspector)
         else:
             found = _of_model(inspector, in_imported_form)
-        found = with_own_code(inspector, found)
+        found = with_own_code(inspector, _with_shape_functions(inspector, found))
     except NoAnswerError:
         return replace(_untold("a worker of relayreduce gave no answer"), is_complete=False)
-    return replace(found, suspects=best_of(found.suspects))
+    is_own = found.own_code is OwnCode.AT_FAULT
+    ordered = sorted(found.suspects, key=lambda suspect: not (suspect.is_tried or is_own))
+    return replace(found, suspects=best_of(ordered))
+
+
+def _with_shape_functions(inspector: Inspector, found: Location) -> Location:
+    """A shape function is likeliest if the VM gives a wrong shape, or stops at one. It runs in no other stage."""
+    bug = inspector.bug
+    if found.layer not in (None, Layer.OPERATOR) or not inspector.context.form.is_dynamic(
+        inspector.graph
+    ):
+        return found
+    functions = inspector.shape_functions()
+    difference = same_bug.look(inspector.context.checker, bug, inspector.graph).difference
+    is_of_shapes = bug.symptom.ends_a_run or (difference is not None and FORM in difference.traits)
+    at = 0 if is_of_shapes else 2
+    return replace(found, suspects=[*found.suspects[:at], *functions, *found.suspects[at:]])
 
 
 def _untold(reason: str, suspects: Sequence[Suspect] = ()) -> Location:
@@ -119,7 +136,13 @@ def _failing_import(inspector: Inspector) -> Location:
     telling, generic = inspector.python.frames(inspector.failing_build()[1])
     ran = inspector.importer_suspects()
     own = [frame for frame in telling if any(frame.function == s.function for s in ran[:2])]
+    operators = [node.op for node in inspector.graph.operators]
+    own[:0] = [frame for frame in telling if inspector.python.is_namesake(frame, operators)]
     below = [frame for frame in telling if "/frontend/" not in frame.file]
+    if inspector.bug.symptom.says_unsupported and not any(
+        inspector.python.is_namesake(s, operators) for s in (*own, *ran)
+    ):
+        own[:0] = inspector.converter_tables()
     suspects = [*own[:2], *ran[:1], *below[:2], *own, *ran, *generic]
     return Location(Layer.IMPORT, "The error is raised while the model is imported.", "", suspects)
 
@@ -220,12 +243,19 @@ def _failing_build(inspector: Inspector) -> Location:
     if inspector.bug.symptom.kind == ILL_FORMED:
         return _ill_formed(inspector) or _untold("the module did not become ill formed again")
     running, traceback = inspector.failing_build()
+    running = [
+        name for name in running if not name.startswith("_")
+    ]  # Such a pass only wraps others.
     telling, generic = inspector.python.frames(traceback)
+    if inspector.bug.bad.required[1:] and (ill_formed := _ill_formed(inspector)):
+        return ill_formed
     needed = [name for name in running if name in culprits_of(inspector.bug.cures)]
     name = (needed or running or [""])[-1]
     is_kernel = inspector.compiler.ir == TIR
     earlier: Sequence[Stage] = ()
-    if not needed and not is_kernel:
+    # A pass that fails may only trip over what another one has made.
+    has_other_cure = set(culprits_of(inspector.bug.cures)) - set(needed)
+    if (not needed or has_other_cure) and not is_kernel:
         earlier = list(stages.graph_passes(inspector))
     elif not needed and inspector.bug.cures:
         earlier = _lowering_stages(inspector)
@@ -300,9 +330,8 @@ def _failing_stage(inspector: Inspector, name: str, frames: Sequence[Suspect]) -
         finding = (
             "No legalisation turns an operator into a kernel, so the VM's code generator meets it."
         )
-        return Location(
-            Layer.OPERATOR, finding, "", list(inspector.kernel_suspects()), lacks_kernel=True
-        )
+        suspects = [*inspector.kernel_suspects(), *inspector.legalisations_of_siblings()]
+        return Location(Layer.OPERATOR, finding, "", suspects, lacks_kernel=True)
     if _IN_CODE_GENERATOR.search(files):
         return Location(Layer.CODEGEN, "All passes end, and the build fails as it generates code.")
     return _untold("no pass is running when the build fails")

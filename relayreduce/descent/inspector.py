@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 from relayreduce.descent.cpp import CppSources
 from relayreduce.descent.messages import Interpreted, Lines
+from relayreduce.descent.rules_off import healing_rules
 from relayreduce.descent.suspects import PythonSources
 from relayreduce.descent.worker import kernels, relax, relay, tracing
 from relayreduce.diagnosis.explain import diff_of
@@ -28,6 +30,7 @@ from relayreduce.oracle.compare import Bounds, Outputs, Tolerance, compare
 from relayreduce.oracle.finding import Answer
 from relayreduce.oracle.runs import PassRun
 from relayreduce.oracle.sides import REFERENCE, Side
+from relayreduce.reference.table import RELAY as RELAY_OPERATORS
 from relayreduce.runners.compiler import Compiler, passes_of
 from relayreduce.runners.frontend import RELAX, RELAY, TIR
 from relayreduce.runners.messages import TVM_FOLDER
@@ -41,6 +44,7 @@ _OPERATORS = (
     r"topi/|relax/transform/legalize_ops/|relax/backend/|relay/(qnn/)?op/(_|strategy|.*/_|legal)"
 )
 _SCHEDULES = re.compile(r"(?i)schedule|_sch(_|$)|config|traverse|tune")
+_CALL = re.compile(r"([a-z][\w.]*)\(")
 _MOST_NEAR = 6
 # Each module looks inside the builds of one IR.
 WORKERS = {RELAY: relay, RELAX: relax, TIR: kernels}
@@ -206,6 +210,16 @@ class Inspector:
         ran = self._lines(part, importing, folders=IMPORTERS)
         return self.python.ranked(ran, common, {}, list, [graph[up_to].op])
 
+    def converter_tables(self) -> list[Suspect]:
+        return self.python.tables_in(
+            self._lines(self.graph, self._worker.run_importer, folders=IMPORTERS)
+        )
+
+    def legalisations_of_siblings(self) -> list[Suspect]:
+        """TVM's error shows the operator that has no legalisation."""
+        named = re.findall(r'(?:name="?relax|relax|\bR)\.([\w.]+)', self.bug.symptom.detail)
+        return [suspect for op in named[:1] for suspect in self.python.siblings_of(op)]
+
     def kernel_suspects(self, are_schedules: bool = False, block: str = "") -> Iterator[Suspect]:
         """Yields the functions that compute the kernels, or those that schedule them. The fault may be in `block`."""
         making = self._worker.make_kernels
@@ -231,23 +245,72 @@ class Inspector:
 
     def in_pass(self, layer: Layer, name: str, finding: str, diff: str = "") -> Location:
         """Blames a pass or a primitive. A pass of Relay or Relax may be written in Python, or call Python."""
-        suspects = list(self.cpp.of_pass(name, self.compiler.ir))
-        if layer is Layer.PASS:
-            # These passes do what each operator has registered for them.
-            suspects += self.operator_files()[:2] if "Layout" in name else []
-            folders = rf"rela[xy]/transform/(?!transform\.py)|.*(alter_op|legaliz)|{_OPERATORS}"
-            follow = self._worker.follow
-            ran = self._lines(self.graph, follow, [], False, folders=folders, during=name)
-            called = self.python.ranked(ran, {}, {}, list)
-            # Relay's `Legalize` and `AlterOpLayout` call each operator's own rewrite. With one operator, that is all.
-            rewrites = [s for s in called if re.search("legaliz|alter", s.function)]
-            is_all = "Legalize" in name or len(self.graph.operators) == 1
-            at = 0 if is_all and self.compiler.ir == RELAY else 2
-            suspects = [*suspects[:at], *rewrites[:1], *suspects[at:], *called]
         if not diff:
             is_low_level = layer is not Layer.PASS
             runs = self.context.checker.passes_run(self.graph, self.bug.bad, [name], is_low_level)
             runs = [run for run in runs if run.name == name and run.changed and run.before]
             ended = (diff_of(name, run.before or "", run.after) for run in runs if run.after)
             diff = next(ended, runs[-1].before or "" if runs else "")
+        files = list(self.cpp.of_pass(name, self.compiler.ir))
+        if layer is not Layer.PASS:
+            return Location(layer, finding, name, files, diff)
+        traceback = "" if self.bug.symptom.is_wrong_result else self.failing_build()[1]
+        # The pass meets the operators that earlier passes have made.
+        met = _CALL.findall("".join(re.findall(r"(?m)^[- ].*", diff.partition("@@")[2])) or diff)
+        operators = [op for op in met if op in RELAY_OPERATORS] or [
+            node.op for node in self.graph.operators
+        ]
+        in_cpp = [
+            found for file in files[:1] for found in self.cpp.within(file, operators, traceback)
+        ]
+        suspects = [*self._tried_rules(name, operators), *in_cpp, *files, *self._python_in(name)]
         return Location(layer, finding, name, suspects, diff)
+
+    def _tried_rules(self, name: str, operators: Sequence[str]) -> Iterator[Suspect]:
+        """Yields the functions that are registered as the first two rules without which the bug goes."""
+        for op, attributes in itertools.islice(
+            healing_rules(self.context, self.bug, self.graph, name, operators), 2
+        ):
+            resets = " and ".join(f'`reset_attr("{attribute}")`' for attribute in attributes)
+            why = f"The bug goes with {resets} on `{op}`."
+            found = [
+                suspect
+                for attribute in attributes
+                for suspect in self.cpp.of_rule(op, attribute, why)
+            ]
+            for suspect in found or self._python_rules(name, op)[:1]:
+                yield replace(suspect, why=why, is_tried=True)
+
+    def _python_in(self, name: str) -> list[Suspect]:
+        folders = rf"rela[xy]/transform/(?!transform\.py)|.*(alter_op|legaliz)|{_OPERATORS}"
+        ran = self._lines(self.graph, self._worker.follow, [], False, folders=folders, during=name)
+        return self.python.ranked(ran, {}, {}, list)
+
+    def _python_rules(self, name: str, op: str) -> list[Suspect]:
+        """Ranks the functions that a pass calls to rewrite one operator."""
+        stem = op.rpartition(".")[2]
+        rewrites = [
+            s for s in self._python_in(name) if re.search("legaliz|alter|convert", s.function)
+        ]
+        return sorted(rewrites, key=lambda suspect: stem not in suspect.function)
+
+    def shape_functions(self) -> list[Suspect]:
+        """Ranks the functions that give Relay's VM the shapes of dynamic results."""
+        if self.compiler.ir != RELAY or self.bug.bad.executor == "graph":
+            return []
+        ran = self._lines(
+            self.graph, self._worker.follow, [], True, folders=r"relay/op/(dyn/|.*/)?_"
+        )
+        operators = [node.op for node in self.graph.operators]
+        called = [
+            s
+            for s in self.python.ranked(ran, {}, {}, list, operators, keeps_all=True)
+            if "shape_func" in s.function
+        ]
+        why = "It gives the shape of a result whose size is known only at run time."
+        # The work is done in a hybrid script, which TVM parses and Python never runs.
+        return [
+            replace(x, why=why)
+            for suspect in called
+            for x in (*self.python.callees(suspect), suspect)
+        ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from relayreduce.descent.suspects import PythonSources, best_of, frames_in
+from relayreduce.descent.suspects import PythonSources, best_of, frames_in, is_generic
 from relayreduce.descent.worker import tracing
 from relayreduce.diagnosis.location import Location, OwnCode, Suspect
 from relayreduce.find.context import Context
@@ -30,6 +30,16 @@ def in_script(context: Context, bug: Bug, graph: Graph) -> Location:
         own = Suspect(Path(path).name, name, (line, line), "It raises the error.")
         finding = "TVM calls a function of yours, which raises the error."
         return Location(None, finding, "", [own], own_code=OwnCode.AT_FAULT)
-    if not telling and not generic:
-        return Location()
+    if (
+        not telling and not generic
+    ):  # A check of the script fails, on what some function of TVM has returned.
+        tracing_tvm = request(tracing.traced, context.form.payload(graph)["load"], "")
+        reply = context.session.workers.call(
+            runner.runtime(bug.bad), tracing_tvm, seconds, lane=None
+        )
+        lines = reply.result["lines"] if reply.is_ok else {}
+        telling_lines = {file: numbers for file, numbers in lines.items() if not is_generic(file)}
+        return Location(
+            suspects=best_of(PythonSources(package).ranked(telling_lines, {}, {}, list))
+        )
     return Location(None, "The script's call into TVM fails.", "", best_of([*telling, *generic]))

@@ -9,15 +9,16 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from relayreduce.descent.cpp_text import WIDEST
 from relayreduce.descent.messages import Lines
 from relayreduce.diagnosis.location import Suspect
 from relayreduce.own_files import MAKES_A_CALL
 
 MOST_SUSPECTS = 5
-_WIDEST = 150  # Of a longer function, only this many lines are given.
+_FEWEST_ENTRIES = 20  # A dict of so many names is a table of converters.
 _LOST_TO_PASSING = 0.9  # A line that all passing programs run loses this share of its weight.
 _OF_A_DRIVER = 0.2  # A driver is a class that any program goes through, as one that walks a model.
 _OF_A_HELPER, _IN_FOCUS = 0.05, 20
@@ -26,10 +27,11 @@ _NAMESAKE = 2  # The function that is named after an operator is what sets that 
 _HELPERS = re.compile(
     r"topi/(utils|tag|generic_op_impl)\.py|.*/common\.py|relay/op/|relax/backend/"
 )
+_DISPATCHERS = "relax/backend/"  # Every build runs these, whatever its operators are.
 # These files only hold values, visit the IR, call a pass or check what they are given.
 _GENERIC = re.compile(
     r"(ir|runtime|_ffi|driver|script|te|tirx?|target|contrib|meta_schedule|relay/backend|relay/transform)/"
-    r"|relax/(block_builder|utils|expr|pipeline|vm_build|op/)|relay/(build_module|expr|parser)"
+    r"|relax/(script/|block_builder|utils|expr|pipeline|vm_build|op/)|relay/(build_module|expr|parser)"
     r"|(src|include/tvm)/(ffi|node|ir/(?!prim)|support|runtime/(container|object|packed|logging))"
     r"|src/te/schedule/schedule_lang\.cc"
     r"|src/tirx?/op/op\.cc|.*(functor|type_solver|type_infer|diagnostic|well_formed|block_builder)\.(cc|h)"
@@ -47,7 +49,9 @@ class Function:
 
     file: str
     name: str
-    tree: ast.FunctionDef | ast.Lambda
+    tree: (
+        ast.FunctionDef | ast.Lambda
+    )  # An entry of a table counts as a lambda that starts at its key.
     apart: tuple[ast.FunctionDef | ast.Lambda, ...] = ()  # These are suspects of their own.
 
     @functools.cached_property
@@ -81,10 +85,13 @@ class Function:
 
     @property
     def owner(self) -> str:
-        return self.name.rpartition(".")[0]
+        return self.name.partition("[")[0].rpartition(".")[0]
 
     def is_named_after(self, operators: Sequence[str]) -> bool:
-        parts = {x.removesuffix("_impl").replace("_", "") for x in self.name.lower().split(".")}
+        parts = {
+            x.removesuffix("_impl").replace("_", "")
+            for x in re.split(r"[.\[\]':]+", self.name.lower())
+        }
         return any(name.lower().replace("_", "") in parts for name in operators)
 
     def holds(self, line: int) -> bool:
@@ -94,10 +101,36 @@ class Function:
     def suspect(self, weights: dict[int, float], why: str) -> Suspect:
         """Gives the whole function, or of a long one the heaviest stretch of the lines in `weights`."""
         lines = [self.tree.lineno, self.tree.end_lineno or 0]
-        if lines[1] - lines[0] > _WIDEST:
-            stretches = ([n for n in weights if 0 <= n - start <= _WIDEST] for start in weights)
+        if lines[1] - lines[0] > WIDEST:
+            stretches = ([n for n in weights if 0 <= n - start <= WIDEST] for start in weights)
             lines = max(stretches, key=lambda stretch: sum(map(weights.__getitem__, stretch)))
         return Suspect(self.file, self.name, (min(lines), max(lines)), why)
+
+
+def is_generic(file: str) -> bool:
+    return bool(_GENERIC.match(file))
+
+
+def _plain(operators: Sequence[str]) -> list[str]:
+    return [name.split(".")[1 if name.startswith("aten.") else -1] for name in operators]
+
+
+def _table_in(function: ast.FunctionDef) -> ast.Dict | None:
+    tables = (
+        node
+        for node in ast.walk(function)
+        if isinstance(node, ast.Dict) and len(node.keys) >= _FEWEST_ENTRIES
+    )
+    return next(tables, None)
+
+
+def _entries(file: str, owner: str, table: ast.Dict) -> Iterator[Function]:
+    """Yields the entries that say more than a converter's name."""
+    for key, value in zip(table.keys, table.values, strict=True):
+        if key is not None and getattr(value, "args", None):
+            arguments = ast.arguments([], [], None, [], [], None, [])
+            tree = ast.Lambda(arguments, value, lineno=key.lineno, end_lineno=value.end_lineno)
+            yield Function(file, f"{owner}[{ast.unparse(key)}]", tree)
 
 
 def _all_functions(file: str, body: Iterable[ast.AST], owner: str = "") -> Iterator[Function]:
@@ -134,6 +167,7 @@ class PythonSources:
         self.package = package
         self.lines = functools.cache(lambda file: (package / file).read_bytes().splitlines())
         self.functions = functools.cache(self._parse)
+        self._tables: list[Suspect] = []
 
     def _parse(self, file: str) -> list[Function]:
         try:
@@ -143,11 +177,69 @@ class PythonSources:
         if os.path.isabs(file):  # The user's own passes are often defined inside a function.
             return list(_all_functions(file, body))
         named = [(f"{c.name}.", n) for c in body if isinstance(c, ast.ClassDef) for n in c.body]
-        return [
-            Function(file, prefix + node.name, node)
-            for prefix, node in [*named, *(("", node) for node in body)]
-            if isinstance(node, ast.FunctionDef)
-        ]
+        functions: list[Function] = []
+        for prefix, node in [*named, *(("", node) for node in body)]:
+            if isinstance(node, ast.FunctionDef) and (table := _table_in(node)) is not None:
+                self._tables.append(
+                    Suspect(file, prefix + node.name, (node.lineno, node.end_lineno or 0), "")
+                )
+                functions += _entries(file, prefix + node.name, table)
+            elif isinstance(node, ast.FunctionDef):
+                functions.append(Function(file, prefix + node.name, node))
+        return functions
+
+    def is_namesake(self, suspect: Suspect, operators: Sequence[str]) -> bool:
+        functions = self.functions(suspect.file) if suspect.file.endswith(".py") else ()
+        return any(
+            x.name == suspect.function and x.is_named_after(_plain(operators)) for x in functions
+        )
+
+    def tables_in(self, ran: Lines) -> list[Suspect]:
+        """Returns the tables of converters that an import has built."""
+        for file in ran:
+            self.functions(file)
+        why = "The other operators have their converters in this table."
+        return [replace(table, why=why) for table in self._tables if table.file in ran]
+
+    def callees(self, suspect: Suspect) -> list[Suspect]:
+        """Returns the private functions of its file that a suspect names."""
+        first, last = suspect.lines or (1, 0)
+        text = b"\n".join(self.lines(suspect.file)[first:last]).decode(errors="replace")
+        named = (
+            x
+            for x in self.functions(suspect.file)
+            if x.name.startswith("_") and f"{x.name}(" in text
+        )
+        return [function.suspect(function.weights, "") for function in named]
+
+    def siblings_of(self, op: str) -> list[Suspect]:
+        """Returns where the operators that are defined beside a Relax operator have their legalisations."""
+
+        def files(pattern: str) -> list[str]:
+            return sorted(
+                path.relative_to(self.package).as_posix() for path in self.package.glob(pattern)
+            )
+
+        *package, name = op.split(".")
+        defined = (
+            [x.name for x in self.functions(file)]
+            for file in files("/".join(["relax/op", *package, "*.py"]))
+        )
+        siblings = "|".join(next((names for names in defined if name in names), [name]))
+        pattern = re.compile(
+            rf'"relax\.{"".join(f"{part}." for part in package)}({siblings})"'.encode()
+        )
+        found = {
+            file: [
+                number for number, line in enumerate(self.lines(file), 1) if pattern.search(line)
+            ]
+            for file in files("relax/transform/legalize_ops/*.py")
+        }
+        file = max(found, key=lambda file: len(found[file]), default="")
+        why = f"The operators that are defined beside `{op}` have their legalisations here."
+        return (
+            [Suspect(file, "", (found[file][0], found[file][-1]), why)] if found.get(file) else []
+        )
 
     def ranked(
         self,
@@ -156,13 +248,14 @@ class PythonSources:
         focus: Lines,
         passing: Callable[[], Sequence[Lines]],
         operators: Sequence[str] = (),
+        keeps_all: bool = False,
     ) -> list[Suspect]:
         """Ranks the functions that `ran` by what they compute in lines that `passing` programs do not run.
 
         Any program runs the `common` lines. Such a line counts only if it names one of the `operators`, as a
         table of converters does. The lines in `focus` define the part of a kernel that is known to be wrong.
         """
-        plain = [name.split(".")[1 if name.startswith("aten.") else -1] for name in operators]
+        plain = _plain(operators)
         names = "|".join(map(re.escape, plain))
         named = re.compile(f'"(aten::|relax.)?({names})[."]'.encode()).search
         own: dict[Function, dict[int, float]] = {}
@@ -190,6 +283,8 @@ class PythonSources:
             words = f"_{function.name}_"
             is_own = is_entry or any(f"_{name}_" in words for name in plain)
             is_own = is_own or any(plain and named(text[n - 1]) for n in weights)
+            if function.file.startswith(_DISPATCHERS) and not is_own:
+                continue
             is_helper = _HELPERS.match(function.file) or function.name.endswith("__")
             is_helper = is_helper or (function in driving and not is_entry)
             share = _OF_A_HELPER if is_helper else _OF_A_DRIVER if function.owner in drivers else 1
@@ -199,7 +294,9 @@ class PythonSources:
             scored.append((score, is_kept, function.suspect(weights, why)))
         scored.sort(key=lambda item: -item[0])
         least = max(scored[0][0] / 10, min(scored[0][0], 0.3)) if scored else 0
-        return [suspect for score, is_kept, suspect in scored if is_kept or score >= least]
+        return [
+            suspect for score, is_kept, suspect in scored if keeps_all or is_kept or score >= least
+        ]
 
     def _frames(self, traceback: str) -> Iterator[Suspect]:
         for path, line, name in frames_in(traceback):

@@ -36,6 +36,9 @@ class Suspect:
     function: str
     lines: tuple[int, int] | None
     why: str
+    is_tried: bool = (
+        False  # The bug was seen to go without this function. Other suspects are only ranked.
+    )
 
     @property
     def place(self) -> str:

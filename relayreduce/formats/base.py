@@ -133,6 +133,10 @@ class Format(ABC):
     def in_other_dialects(self, graph: Graph) -> Iterator[Graph]:
         return iter(())
 
+    def decomposed(self, graph: Graph) -> Graph | None:
+        """Returns the program as TVM's importer gets it, if the framework takes its operators apart before."""
+        return None
+
     def rewrites(self, piece: Graph, operator: int) -> Iterator[Rewrite]:
         """Yields a small model with one operator written in other ways that mean the same, the plainest first."""
         return iter(())

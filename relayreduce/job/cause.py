@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Callable
 from dataclasses import replace
 
+from relayreduce.descent.rules_off import healing_rules, passes_without
 from relayreduce.diagnosis.measurements import Measurements
 from relayreduce.diagnosis.probe import Probe
 from relayreduce.diagnosis.verdict import UNDECIDED, weigh
+from relayreduce.find.context import Context
 from relayreduce.graph import Edit, Graph
 from relayreduce.graph.operations import UncheckedError, UndefinedError
 from relayreduce.oracle import cures, same_bug
-from relayreduce.oracle.bug import Bug, Cure, Path
+from relayreduce.oracle.bug import Bug, Cure, Path, culprits_of
 from relayreduce.oracle.invariants import Requirement, of_cures
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
 
@@ -51,6 +54,20 @@ def same_path(path_of: Callable[[Graph], Path], start: Graph) -> list[Requiremen
     """A smaller program may run fewer lines of the layer at fault than `start` does, and no others."""
     path = path_of(start)
     return [Requirement("the path", lambda graph: path_of(graph) <= path)] if path else []
+
+
+def same_rule(context: Context, bug: Bug, start: Graph) -> list[Requirement]:
+    """If `start` passes without one operator's rule in a pass, so must a result. Else it holds another bug too."""
+    operators = [node.op for node in start.operators]
+    rules = (
+        rule
+        for name in culprits_of(bug.cures)
+        for rule in healing_rules(context, bug, start, name, operators)
+    )
+    return [
+        Requirement(f"the rule of {rule.op}", functools.partial(passes_without, context, bug, rule))
+        for rule in itertools.islice(rules, 1)
+    ]
 
 
 def same_attributes(probe: Probe) -> list[Requirement]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from relayreduce.descent.descend import locate
 from relayreduce.descent.inspector import WORKERS, Inspector, subject_in
 from relayreduce.descent.script import in_script
+from relayreduce.descent.suspects import best_of
 from relayreduce.diagnosis.explain import Diagnosis
 from relayreduce.diagnosis.location import Layer, Location, OwnCode
 from relayreduce.diagnosis.verdict import (
@@ -17,6 +18,7 @@ from relayreduce.diagnosis.verdict import (
     NO_BUGS,
     OWN_CODE,
     UNDECIDED,
+    UNSUPPORTED,
     Verdict,
 )
 from relayreduce.errors import InputError, NoFailureError
@@ -25,6 +27,7 @@ from relayreduce.find.first import Failing, first_failure
 from relayreduce.find.outcome import NotComparedError
 from relayreduce.find.session import Notes
 from relayreduce.graph import Graph, size_of
+from relayreduce.job.first_wrong import first_wrong_part, suspects_of
 from relayreduce.job.progress import Progress, Reduction
 from relayreduce.oracle import same_bug
 from relayreduce.oracle.bug import Bug
@@ -72,7 +75,11 @@ def located(
         return replace(
             diagnosis, verdict=Verdict(OWN_CODE) if is_own else verdict, location=location
         )
-    has_no_layer = verdict.name in (*NO_BUGS, UNDECIDED) and not verdict.is_tvms_choice
+    # No layer is blamed for what TVM lacks or may rightly reject, but the error still has a place.
+    only_has_place = verdict.name in (UNSUPPORTED, UNDECIDED) and bug.symptom.is_error
+    has_no_layer = verdict.name in (*NO_BUGS, UNDECIDED) and not (
+        verdict.is_tvms_choice or only_has_place
+    )
     if compiler is None or compiler.ir not in WORKERS or has_no_layer:
         return diagnosis
 
@@ -84,11 +91,28 @@ def located(
             return None
 
         inspector = Inspector(context, compiler, bug, program, progress.passing_like(program))
+        if only_has_place:
+            return Location(suspects=locate(inspector, None, lambda module: None).suspects)
         origin = diagnosis.divergence.origin if bug.symptom.is_error and program is graph else None
         return locate(inspector, origin, in_imported_form)
 
     progress.enter("locating the fault", result)
     location = location_in(graph)
+    is_of_import = location.layer is Layer.IMPORT or only_has_place
+    if (
+        is_of_import
+        and bug.compares_import
+        and context.form.rules.is_model
+        and location.own_code is OwnCode.UNKNOWN
+    ):
+        with progress.optional("the first operator that is wrong by itself"):
+            if part := first_wrong_part(context, bug, graph):
+                location = replace(
+                    location,
+                    suspects=best_of([*suspects_of(context, part)[:1], *location.suspects]),
+                )
+    if only_has_place:
+        return replace(diagnosis, location=location)
     # The search may have ended at an edge, such as a tie, that the reference leaves open and the witness is clear of.
     piece = bug.witness.graph if bug.witness else graph
     if location.layer is None and piece is not graph and size_of(piece).elements <= _MOST_ELEMENTS:

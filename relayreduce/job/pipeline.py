@@ -152,6 +152,7 @@ class Pipeline:
             *cause.same_meaning(self._probe, start),
         ]
         self._reducer.search(Phase.OPERATORS, self._requirements, start)
+        self._of_path += cause.same_rule(self._context, self._bug, self._reducer.best)
 
     def _take_verdict(self) -> None:
         small = self._reducer.best

@@ -8,8 +8,6 @@ from dataclasses import replace
 
 from relayreduce.blockers.look import Blocker
 from relayreduce.blockers.workaround import Workaround
-from relayreduce.descent.descend import locate
-from relayreduce.descent.inspector import Inspector
 from relayreduce.diagnosis.location import Suspect
 from relayreduce.errors import InputError
 from relayreduce.find.context import Question
@@ -18,6 +16,7 @@ from relayreduce.find.first import Failing
 from relayreduce.find.outcome import Found
 from relayreduce.find.session import Notes
 from relayreduce.graph import Edit, Graph
+from relayreduce.job.first_wrong import first_wrong_part, suspects_of
 from relayreduce.job.removal import right_values
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Pair
@@ -35,7 +34,7 @@ class WholeModel:
         self._failing = failing
         self._context = failing.context
         self._pair = pair
-        self._model = replace(failing.found.original.graph, is_as_given=False)
+        self._model = replace(failing.found.given, is_as_given=False)
         self._workaround = Workaround(failing.context, pair, self._model)
         self._seen = self._workaround.mender.look(self._model)
         self.blockers: list[Blocker] = []
@@ -80,15 +79,15 @@ class WholeModel:
             self._context.session.listener.note(f"blocker: {blocker_line(self.entries[-1])}")
 
     def _suspect(self, blocker: Blocker) -> Suspect | None:
-        compiler = self._context.runners.compiler_of(self._pair.bad)
-        assert compiler is not None
-        inspector = Inspector(self._context, compiler, blocker.bug, blocker.shown_by.graph, ())
-        origin = blocker.node.id if blocker.loses_shape else None
-        return next(iter(locate(inspector, origin, lambda module: None).suspects), None)
+        part = first_wrong_part(self._context, blocker.bug, blocker.shown_by.graph)
+        return next(iter(suspects_of(self._context, part or blocker)), None)
 
     def likely_pieces(self) -> list[Edit]:
         """Returns the pieces that fail as the model does, or else each blocker with the operators that use it."""
-        symptom = self._failing.found.bug.symptom
+        found = self._failing.found
+        if found.original.graph is not found.given:  # An undefined part of the model is cut out.
+            return []
+        symptom = found.bug.symptom
         alike = [
             blocker.shown_by.edit for blocker in self._seen if blocker.bug.symptom.is_like(symptom)
         ]
@@ -146,11 +145,7 @@ class WholeModel:
     def has_no_other_bug(self) -> bool:
         """Tells whether all bad sides give the framework's values, once each blocker is rewritten or cut out."""
         workaround = self._workaround
-        model = (
-            self._without(workaround.model, workaround.remaining)
-            if workaround.remaining
-            else workaround.model
-        )
+        model = self.without_blockers()
         if model is None or workaround.failure is not None:
             return False
         self._context.session.listener.progress("looking for more", 0, 0)
@@ -165,7 +160,13 @@ class WholeModel:
         return is_right and all(workaround.failure_on(model, side, mode) is None for side in others)
 
     def without_blockers(self) -> Graph | None:
-        return self._without(self._model, self.blockers)
+        """Returns the rewritten model, with right values in place of each blocker that stays."""
+        workaround = self._workaround
+        return (
+            self._without(workaround.model, workaround.remaining)
+            if workaround.remaining
+            else workaround.model
+        )
 
     def _without(self, model: Graph, blockers: list[Blocker]) -> Graph | None:
         operators = [piece.operator for blocker in blockers for piece in blocker.pieces]

@@ -84,7 +84,10 @@ def summary(result: Result) -> str:
     if len(lines) > _MOST_PROGRAM_LINES:
         lines[_MOST_PROGRAM_LINES - 1 :] = ["..."]
     others = f", {counted(len(report.others), 'other failure')} in others/" if report.others else ""
-    suspects = [f"{s.place} {s.function}".strip() for s in report.suspects[:3]]
+    suspects = [
+        f"{s.place} {s.function}".strip() + (f" (tried. {s.why})" if s.is_tried else " (ranked)")
+        for s in report.suspects[:3]
+    ]
     rows = {
         "symptom": str(replace(report.symptom, message=report.symptom.message[:200])),
         "sides": f"good '{report.good}', bad '{report.bad}'" if report.good else "",

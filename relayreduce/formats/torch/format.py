@@ -273,29 +273,26 @@ class TorchFormat(Format):
 
         return self._files.fetch(graph.digest, saved)
 
+    def _rewritten(self, graph: Graph, operator: int | None, way: str) -> Graph | None:
+        source = Writer(graph, self.schemas, rewritten=operator).module(stored_tensor)
+        tensors = graph.tensors(Kind.INPUT), graph.tensors(Kind.CONSTANT)
+        results = None if operator is None else self.types(graph).get(operator)
+        dtypes = [kind.dtype for kind in tensors_in(results)]
+        reply = self._ask(self.host, request(rewrites.rewritten, source, *tensors, way, dtypes))
+        if not reply.is_ok:
+            return None
+        archive = Archive(reply.result.tobytes())
+        ops = set(operators_in(archive.program["graph_module"]["graph"])) - self.schemas.keys()
+        self.schemas.update(self._ask(self.host, request(operators.schemas, sorted(ops))).result)
+        return read_graph(archive.program, archive.raw_tensors(), self.schemas)
+
     def rewrites(self, piece: Graph, operator: int) -> Iterator[Rewrite]:
-        types = self.types(piece)
-        source = Writer(piece, self.schemas, rewritten=operator).module(stored_tensor)
-        tensors = piece.tensors(Kind.INPUT), piece.tensors(Kind.CONSTANT)
-        dtypes = [kind.dtype for kind in tensors_in(types.get(operator))]
-        for way in ways_for(piece[operator], types, self.schemas):
-            reply = self._ask(
-                self.host, request(rewrites.rewritten, source, *tensors, way.name, dtypes)
-            )
-            if reply.is_ok:
-                archive = Archive(reply.result.tobytes())
-                ops = (
-                    set(operators_in(archive.program["graph_module"]["graph"]))
-                    - self.schemas.keys()
-                )
-                self.schemas.update(
-                    self._ask(self.host, request(operators.schemas, sorted(ops))).result
-                )
-                yield Rewrite(
-                    way.words,
-                    read_graph(archive.program, archive.raw_tensors(), self.schemas),
-                    way.has_parts,
-                )
+        for way in ways_for(piece[operator], self.types(piece), self.schemas):
+            if (graph := self._rewritten(piece, operator, way.name)) is not None:
+                yield Rewrite(way.words, graph, way.has_parts)
+
+    def decomposed(self, graph: Graph) -> Graph | None:
+        return self._rewritten(graph, None, "core")
 
     def whole_file(self, graph: Graph) -> bytes:
         source = Writer(graph, self.schemas, keeps_names=True).module(stored_tensor)
