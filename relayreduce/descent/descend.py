@@ -159,7 +159,7 @@ def _below_the_importer(inspector: Inspector) -> Location:
     needed = _needed_among(inspector, unknown)
     if wrong is None:
         reason = (run and run["unchecked"]) or "the kernels could not be interpreted"
-        return _untold(reason, [*_files_of(inspector, needed), *_of_few_kernels(inspector)])
+        return _untold(reason, [*_suspects_in(inspector, needed), *_of_few_kernels(inspector)])
     if wrong is not kernels:
         return wrong.blame()
     if inspector.compiler.ir == RELAY:
@@ -188,12 +188,9 @@ def _needed_among(inspector: Inspector, unknown: Sequence[Stage]) -> list[str]:
     return [stage.name for stage in unknown if stage.name in needed]
 
 
-def _files_of(inspector: Inspector, passes: Sequence[str]) -> list[Suspect]:
-    return [
-        file
-        for name in reversed(passes)
-        for file in inspector.cpp.of_pass(name, inspector.compiler.ir)
-    ]
+def _suspects_in(inspector: Inspector, passes: Sequence[str]) -> list[Suspect]:
+    """Returns the two likeliest places of each pass, the last pass first."""
+    return [suspect for name in reversed(passes) for suspect in inspector.pass_suspects(name)[:2]]
 
 
 def _of_few_kernels(inspector: Inspector) -> list[Suspect]:
@@ -221,7 +218,7 @@ def _below_the_kernels(inspector: Inspector) -> Location:
     if unknown:
         needed = _needed_among(inspector, [*unknown, *filter(None, [wrong])])
         reason = f"the interpreter cannot run the kernel after `{unknown[0].name}`; until then it is right"
-        return _untold(reason, _files_of(inspector, needed))
+        return _untold(reason, _suspects_in(inspector, needed))
     by_kernel = same_bug.look(
         inspector.context.checker, replace(bug, mode=Mode.FAST), inspector.graph
     )
@@ -275,7 +272,10 @@ def _failing_build(inspector: Inspector) -> Location:
         reason = f"{where} rejects what `{doubted[-1]}` makes, and either may be wrong"
         found = _untold(
             reason,
-            [*_files_of(inspector, doubted[-1:]), *_files_of(inspector, [name] if name else [])],
+            [
+                *_suspects_in(inspector, doubted[-1:]),
+                *_suspects_in(inspector, [name] if name else []),
+            ],
         )
     else:
         found = _failing_stage(inspector, name, [*telling, *generic[:1]])

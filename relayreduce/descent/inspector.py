@@ -244,16 +244,27 @@ class Inspector:
         return [file for op in operators for file in self.cpp.of_relay_operator(op)]
 
     def in_pass(self, layer: Layer, name: str, finding: str, diff: str = "") -> Location:
-        """Blames a pass or a primitive. A pass of Relay or Relax may be written in Python, or call Python."""
-        if not diff:
-            is_low_level = layer is not Layer.PASS
-            runs = self.context.checker.passes_run(self.graph, self.bug.bad, [name], is_low_level)
-            runs = [run for run in runs if run.name == name and run.changed and run.before]
-            ended = (diff_of(name, run.before or "", run.after) for run in runs if run.after)
-            diff = next(ended, runs[-1].before or "" if runs else "")
-        files = list(self.cpp.of_pass(name, self.compiler.ir))
+        """Blames a pass or a primitive."""
+        diff = diff or self._diff_of(name, is_low_level=layer is not Layer.PASS)
         if layer is not Layer.PASS:
-            return Location(layer, finding, name, files, diff)
+            return Location(
+                layer, finding, name, list(self.cpp.of_pass(name, self.compiler.ir)), diff
+            )
+        return Location(layer, finding, name, self.pass_suspects(name), diff)
+
+    def _diff_of(self, name: str, is_low_level: bool) -> str:
+        """Returns what a pass changes, or the module that it fails on."""
+        runs = self.context.checker.passes_run(self.graph, self.bug.bad, [name], is_low_level)
+        runs = [run for run in runs if run.name == name and run.changed and run.before]
+        ended = (diff_of(name, run.before or "", run.after) for run in runs if run.after)
+        return next(ended, runs[-1].before or "" if runs else "")
+
+    def pass_suspects(self, name: str) -> list[Suspect]:
+        """A pass of Relay or Relax may be written in Python, or call Python."""
+        files = list(self.cpp.of_pass(name, self.compiler.ir))
+        if self.compiler.ir == TIR or re.match(r"(s_)?tirx?\.", name):
+            return files
+        diff = self._diff_of(name, is_low_level=False)
         traceback = "" if self.bug.symptom.is_wrong_result else self.failing_build()[1]
         # The pass meets the operators that earlier passes have made.
         met = _CALL.findall("".join(re.findall(r"(?m)^[- ].*", diff.partition("@@")[2])) or diff)
@@ -263,8 +274,7 @@ class Inspector:
         in_cpp = [
             found for file in files[:1] for found in self.cpp.within(file, operators, traceback)
         ]
-        suspects = [*self._tried_rules(name, operators), *in_cpp, *files, *self._python_in(name)]
-        return Location(layer, finding, name, suspects, diff)
+        return [*self._tried_rules(name, operators), *in_cpp, *files, *self._python_in(name)]
 
     def _tried_rules(self, name: str, operators: Sequence[str]) -> Iterator[Suspect]:
         """Yields the functions that are registered as the first two rules without which the bug goes."""
