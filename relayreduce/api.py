@@ -122,7 +122,8 @@ def check(
         except NoFailureError as error:
             result = no_failure(error)
         find = functools.partial(failure_in, case, session=session)
-        result.content.releases = recheck.on_releases(find, chosen, result.content.symptom, session)
+        tried = recheck.on_releases(find, chosen, result.content.symptom, session)
+        result.content.releases = [each.release for each in tried]
         return result
 
 

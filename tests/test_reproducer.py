@@ -60,7 +60,7 @@ def test_the_issue_says_what_is_wrong_in_tvms_words_and_shows_the_program_once(t
     assert "Relay was removed in TVM 0.20" in text
     assert not re.search(r"\bsides?\b|culprit|\bcures?\b|O1 graph", text)
     assert re.sub("(?s)<details>.*?</details>", "", text).count("def @main") == 1
-    assert times_zero.report["headline"].startswith("This is a bug to file")
+    assert times_zero.report["headline"].startswith("This is a bug of TVM")
 
 
 def test_a_difference_from_a_later_tvm_is_no_regression():

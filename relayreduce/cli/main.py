@@ -162,7 +162,7 @@ def check(
 
 
 @app.command()
-@o.with_options(without=("releases", "pick", "dims", "outputs", "custom_layers"))
+@o.with_options(without=("pick", "dims", "outputs", "custom_layers"))
 def triage(
     folder: Annotated[Path, typer.Argument(help="A fuzzer's findings.", readable=False)],
     scheduler: Annotated[

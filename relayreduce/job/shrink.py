@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from relayreduce.diagnosis.kinship import BugKey
 from relayreduce.diagnosis.location import Location
+from relayreduce.diagnosis.verdict import NO_BUGS, UNDECIDED
 from relayreduce.errors import InputError, NoFailureError, SetupError, UnfinishedError
 from relayreduce.find.first import Failing
 from relayreduce.formats.registry import every_pass
@@ -16,12 +17,12 @@ from relayreduce.job.destination import Destination
 from relayreduce.job.pipeline import Pipeline
 from relayreduce.job.progress import Progress, Reduction
 from relayreduce.job.publisher import Published, Publisher
-from relayreduce.job.recheck import result_on_releases
+from relayreduce.job.recheck import Tried, result_on_releases
 from relayreduce.job.search import NothingHoldsError
 from relayreduce.oracle import same_bug
 from relayreduce.oracle.invariants import Requirement
 from relayreduce.oracle.timing import OutOfTime
-from relayreduce.report.report import Status
+from relayreduce.report.report import IN_RELAX, Status
 from relayreduce.search.passes import PASSES, Pass, like_known, to_pieces
 
 
@@ -90,15 +91,33 @@ class _Shrink:
         if self._pipeline.is_duplicate:
             return self._publisher.publish(self._progress, result, Status.DUPLICATE, diagnosis)
         conditions = find_conditions(self._context, self._progress, result, diagnosis)
-        result = replace(
-            result, conditions=conditions, releases=result_on_releases(self._context, result)
-        )
-        if self._imported is None:
-            return self._publisher.publish(self._progress, result, Status.REDUCED, diagnosis)
-        files = {f"ir/{name}": content for name, content in self._imported.result.files.items()}
-        return self._publisher.publish(
-            self._progress, result, self._imported.report.status, diagnosis, files
-        )
+        tried = result_on_releases(self._context, result)
+        files = self._carried_over(tried)
+        result = replace(result, conditions=conditions, releases=[each.release for each in tried])
+        status = Status.REDUCED
+        if self._imported is not None:
+            status = self._imported.report.status
+            files |= {
+                f"ir/{name}": content for name, content in self._imported.result.files.items()
+            }
+        return self._publisher.publish(self._progress, result, status, diagnosis, files)
+
+    def _carried_over(self, tried: Sequence[Tried]) -> dict[str, bytes]:
+        """Shrinks a Relay result as Relax, on the newest release on which it fails in the same way."""
+        for release, failing in reversed(tried):
+            if failing is not None and release.form == IN_RELAX:
+                with (
+                    self._progress.optional(f"an issue for TVM {release.tvm}"),
+                    contextlib.suppress(NoFailureError),
+                ):
+                    published = shrink(failing)
+                    if published.report.verdict not in (*NO_BUGS, UNDECIDED):
+                        release.issue = f"{IN_RELAX}/issue.md"
+                    return {
+                        f"{IN_RELAX}/{name}": content
+                        for name, content in published.result.files.items()
+                    }
+        return {}
 
     def stopped(self, status: Status) -> Published:
         session = self._context.session

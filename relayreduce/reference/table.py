@@ -14,13 +14,13 @@ from relayreduce.reference import layout, midway, networks
 from relayreduce.reference.arithmetic import (
     ARITHMETIC,
     Meaning,
-    along,
     axes_of,
     is_set,
     summed,
     trunc_divide,
 )
 from relayreduce.reference.layout import depth_to_space
+from relayreduce.reference.spellings import SHARED
 
 RELAX: dict[str, Meaning] = ARITHMETIC | layout.LAYOUT | networks.NETWORKS
 
@@ -62,14 +62,6 @@ def _variance(
     return total / (x.size // total.size - bool(unbiased))
 
 
-def _matmul(
-    a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False, out_dtype: Any = None
-) -> Any:
-    a = a.swapaxes(-1, -2) if transpose_a else a
-    b = b.swapaxes(-1, -2) if transpose_b else b
-    return networks.matmul(a, b, out_dtype)
-
-
 def _group_norm(
     data: Any, gamma: Any, beta: Any, axis: int, num_groups: int = 0, **rest: Any
 ) -> Any:
@@ -88,32 +80,11 @@ def _lrn(data: Any, size: int, axis: int, bias: float, alpha: float, beta: float
     return data / (bias + alpha * windows.sum(-1) / size) ** beta
 
 
-def _slice_like(x: Any, like: Any, axes: Any = ()) -> Any:
-    axes = axes or range(min(x.ndim, like.ndim))
-    return layout.sliced(x, axes, [0] * len(axes), [like.shape[axis % x.ndim] for axis in axes])
-
-
 def _space_to_depth(x: Any, block_size: int, mode: str = "") -> Any:
     batch, depth, height, width = x.shape
     blocks = x.reshape(batch, depth, -1, block_size, width // block_size, block_size)
     deep = np.einsum("nchawb->nabchw", blocks)
     return deep.reshape(batch, -1, height // block_size, width // block_size)
-
-
-def _upsampling(
-    x: Any, scale_h: float, scale_w: float, layout: str, method: str, align_corners: bool
-) -> Any:
-    height, width = (x.shape[layout.index(axis)] for axis in "HW")
-    size = [round(height * scale_h), round(width * scale_w)]
-    mode = "align_corners" if align_corners else "asymmetric"
-    return RELAX["image.resize2d"](
-        x,
-        size,
-        layout=layout,
-        method=method.removeprefix("bi"),
-        coordinate_transformation_mode=mode,
-        rounding_method="",
-    )
 
 
 def _centred(product: Meaning) -> Meaning:
@@ -126,23 +97,27 @@ def _centred(product: Meaning) -> Meaning:
     return apply
 
 
-_RENAMED = """cast astype, concatenate concat, transpose permute_dims, reverse flip, gather gather_elements,
-    nn.leaky_relu nn.leakyrelu, qnn.quantize quantize, qnn.dequantize dequantize, ndarray_size size, trunc_mod mod,
-    dyn.zeros zeros, dyn.ones ones, dyn.broadcast_to broadcast_to, dyn.image.resize2d image.resize2d"""
+def _on_arrays(op: str, *operands: Any, **attributes: Any) -> Any:
+    return RELAX[op](*operands, **attributes)
+
+
+def _transposed_product(a: Any, b: Any, **_: Any) -> Any:
+    return networks.matmul(a, b.swapaxes(-1, -2))
+
+
+_DYNAMIC = (
+    "zeros",
+    "ones",
+    "broadcast_to",
+    "image.resize2d",
+)  # Each takes its shape as an operand.
 RELAY: dict[str, Meaning] = {
     **RELAX,
-    **{own: RELAX[twin] for own, twin in map(str.split, _RENAMED.split(","))},
-    **dict.fromkeys(["copy", "annotation.stop_fusion"], np.asarray),
-    **dict.fromkeys(["nn.matmul", "nn.batch_matmul"], _matmul),
+    **{op: functools.partial(spelling, _on_arrays) for op, spelling in SHARED.items()},
+    **{f"dyn.{op}": RELAX[op] for op in _DYNAMIC},
+    "ndarray_size": RELAX["size"],
     **dict.fromkeys(["nn.group_norm", "nn.instance_norm"], _group_norm),
-    "adv_index": lambda operands: operands[0][operands[1:]],
-    "argsort": lambda x, axis, is_ascend, **rest: RELAX["argsort"](x, axis, not is_ascend, **rest),
     "argwhere": lambda x: np.argwhere(is_set(x)),
-    "broadcast_to": lambda x, shape, dtype=None: np.broadcast_to(x, shape),
-    "broadcast_to_like": lambda x, like: np.broadcast_to(x, like.shape),
-    "cast_like": lambda x, like: RELAX["astype"](x, like.dtype.name),
-    "clip": lambda x, a_min, a_max: RELAX["clip"](x, a_min, a_max),
-    "collapse_sum_to": lambda x, sizes, shape: RELAX["collapse_sum_to"](x, shape),
     "dyn.full": lambda value, shape, dtype=None: RELAX["full"](shape, value, dtype),
     "dyn.nn.pad": lambda x, widths, value, pad_mode, pad_width=(): layout.padded(
         x, widths, pad_mode, value
@@ -156,45 +131,19 @@ RELAY: dict[str, Meaning] = {
     "dyn.reshape": lambda x, shape, allowzero=False, newshape=(): layout.reshape(
         x, shape, allowzero
     ),
-    "einsum": lambda operands, equation: RELAX["einsum"](operands, equation),
-    "expand_dims": lambda x, axis, num_newaxis=1: np.expand_dims(
-        x, tuple(axis % (x.ndim + 1) + np.arange(num_newaxis))
-    ),
-    "full": lambda value, shape, dtype=None: RELAX["full"](shape, value, dtype),
-    "gather_nd": lambda x, at, batch_dims=0: layout.gather_nd(
-        x, np.moveaxis(at, 0, -1), batch_dims
-    ),
-    "nn.batch_norm": functools.partial(RELAX["nn.batch_norm"], training=False),
-    "nn.bias_add": lambda x, bias, axis: x + along(bias, axis, x.ndim),
-    "nn.dense": lambda x, weight, out_dtype=None: networks.matmul(x, weight.T, out_dtype),
     "nn.depth_to_space": lambda x, block_size, mode, layout: {"NCHW": depth_to_space}[layout](
         x, block_size, mode
     ),
-    "nn.global_avg_pool2d": lambda x, **rest: RELAX["nn.adaptive_avg_pool2d"](x, 1, **rest),
     "nn.global_max_pool2d": lambda x, **rest: RELAX["nn.adaptive_max_pool2d"](x, 1, **rest),
-    "nn.layer_norm": lambda *operands, axis, **rest: RELAX["nn.layer_norm"](
-        *operands, axes=axis, **rest
-    ),
     "nn.lrn": _lrn,
     "nn.mirror_pad": lambda x, mode, pad_width: layout.padded(x, pad_width, mode.lower()),
     "nn.space_to_depth": networks.channels_first(_space_to_depth),
-    "nn.upsampling": _upsampling,
-    "qnn.batch_matmul": _centred(lambda a, b, **rest: _matmul(a, b, transpose_b=True)),
+    "qnn.batch_matmul": _centred(_transposed_product),
     "qnn.conv2d": _centred(RELAX["nn.conv2d"]),
-    "qnn.dense": _centred(lambda a, b, **rest: _matmul(a, b, transpose_b=True)),
+    "qnn.dense": _centred(_transposed_product),
     "reshape": lambda x, newshape, allowzero=False: layout.reshape(x, newshape, allowzero),
-    "reshape_like": lambda x, like, lhs_begin, rhs_begin: x.reshape(
-        x.shape[:lhs_begin] + like.shape[rhs_begin:]
-    ),
-    "scatter_nd": lambda x, at, updates, mode="update": RELAX["scatter_nd"](
-        x, np.moveaxis(at, 0, -1), updates, mode
-    ),
-    "slice_like": _slice_like,
-    "sort": lambda x, axis, is_ascend: RELAX["sort"](x, axis, not is_ascend),
     "strided_slice": _strided_slice,
     "take": _take,
-    "tile": lambda x, reps: np.tile(x, reps),
-    "topk": lambda x, is_ascend, **rest: RELAX["topk"](x, largest=not is_ascend, **rest),
     "trilu": lambda x, k, upper: (np.triu if upper else np.tril)(x, k.item()),
     "trunc_divide": trunc_divide,
     "variance": _variance,

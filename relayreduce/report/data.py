@@ -57,7 +57,8 @@ class ReportData:
         """Returns the newest release that was tried, if it is later than the job's and lacks the bug."""
         if tried := [release for release in self.releases if release.outcome.is_an_answer]:
             is_later = release_of(tried[-1].tvm) > release_of(self.environment["tvm"])
-            return tried[-1].tvm if is_later and tried[-1].outcome is ReleaseOutcome.PASSES else ""
+            is_fixed = tried[-1].outcome is ReleaseOutcome.PASSES and not tried[-1].form
+            return tried[-1].tvm if is_later and is_fixed else ""
         return of_good_side(self.environment)["tvm"] if self.is_fixed_later else ""
 
     @cached_property

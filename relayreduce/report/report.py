@@ -16,6 +16,7 @@ from relayreduce.oracle.symptom import Symptom
 
 SCHEMA = 2  # The schema number changes only if a key is removed or changes its meaning.
 FORMAT_VERSION = 3  # The version covers all stored data; `folder/migrate.py` opens earlier ones.
+IN_RELAX = "relax"  # A Relay result that is carried over has this form, and lies in this subfolder.
 
 
 class Status(str, Enum):
@@ -84,6 +85,8 @@ class Release(Struct):
     tvm: str
     outcome: ReleaseOutcome
     message: str = ""
+    form: str = ""  # This is `relax` for a Relay result that was carried over.
+    issue: str = ""  # This file of the output folder is an issue for that TVM.
 
 
 class PassCount(Struct):

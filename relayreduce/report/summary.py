@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from relayreduce.diagnosis.verdict import NO_BUGS, ROUNDING
+from relayreduce.diagnosis.verdict import NO_BUGS, OWN_CODE, ROUNDING, UNDECIDED
 from relayreduce.oracle.symptom import NONDETERMINISTIC
 from relayreduce.report.blockers import bug_line, other_blockers, workaround_lines
 from relayreduce.report.markdown import counted, printable
-from relayreduce.report.report import CureEntry, FolderReport, Release, Report, Status
+from relayreduce.report.report import CureEntry, FolderReport, Report, Status
 from relayreduce.report.result import Result
 from relayreduce.report.witness import named, witness_text
-from relayreduce.report.wording import conditions_text, listed, options_for
+from relayreduce.report.wording import conditions_text, listed, options_for, release_line
+from relayreduce.runners.frontend import RELAY
 from relayreduce.runners.messages import plain_name, tvms_named
 
 _MOST_PROGRAM_LINES = 14
@@ -71,13 +73,31 @@ def _size(report: Report) -> str:
     return f"{size}; {report.checks} checks, {report.seconds:g} s{_STOPPED.get(report.status, '')}"
 
 
-def _releases(releases: Sequence[Release]) -> list[str]:
-    return [f"On TVM {release.tvm} it {release.outcome.value}." for release in releases]
+def _for_relay_users(report: Report, folder: Path | None) -> list[str]:
+    """TVM's maintainers take no reports on Relay, so the answer starts with what its user can do."""
+    if (
+        report.format != RELAY
+        or folder is None
+        or report.releases
+        or report.verdict in (*NO_BUGS, UNDECIDED, OWN_CODE)
+    ):
+        return []
+    steps = [f"Work around it: {cures}"] if (cures := _cures(report)) else []
+    steps += [
+        f"Mend your own tree, first at {s.place} {s.function}".rstrip() for s in report.suspects[:1]
+    ]
+    steps.append(
+        f"Try today's TVM: {shlex.join(['relayreduce', 'check', str(folder), '--releases', 'latest'])}"
+    )
+    return [
+        "Relay has left TVM, whose maintainers would close the issue. What you can do:",
+        *(f"  {step}" for step in steps),
+    ]
 
 
 def summary(result: Result) -> str:
     if not isinstance(report := result.content, Report):
-        releases = [] if isinstance(report, FolderReport) else _releases(report.releases)
+        releases = [] if isinstance(report, FolderReport) else map(release_line, report.releases)
         return printable("\n".join([report.message, *releases]))
     is_rounding = report.verdict == ROUNDING
     lines = [x for x in result.program.splitlines() if x.strip() and not x.startswith("#")]
@@ -115,7 +135,17 @@ def summary(result: Result) -> str:
     if report.has_no_other_bug:
         table.append("It holds no other bug that shows on these sides and tensors.")
     program = ["", *(line[:200] for line in lines), ""] if lines else []
-    return printable("\n".join([report.headline, *program, *table, *_releases(report.releases)]))
+    return printable(
+        "\n".join(
+            [
+                report.headline,
+                *_for_relay_users(report, result.folder),
+                *program,
+                *table,
+                *map(release_line, report.releases),
+            ]
+        )
+    )
 
 
 def triage_summary(found: Mapping[str, Any], folder: Path) -> str:

@@ -31,8 +31,8 @@ from relayreduce.oracle.symptom import (
 )
 from relayreduce.privacy import anonymous
 from relayreduce.report.data import ReportData
-from relayreduce.report.report import Condition
-from relayreduce.runners.frontend import PYTHON
+from relayreduce.report.report import Condition, Release
+from relayreduce.runners.frontend import PYTHON, RELAY
 from relayreduce.runners.messages import of_good_side, plain_name
 from relayreduce.runners.selection import OWN_REFERENCE
 
@@ -244,13 +244,24 @@ def title_of(data: ReportData) -> str:
 def headline_of(data: ReportData) -> str:
     if doubt := doubt_of(data):
         return doubt
+    for release in (release for release in data.releases if release.issue):
+        return f"TVM {release.tvm} has this bug too, so {release.issue} is the issue to file: {statement(data)}."
     if data.fixed_in:
         return f"This bug is fixed in TVM {data.fixed_in}: {statement(data)}."
     if data.symptom.kind == MISMATCH and data.diagnosis.verdict.name is None:
         return (
             "The results differ. `shrink` or `--explain` tells whether that is a bug or rounding."
         )
-    return f"This is a bug to file: {statement(data)}."
+    # TVM takes no reports on Relay any more.
+    return f"This is a bug {'of TVM' if data.form.name == RELAY else 'to file'}: {statement(data)}."
+
+
+def release_line(release: Release) -> str:
+    if not release.form:
+        return f"On TVM {release.tvm} it {release.outcome.value}."
+    if not release.outcome.is_an_answer:
+        return f"It could not be tried on TVM {release.tvm}, which has only Relax: {release.message[:300].rstrip('.')}."
+    return f"Written in Relax, it {release.outcome.value} on TVM {release.tvm}."
 
 
 def conditions_text(conditions: Sequence[Condition], quote: Quote) -> str:

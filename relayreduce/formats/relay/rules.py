@@ -78,12 +78,15 @@ class RelayRules(Rules):
     def evaluate(self, node: Node, operands: Sequence[Any], scope: Any) -> Any:
         if node.op not in RELAY:
             raise UncheckedError
+        return RELAY[node.op](*operands, **self.attributes_of(node))
+
+    def attributes_of(self, node: Node) -> dict[str, Any]:
+        """Returns the attributes that decide a call's result, with their defaults."""
         usual = {k: decode_value(x) for k, x in self.defaults.get(node.op, {}).items()}
         attrs = {k: x for k, x in (usual | dict(node.attrs)).items() if not _REPEATED.fullmatch(k)}
         attrs = {k: x for k, x in attrs.items() if getattr(x, "form", "") not in _NO_VALUES}
         attrs = {k: x for k, x in attrs.items() if x is not None}
-        attrs = {k: x for k, x in attrs.items() if x not in ("", "void") or k == "rounding_method"}
-        return RELAY[node.op](*operands, **attrs)
+        return {k: x for k, x in attrs.items() if x not in ("", "void") or k == "rounding_method"}
 
     def names(self, graph: Graph) -> Iterator[str]:
         """Adds the data types that the program uses, and the texts in its functions' attributes."""
