@@ -79,7 +79,11 @@ def _group(members: list[Member], earlier: set[str], issues: Mapping[str, str]) 
         "is_new": earlier.isdisjoint(cases),
         "smallest": smallest,
         "folder": str(folder),
-        "issue": issue or str(folder / "issue.md"),
+        "issue": next(
+            (str(folder / x.issue) for x in bug.releases if x.issue),
+            issue or str(folder / "issue.md"),
+        ),
+        "releases": bug.releases,
         "cases": sorted(cases),
     }
 

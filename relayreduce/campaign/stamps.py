@@ -106,7 +106,11 @@ def _test_stamp(test: object) -> object:
 
 class Stamps:
     def __init__(self, options: Options) -> None:
-        self._settings = shaping_options(options, ignored=["test"]), _test_stamp(options.test)
+        self._settings = (
+            shaping_options(options, ignored=["test"]),
+            _test_stamp(options.test),
+            *options.releases,
+        )
 
     def of(self, case: CaseFiles) -> str:
         files = state_of_files([*case.paths, *other_files_of(case)])

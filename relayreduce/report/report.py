@@ -127,6 +127,7 @@ class BugSummary(Struct):
     operators: list[str] = []
     count: int = 1  # The original has the bug in this many places.
     suspect: Suspect | None = None
+    releases: list[Release] = []
 
 
 class BlockerEntry(Struct):
@@ -221,6 +222,7 @@ class Report(Struct, kw_only=True):
             self.symptom.message,
             list(dict.fromkeys(operator.op for operator in self.operators)),
             suspect=next(iter(self.suspects), None),
+            releases=self.releases,
         )
 
     @property

@@ -153,6 +153,7 @@ def triage_summary(found: Mapping[str, Any], folder: Path) -> str:
         f"{group['count']:5} {group['symptom']['kind']:16} "
         f"{', '.join(group['culprit_passes']) or group['suspect'] or group['verdict'] or '-'}: "
         f"{', '.join(dict.fromkeys(group['operators']))}{' (new)' if group['is_new'] else ''}"
+        + "".join(f"; on {release['tvm']} it {release['outcome']}" for release in group["releases"])
         for group in found["groups"]
     ]
     apart = {name: sum(group["count"] for group in found[name]) for name in NO_BUGS}
