@@ -278,9 +278,10 @@ class Inspector:
 
     def _tried_rules(self, name: str, operators: Sequence[str]) -> Iterator[Suspect]:
         """Yields the functions that are registered as the first two rules without which the bug goes."""
-        for op, attributes in itertools.islice(
+        for rule in itertools.islice(
             healing_rules(self.context, self.bug, self.graph, name, operators), 2
         ):
+            op, attributes = rule.op, rule.attributes
             resets = " and ".join(f'`reset_attr("{attribute}")`' for attribute in attributes)
             why = f"The bug goes with {resets} on `{op}`."
             found = [

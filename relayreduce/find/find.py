@@ -45,34 +45,38 @@ def find_bug_behind(context: Context, question: Question) -> Found | None:
 
     A difference may be rounding in one output and a miscompile in another, so each is judged alone.
     """
-    sightings = Sightings(context, question, context.options.stock)
+    sightings = Sightings(context, question, context.options.stock, retries=False)
     judged: set[object] = set()
     for sighting in sightings:
-        for part, results in _by_output(context, sighting):
-            if results is not None and results in judged:
-                continue
-            judged.add(results)
-            found = _vetted(context, question, part, sightings.tally)
+        for part in _by_output(context, sighting, judged):
+            found = _vetted(context, question, part, sightings.tally, measures_rate=False)
             if found is not None and _is_bug(context, found):
-                return replace(found, given=sighting.graph)
+                found = _vetted(context, question, part, sightings.tally)
+                return found and replace(found, given=sighting.graph)
     return None
 
 
-def _by_output(context: Context, sighting: Sighting) -> Iterator[tuple[Sighting, object]]:
-    """Yields the sighting for each output that differs alone, and then whole, each with its results."""
+def _by_output(context: Context, sighting: Sighting, judged: set[object]) -> Iterator[Sighting]:
+    """Yields the sighting for each output that differs alone, and then whole, unless its results are `judged`."""
     graph = sighting.graph
     checker = context.checker
-    if sighting.finding.symptom != Symptom(MISMATCH) or sighting.trial:
-        yield sighting, None
+    if sighting.finding.symptom != Symptom(MISMATCH):
+        yield sighting
         return
     mode = Mode.FAST if sighting.finding.is_incremental else Mode.STOCK
+
+    def results_of(part: Graph) -> object:
+        runs = (checker.run(part, side, mode).runs[0] for side in sighting.pair)
+        return tuple(Tensor(array).digest for run in runs for array in run)
+
+    if results_of(graph) in judged:
+        return
     parts = [prefix_for(graph, [output]) for output in graph.outputs] if graph.outputs[1:] else []
     for part in [*parts, graph]:
-        finding = checker.observe(part, *sighting.pair, mode)
-        if finding.symptom == Symptom(MISMATCH):
-            runs = (checker.run(part, side, mode).runs[0] for side in sighting.pair)
-            results = tuple(Tensor(array).digest for run in runs for array in run)
-            yield replace(sighting, graph=part, finding=finding), results
+        finding = sighting.finding if part is graph else checker.observe(part, *sighting.pair, mode)
+        if finding.symptom == Symptom(MISMATCH) and results_of(part) not in judged:
+            judged.add(results_of(part))
+            yield replace(sighting, graph=part, finding=finding)
 
 
 def _is_bug(context: Context, found: Found) -> bool:
@@ -83,9 +87,15 @@ def _is_bug(context: Context, found: Found) -> bool:
     return verdict not in NO_BUGS
 
 
-def _vetted(context: Context, question: Question, sighting: Sighting, tally: Tally) -> Found | None:
+def _vetted(
+    context: Context,
+    question: Question,
+    sighting: Sighting,
+    tally: Tally,
+    measures_rate: bool = True,
+) -> Found | None:
     """Turns a sighting into a failure, or returns None if the program is undefined only on drawn tensors."""
-    (bug, finding) = _bug_of(context, sighting)
+    (bug, finding) = _bug_of(context, sighting, measures_rate)
     graph = sighting.graph
     if bug.symptom.is_wrong_result and (why := _randomness(context, question)):
         raise InputError(why)
@@ -115,7 +125,7 @@ def _vetted(context: Context, question: Question, sighting: Sighting, tally: Tal
     return Found(question, bug, original, graph, tuple(notes))
 
 
-def _bug_of(context: Context, sighting: Sighting) -> tuple[Bug, Finding]:
+def _bug_of(context: Context, sighting: Sighting, measures_rate: bool) -> tuple[Bug, Finding]:
     """Describes the failure that a check saw. Its `atol` is that for values of size 1, unless that would hide it."""
     checker = context.checker
     finding = sighting.finding
@@ -134,7 +144,7 @@ def _bug_of(context: Context, sighting: Sighting) -> tuple[Bug, Finding]:
             tolerance = replace(tolerance, least_size=size)
     bug = Bug(*sighting.pair, symptom, mode, other_pairs=sighting.other_pairs, tolerance=tolerance)
     may_be_flaky = symptom.kind != MISMATCH and bug.may_be_flaky
-    if sighting.trial or may_be_flaky or context.options.repeat > 1:
+    if measures_rate and (sighting.trial or may_be_flaky or context.options.repeat > 1):
         assumed = replace(bug, mode=Mode.FRESH, rate=0.5) if sighting.trial else bug
         if (rate := same_bug.measured_rate(checker, assumed, sighting.graph)) < 1:
             bug = replace(bug, mode=Mode.FRESH, rate=max(rate, 0.05))

@@ -53,10 +53,13 @@ class Tally:
 class Sightings:
     """Yields failures from incremental checks first, then from stock builds, which see what those checks cannot."""
 
-    def __init__(self, context: Context, question: Question, is_stock: bool) -> None:
+    def __init__(
+        self, context: Context, question: Question, is_stock: bool, retries: bool = True
+    ) -> None:
         self._context = context
         self._question = question
         self._is_stock = is_stock
+        self._retries = retries  # A failure that shows in some runs only is looked for too.
         self.tally = Tally()
         self._seen: dict[tuple[str, Pair], Finding] = {}  # The key is a digest and a planned pair.
         self._built_whole: list[Side] = []
@@ -132,7 +135,7 @@ class Sightings:
         yield Mode.STOCK if self._is_stock else Mode.FAST, 0, len(RANGES)
         if not self._is_stock:
             yield Mode.STOCK, 0, 2
-        for trial in itertools.count(1):
+        for trial in itertools.count(1) if self._retries else ():
             is_quick = (
                 len(self._question.pairs) == 1 and self._context.checker.slowest < _QUICK_SECONDS
             )

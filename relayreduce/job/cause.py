@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from relayreduce.descent.rules_off import healing_rules, passes_without
+from relayreduce.descent.rules_off import healing_rules
 from relayreduce.diagnosis.measurements import Measurements
 from relayreduce.diagnosis.probe import Probe
 from relayreduce.diagnosis.verdict import UNDECIDED, weigh
@@ -18,6 +18,7 @@ from relayreduce.graph.operations import UncheckedError, UndefinedError
 from relayreduce.oracle import cures, same_bug
 from relayreduce.oracle.bug import Bug, Cure, Path, culprits_of
 from relayreduce.oracle.invariants import Requirement, of_cures
+from relayreduce.oracle.repair import heals
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
 
 _MOST_OPERATORS_TO_CONFIRM = 150
@@ -65,7 +66,7 @@ def same_rule(context: Context, bug: Bug, start: Graph) -> list[Requirement]:
         for rule in healing_rules(context, bug, start, name, operators)
     )
     return [
-        Requirement(f"the rule of {rule.op}", functools.partial(passes_without, context, bug, rule))
+        Requirement(f"the rule of {rule.op}", functools.partial(heals, context.checker, bug, rule))
         for rule in itertools.islice(rules, 1)
     ]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from relayreduce.diagnosis.explain import Diagnosis
+from relayreduce.diagnosis.explain import UNDIAGNOSED, Diagnosis
 from relayreduce.find.context import Context
 from relayreduce.graph import Graph
 from relayreduce.job.progress import Progress, Reduction
@@ -24,7 +24,7 @@ from relayreduce.oracle.finding import Finding, judge
 from relayreduce.oracle.repair import cured_side
 from relayreduce.oracle.runs import Mode, Outcome
 from relayreduce.oracle.sides import Pair
-from relayreduce.oracle.symptom import TEST, Symptom
+from relayreduce.oracle.symptom import MISMATCH, TEST, Symptom
 from relayreduce.report.data import ReportData
 from relayreduce.report.files import case_files
 from relayreduce.report.script import Script, repro_script
@@ -96,12 +96,36 @@ def script_command(context: Context, bug: Bug, folder: Path) -> str:
 def confirm(
     context: Context, progress: Progress, reduction: Reduction, diagnosis: Diagnosis, stem: str
 ) -> tuple[ReportData, Script] | None:
+    """`repro.py` is a stock build itself, so incremental checks may give a partial result its numbers."""
     bug = reduction.bug
     graph = reduction.best.graph
-    if (finding := same_bug.confirmed(context.checker, bug, graph)) is None:
+    checker = context.checker
+    if (
+        diagnosis is UNDIAGNOSED
+        and bug.mode is Mode.FAST
+        and bug.symptom.kind == MISMATCH
+        and not bug.is_garbage
+    ):
+        if (finding := same_bug.look(checker, bug, graph)).symptom == bug.symptom:
+            good, bad = (checker.run(graph, side, Mode.FAST) for side in (bug.good, bug.bad))
+            data = replace(
+                report_data(context, reduction, finding, diagnosis), outcomes=(good, bad)
+            )
+            if shown := _shown_by_script(context, progress, data, stem):
+                return shown
+    if (confirmed := same_bug.confirmed(checker, bug, graph)) is None:
         return None
-    data = report_data(context, reduction, finding, diagnosis)
-    data = replace(data, outcomes=failing_outcomes(context.checker, bug, graph))
+    data = report_data(context, reduction, confirmed, diagnosis)
+    return _shown_by_script(
+        context, progress, replace(data, outcomes=failing_outcomes(checker, bug, graph)), stem
+    )
+
+
+def _shown_by_script(
+    context: Context, progress: Progress, data: ReportData, stem: str
+) -> tuple[ReportData, Script] | None:
+    bug = data.bug
+    graph = data.graph
     seconds = context.checker.timeout_for(graph)
     for is_general in (False, True):
         write = functools.partial(

@@ -33,6 +33,10 @@ from relayreduce.report.data import several_bugs
 from relayreduce.search.passes import Pass
 
 
+class _UnconfirmedError(Exception):
+    """Stock builds do not show the bug in a result that only the incremental check has seen."""
+
+
 class Pipeline:
     """Takes one failure to a diagnosed result. Whoever runs it publishes that result."""
 
@@ -56,11 +60,24 @@ class Pipeline:
         self._path_of: Callable[[Graph], Path] = lambda graph: frozenset()
         self._tests: list[Callable[[Graph], bool]] = []  # These verify the cause on the original.
         self._waits: list[Callable[[], object]] = []
+        self._found = failing.found
+        self._is_careful = failing.found.bug.mode is not Mode.FAST
         self._reducer = self._reducer_for(failing.found)
         self.diagnosis = Diagnosis()
         self.is_duplicate = False
 
     def run(self) -> None:
+        """Trusts the incremental check until the end, and starts again with care if stock builds disagree."""
+        try:
+            self._run_stages()
+        except _UnconfirmedError:
+            self._progress.detail("stock builds do not confirm that; starting again with care")
+            self._is_careful = True
+            self._standing = []
+            self._reducer = self._reducer_for(self._found)
+            self._run_stages()
+
+    def _run_stages(self) -> None:
         for stage in (
             self._remove_operators,
             self._find_cause,
@@ -97,8 +114,8 @@ class Pipeline:
 
     @property
     def _requirements(self) -> list[Requirement]:
-        stock = on_stock_builds(self._checker, self._bug)
-        return [*self._of_path, stock, *of_cures(self._checker, self._bug), *self._standing]
+        stock = [on_stock_builds(self._checker, self._bug)] * self._is_careful
+        return [*self._of_path, *stock, *of_cures(self._checker, self._bug), *self._standing]
 
     def _learn(self, **facts: object) -> None:
         self._reducer.bug = replace(self._bug, **facts)  # type: ignore[arg-type]
@@ -112,6 +129,10 @@ class Pipeline:
         """Finds the witness, removes operators, and ends at a program in which stock builds show the bug."""
         self._reducer.search(Phase.OPERATORS, self._standing)
         is_incremental = self._bug.mode is Mode.FAST
+        self._is_careful |= not is_incremental
+        if not self._is_careful:
+            self._progress.keep(self.result)
+            return
         if is_incremental:
             self._reducer.bug = cause.allowing_for_garbage(
                 self._probe, self._reducer.best, self._original
@@ -167,6 +188,8 @@ class Pipeline:
     def _look_behind(self) -> None:
         """Takes up another failure if this one is no bug, but the original has one in some output or on some sides."""
         verdict = self._bug.verdict
+        if verdict in NO_BUGS:
+            self._require_confirmed()
         if verdict in NO_BUGS and (found := find_bug_behind(self._context, self.result.question)):
             lead = f"the first result was no bug ({verdict}), but the original also has one"
             self._progress.notes.say(lead, *found.notes)
@@ -177,6 +200,7 @@ class Pipeline:
 
     def _stop_if_known(self) -> None:
         if self._is_known():
+            self._require_confirmed()
             self._verify_on_original()
             self.is_duplicate = self._is_known()
             self.diagnosis = Diagnosis(Verdict(self._bug.verdict))
@@ -198,7 +222,16 @@ class Pipeline:
         self._reducer.search(
             Phase.TENSORS, [*self._requirements, *cause.same_verdict(self._probe)], small
         )
+        self._require_confirmed()
         self._learn(path=self._path_of(self._reducer.best))
+
+    def _require_confirmed(self) -> None:
+        if not self._is_careful:
+            if not self._progress.ask(
+                on_stock_builds(self._checker, self._bug), self._reducer.best
+            ):
+                raise _UnconfirmedError
+            self._is_careful = True  # The search seldom goes on from here.
 
     def _verify_on_original(self) -> None:
         """If the original has another cause, the search backs up to where the original's own cures hold."""

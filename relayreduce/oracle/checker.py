@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import MutableMapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -53,14 +53,6 @@ class Checker:
         for side in (side for side in sides if side not in self._setups):
             self._setups[side] = digest_of(side, self.runners.environment(side))
         return digest_of([self._setups[side] for side in sides], parts)
-
-    def remembered(
-        self, sides: Sequence[Side], question: object, measure: Callable[[], bool]
-    ) -> bool:
-        """Answers a question about these sides from the journal, or else measures it."""
-        if (key := self._key(sides, question)) not in self._journal:
-            self._journal[key] = measure()
-        return bool(self._journal[key])
 
     def limit_candidates(self, bug: Bug, original: Graph, value_bytes: int) -> None:
         """Limits later runs, so that a candidate is ended if it takes far more time or memory than the original.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 
 from relayreduce.graph import Edit, Graph, Kind, Node, Values, leaf
@@ -36,7 +36,15 @@ class RightValues:
                 yield rest
 
 
-Repair = Cure | RightValues
+@dataclass(frozen=True)
+class WithoutRule:
+    """This repair takes one operator's rule out of a pass."""
+
+    op: str
+    attributes: tuple[str, ...]  # These attributes of the operator hold the rule's functions.
+
+
+Repair = Cure | WithoutRule | RightValues
 
 
 def cured_side(checker: Checker, side: Side, cure: Cure) -> Side:
@@ -49,8 +57,12 @@ def cured_side(checker: Checker, side: Side, cure: Cure) -> Side:
 
 def after_repair(checker: Checker, bug: Bug, repair: Repair, graph: Graph) -> Answer:
     """Measures the repaired program. An error that the bug is not may come from the repair itself."""
-    if isinstance(repair, Cure):
-        bad = cured_side(checker, bug.bad, repair)
+    if not isinstance(repair, RightValues):
+        bad = (
+            cured_side(checker, bug.bad, repair)
+            if isinstance(repair, Cure)
+            else replace(bug.bad, without_rule=(repair.op, *repair.attributes))
+        )
         good = bad if bug.symptom.on_both_sides else bug.good
         return _measured(checker, bug, good, bad, graph)
     answers = (_measured(checker, bug, bug.good, bug.bad, x) for x in repair.programs(graph))

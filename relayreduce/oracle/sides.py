@@ -48,6 +48,8 @@ class Side:
     is_scheduled: bool = False  # A scheduled side applies the kernel's schedule.
     # Such a side builds nothing, and checks each module that its passes make.
     passes_only: bool = False
+    # The side lacks these attributes of this operator of Relay. Only relayreduce's own trials have such a side.
+    without_rule: tuple[str, ...] = ()
     # The side's text spells out even the default target when the job's own target is a different one.
     names_target: bool = field(default=False, compare=False)
 

@@ -91,6 +91,7 @@ class RelaySettings(TypedDict):
     executor: Callable[[Any, str], Built]
     target: str
     optimize_first: bool
+    without_rule: list[str]  # This holds an operator, and the attributes that it lacks.
     options: PassOptions
 
 

@@ -111,19 +111,6 @@ def _performed(work: Call, on_call: Any) -> str:
     return ""
 
 
-def without_rules(op: str, attributes: Sequence[str], work: Call) -> Any:
-    """Does the work without these attributes of an operator. Returns None if it has none of them."""
-    operator = tvm.ir.Op.get(op)
-    present = [
-        name
-        for name in attributes
-        if operator.has_attr(name) and operator.get_attr(name) is not None
-    ]
-    for name in present:
-        operator.reset_attr(name)
-    return perform(work) if present else None
-
-
 def compiled_files() -> list[str]:
     """Returns the C++ files that the checks in TVM's libraries name. From 0.25 on, wheels have no sources."""
     names = set()

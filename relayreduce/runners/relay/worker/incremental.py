@@ -21,6 +21,7 @@ from relayreduce.runners.messages import PassOptions, Payload, RelaySettings
 from relayreduce.runners.relay.worker import plans, stock
 from relayreduce.runners.relay.worker.build import apply_relay_passes
 from relayreduce.runners.relay.worker.plans import Buffers, Plan, Step
+from relayreduce.runners.relay.worker.rules import without_rule
 from relayreduce.runners.relay.worker.shortcuts import NO_ASSERTS, QUICK_LLVM, InferOnce, shortcuts
 from relayreduce.runners.worker.kernels import content_of, kernels_for, name_for
 from relayreduce.runners.worker.outputs import array_of
@@ -94,14 +95,6 @@ def _operands(expression: Any) -> list[Any]:
     raise OutOfReachError
 
 
-def _kernel_setting(side: RelaySettings) -> str:
-    """Returns the settings of a side that can change a compiled kernel."""
-    options = side["options"]
-    switched = options.get("disabled_pass", []) + options.get("required_pass", [])
-    config = sorted(item for item in options.get("config", {}).items() if "FuseOps" not in item[0])
-    return f"{side['target']}{[name for name in switched if 'tir.' in name]}{config}"
-
-
 def _optimized(payload: Payload, side: RelaySettings, stages: Stages) -> Any:
     stages.enter("import")
     module = stock.module_of(payload, side)
@@ -113,7 +106,8 @@ def _optimized(payload: Payload, side: RelaySettings, stages: Stages) -> Any:
             once = relay.optimize(changed, side["target"])[0]
             return relay.optimize(once, side["target"])[0] if side["optimize_first"] else once
 
-    return with_workarounds(optimize, side["options"])
+    with without_rule(side["without_rule"]):
+        return with_workarounds(optimize, side["options"])
 
 
 def new_plan(
@@ -123,7 +117,7 @@ def new_plan(
     make: Callable[[dict[str, Any]], dict[str, Any]],
 ) -> Plan:
     """`make` turns the fused functions into kernels."""
-    body, setting = _optimized(payload, side, stages)["main"].body, _kernel_setting(side)
+    body, setting = _optimized(payload, side, stages)["main"].body, stock.kernel_setting(side)
     steps: list[Step] = []
     numbers: dict[int, int] = {}
     functions: dict[str, Any] = {}
