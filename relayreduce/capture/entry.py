@@ -138,13 +138,11 @@ class _Capture:
         return Tolerance.given(options.rtol, options.atol) if is_given else None
 
     def observed(self) -> Observation:
-        deadline = self.session.deadline
         self.listener.progress("running the script", 0, 0)
-        seconds = min(self.host.options.timeout or READING_SECONDS, deadline.seconds_left())
+        seconds = self.host.options.timeout or READING_SECONDS
         if repairs := self.script.code.repairs:
             self.listener.note(f"repaired {self._name}: {'; '.join(repairs)}")
         seen = observe(self.script, self.host, self.folder, seconds)
-        deadline.seconds_left()
         for text in dict.fromkeys(seen.unseen):
             self.listener.detail(f"not observed: {text}")
         return seen

@@ -92,8 +92,7 @@ class Inspector:
 
     def ask(self, function: Any, *arguments: Any, lane: str | None = "") -> Reply[Any]:
         session = self.context.session
-        checker = self.context.checker
-        seconds = min(session.deadline.seconds_left(), checker.timeout_for(self.graph))
+        seconds = self.context.checker.timeout_for(self.graph)
         runtime = self.compiler.runtime(self.bug.bad)
         return session.workers.call(runtime, request(function, *arguments), seconds, lane)
 
@@ -190,11 +189,11 @@ class Inspector:
         reply = self.ask(tracing.traced, work, folders, [during] if during else [])
         return reply.result["lines"] if reply.is_ok else {}
 
-    def _ranked(self, function: Any, folders: str, common: Lines, focus: Lines) -> list[Suspect]:
+    def _ranked(self, function: Any, folders: str, common: Lines) -> list[Suspect]:
         lines = functools.partial(self._lines, function=function, folders=folders)
         operators = [node.op for node in self.graph.operators]
         return self.python.ranked(
-            lines(self.graph), common, focus, lambda: list(map(lines, self.near)), operators
+            lines(self.graph), common, lambda: list(map(lines, self.near)), operators
         )
 
     def importer_suspects(self, up_to: int | None = None) -> list[Suspect]:
@@ -204,11 +203,11 @@ class Inspector:
         plain = bare(graph)
         common = self._lines(plain, importing, folders=IMPORTERS) if plain else {}
         if up_to is None:
-            return self._ranked(importing, IMPORTERS, common, {})
+            return self._ranked(importing, IMPORTERS, common)
         uses = [user.id for user in graph.users[up_to] if user.kind is Kind.ITEM] or [up_to]
         part = prefix_for(graph, uses)
         ran = self._lines(part, importing, folders=IMPORTERS)
-        return self.python.ranked(ran, common, {}, list, [graph[up_to].op])
+        return self.python.ranked(ran, common, list, [graph[up_to].op])
 
     def converter_tables(self) -> list[Suspect]:
         return self.python.tables_in(
@@ -220,12 +219,9 @@ class Inspector:
         named = re.findall(r'(?:name="?relax|relax|\bR)\.([\w.]+)', self.bug.symptom.detail)
         return [suspect for op in named[:1] for suspect in self.python.siblings_of(op)]
 
-    def kernel_suspects(self, are_schedules: bool = False, block: str = "") -> Iterator[Suspect]:
-        """Yields the functions that compute the kernels, or those that schedule them. The fault may be in `block`."""
-        making = self._worker.make_kernels
-        stage = re.sub(r"_\d+$", "", block)
-        focus = self._lines(self.graph, making, folders=_OPERATORS, during=stage) if block else {}
-        ran = self._ranked(making, _OPERATORS, {}, focus)
+    def kernel_suspects(self, are_schedules: bool = False) -> Iterator[Suspect]:
+        """Yields the functions that compute the kernels, or those that schedule them."""
+        ran = self._ranked(self._worker.make_kernels, _OPERATORS, {})
         ran = [s for s in ran if bool(_SCHEDULES.search(s.function)) == are_schedules]
         is_in_python = any(suspect.file.startswith("topi/") for suspect in ran)
         if not is_in_python and not are_schedules:
@@ -295,7 +291,7 @@ class Inspector:
     def _python_in(self, name: str) -> list[Suspect]:
         folders = rf"rela[xy]/transform/(?!transform\.py)|.*(alter_op|legaliz)|{_OPERATORS}"
         ran = self._lines(self.graph, self._worker.follow, [], False, folders=folders, during=name)
-        return self.python.ranked(ran, {}, {}, list)
+        return self.python.ranked(ran, {}, list)
 
     def _python_rules(self, name: str, op: str) -> list[Suspect]:
         """Ranks the functions that a pass calls to rewrite one operator."""
@@ -315,7 +311,7 @@ class Inspector:
         operators = [node.op for node in self.graph.operators]
         called = [
             s
-            for s in self.python.ranked(ran, {}, {}, list, operators, keeps_all=True)
+            for s in self.python.ranked(ran, {}, list, operators, keeps_all=True)
             if "shape_func" in s.function
         ]
         why = "It gives the shape of a result whose size is known only at run time."

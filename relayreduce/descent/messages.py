@@ -32,7 +32,6 @@ class Interpreted(TypedDict):
 
     outputs: Outputs | None  # There are no outputs if a kernel has a fault, or is unchecked.
     fault: str
-    block: str  # The fault lies in the block of this name.
     unchecked: str  # This says why a kernel could not be interpreted.
     kernels: list[str]
     returns_kernel_results: bool  # Each output is an array that a kernel wrote.

@@ -158,7 +158,6 @@ def _ranked(
     return inspector.python.ranked(
         lines_of(inspector.graph),
         {},
-        {},
         lambda: list(map(lines_of, inspector.near[:2])),
         operators,
     )

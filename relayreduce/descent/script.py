@@ -39,7 +39,5 @@ def in_script(context: Context, bug: Bug, graph: Graph) -> Location:
         )
         lines = reply.result["lines"] if reply.is_ok else {}
         telling_lines = {file: numbers for file, numbers in lines.items() if not is_generic(file)}
-        return Location(
-            suspects=best_of(PythonSources(package).ranked(telling_lines, {}, {}, list))
-        )
+        return Location(suspects=best_of(PythonSources(package).ranked(telling_lines, {}, list)))
     return Location(None, "The script's call into TVM fails.", "", best_of([*telling, *generic]))

@@ -112,7 +112,7 @@ def kernels(inspector: Inspector, run: Interpreted | None) -> Stage:
             f"the TIR interpreter {seen}."
         )
         suspects = [
-            *inspector.kernel_suspects(block=run["block"]),
+            *inspector.kernel_suspects(),
             *inspector.cpp.of_kernel_writer(),
         ]
         return Location(Layer.OPERATOR, finding, "", suspects, "\n\n".join(run["kernels"]))

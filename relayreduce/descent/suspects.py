@@ -20,8 +20,7 @@ from relayreduce.own_files import MAKES_A_CALL
 MOST_SUSPECTS = 5
 _FEWEST_ENTRIES = 20  # A dict of so many names is a table of converters.
 _LOST_TO_PASSING = 0.9  # A line that all passing programs run loses this share of its weight.
-_OF_A_DRIVER = 0.2  # A driver is a class that any program goes through, as one that walks a model.
-_OF_A_HELPER, _IN_FOCUS = 0.05, 20
+_OF_A_HELPER = 0.05
 _NAMESAKE = 2  # The function that is named after an operator is what sets that operator apart.
 # Most operators or converters run these files, so a mistake there would show everywhere.
 _HELPERS = re.compile(
@@ -82,10 +81,6 @@ class Function:
         if isinstance(self.tree, ast.Lambda):
             return False
         return (ast.get_docstring(self.tree) or "").startswith(MAKES_A_CALL)
-
-    @property
-    def owner(self) -> str:
-        return self.name.partition("[")[0].rpartition(".")[0]
 
     def is_named_after(self, operators: Sequence[str]) -> bool:
         parts = {
@@ -245,7 +240,6 @@ class PythonSources:
         self,
         ran: Lines,
         common: Lines,
-        focus: Lines,
         passing: Callable[[], Sequence[Lines]],
         operators: Sequence[str] = (),
         keeps_all: bool = False,
@@ -253,7 +247,7 @@ class PythonSources:
         """Ranks the functions that `ran` by what they compute in lines that `passing` programs do not run.
 
         Any program runs the `common` lines. Such a line counts only if it names one of the `operators`, as a
-        table of converters does. The lines in `focus` define the part of a kernel that is known to be wrong.
+        table of converters does.
         """
         plain = _plain(operators)
         names = "|".join(map(re.escape, plain))
@@ -270,12 +264,8 @@ class PythonSources:
                     own[function] = weights
         others = passing() if sum(not _HELPERS.match(f.file) for f in own) > 1 else []
         scored = []
-        drivers = {function.owner for function in driving} - {""}
         for function, weights in own.items():
             weights, why = _contrasted(weights, [x.get(function.file, ()) for x in others])
-            if any(map(function.holds, focus.get(function.file, ()))):
-                weights = {n: _IN_FOCUS * w for n, w in weights.items()}
-                why = "It defines the block that goes wrong."
             if is_entry := not weights.keys().isdisjoint(common.get(function.file, ())):
                 why = "It has the table's entry for the operator."
             # Among the helpers are the functions that register or dispatch this very operator.
@@ -287,10 +277,9 @@ class PythonSources:
                 continue
             is_helper = _HELPERS.match(function.file) or function.name.endswith("__")
             is_helper = is_helper or (function in driving and not is_entry)
-            share = _OF_A_HELPER if is_helper else _OF_A_DRIVER if function.owner in drivers else 1
-            bonus = _NAMESAKE * function.is_named_after(plain) * (share if is_helper else 1)
-            score = sum(weights.values()) * share + bonus
-            is_kept = share == 1 or (is_own and "strategy" not in function.name)
+            share = _OF_A_HELPER if is_helper else 1
+            score = share * (sum(weights.values()) + _NAMESAKE * function.is_named_after(plain))
+            is_kept = not is_helper or (is_own and "strategy" not in function.name)
             scored.append((score, is_kept, function.suspect(weights, why)))
         scored.sort(key=lambda item: -item[0])
         least = max(scored[0][0] / 10, min(scored[0][0], 0.3)) if scored else 0

@@ -39,9 +39,9 @@ def unfinished_on_timeout() -> Iterator[None]:
 def open_session(options: Options, listener: Listener) -> Iterator[Session]:
     sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
     threads = Threads(options.job_count)
-    with borrowed_workers() as workers, unfinished_on_timeout():
+    with borrowed_workers(options.max_time) as workers, unfinished_on_timeout():
         try:
-            yield Session(workers, threads, Deadline(options.max_time), Journal(), listener)
+            yield Session(workers, threads, workers.deadline, Journal(), listener)
         finally:
             threads.end_checks(workers.cancel)
 

@@ -58,6 +58,7 @@ class Publisher:
         self._published_at = time.monotonic()
         self._pause = 0.0
         self.confirmed: Reduction | None = None
+        self._shown: tuple[ReportData, Script] | None = None  # This is what confirmed it.
 
     def publish_if_due(self, progress: Progress, is_milestone: bool) -> None:
         best = progress.latest.best
@@ -90,7 +91,6 @@ class Publisher:
     ) -> Published | None:
         """Returns None if the result is not confirmed. Without a diagnosis, the report names no cause."""
         context = self._context
-        destination = self._destination
         started = time.monotonic()
         claimed = reduction if diagnosis else replace(reduction, bug=_without_cause(reduction.bug))
         shown = confirm(context, progress, claimed, diagnosis or UNDIAGNOSED, "reduced")
@@ -98,12 +98,30 @@ class Publisher:
         self._pause = _PAUSE_PER_SECOND * (self._published_at - started)
         if shown is None:
             return None
-        data, script = shown
         self.confirmed = reduction
-        data = replace(data, is_finished=diagnosis is not None and status is not Status.DUPLICATE)
+        self._shown = shown
+        return self._write(progress, status, diagnosis is not None, attached)
+
+    def publish_again(self, progress: Progress, status: Status) -> Published | None:
+        """Publishes the last result that was confirmed, and runs nothing for it."""
+        return None if self._shown is None else self._write(progress, status, False, None)
+
+    def _write(
+        self,
+        progress: Progress,
+        status: Status,
+        is_diagnosed: bool,
+        attached: Mapping[str, bytes] | None,
+    ) -> Published:
+        assert self.confirmed is not None and self._shown is not None
+        context = self._context
+        destination = self._destination
+        reduction = self.confirmed
+        data, script = self._shown
+        data = replace(data, is_finished=is_diagnosed and status is not Status.DUPLICATE)
         if data.is_finished:
             progress.notes.say(*_what_is_private(data, script, reduction.question.graph))
-        others, files = self._others(progress, claimed) if status is Status.REDUCED else ([], {})
+        others, files = self._others(progress, reduction) if status is Status.REDUCED else ([], {})
         seconds = context.session.deadline.elapsed
         report = msgspec.structs.replace(
             report_of(data, status, seconds, len(progress.checked), progress.notes.texts),
@@ -116,10 +134,10 @@ class Publisher:
         path = None
         command = ""
         if destination is not None:
-            is_final = status is Status.REDUCED and diagnosis is not None
+            is_final = status is Status.REDUCED and is_diagnosed
             destination.write(files, report, is_final, progress.notes)
             path = destination.path
-            command = script_command(context, claimed.bug, path)
+            command = script_command(context, reduction.bug, path)
         text = context.form.text(reduction.best.graph)
         return Published(
             reduction, report, Result(report, text, path, files, command), data.diagnosis.location

@@ -121,13 +121,16 @@ class _Shrink:
 
     def stopped(self, status: Status) -> Published:
         session = self._context.session
-        # Checks end before the deadline is lifted, or a check that the deadline cut short would look like a hang.
         session.threads.end_checks(session.workers.cancel)
-        session.deadline.lift()
+        session.deadline.grant_grace()
         self._progress.enter("confirming the best so far", self._progress.latest)
-        return self._publisher.publish_unfinished(self._progress, status) or self._last_confirmed(
-            status
-        )
+        try:
+            published = self._publisher.publish_unfinished(self._progress, status)
+            return published or self._last_confirmed(status)
+        except OutOfTime:
+            if published := self._publisher.publish_again(self._progress, status):
+                return published
+        raise UnfinishedError("--max-time ran out before a stock build had confirmed the failure")
 
     def _last_confirmed(self, status: Status) -> Published:
         """Publishes the last result that was confirmed, or else the original."""
@@ -156,9 +159,7 @@ class _Shrink:
                 "it does not. That is a fault of relayreduce"
             )
         if status is Status.OUT_OF_TIME:
-            raise UnfinishedError(
-                "--max-time ran out before a stock build had confirmed the failure"
-            )
+            raise OutOfTime
         raise NoFailureError(
             "the failure did not show again on a stock build; if it is rare, raise --repeat"
         )

@@ -23,6 +23,8 @@ from relayreduce.oracle.threads import Threads
 from relayreduce.oracle.timing import Deadline, Usage, first_timeout, scaled_timeout, scaled_usage
 
 STEADINESS_RUNS = 8
+POISONED = 0  # In place of a number of runs, this asks for one run on poisoned memory.
+_POISONS = range(0x5B, 0x7B)  # Any float or integer that is made of one of these bytes is large.
 _DEBUG_SLACK = 3
 _KEPT_BYTES, _LEAST_OUTCOME_BYTES = 1 << 27, 1 << 15
 
@@ -43,6 +45,7 @@ class Checker:
         self._has_own_timeout, self._has_run = timeout is not None, False
         self._most: Usage | None = None
         self._setups: dict[Side, str] = {}
+        self._poisons: dict[Side, int] = {}  # Two sides that read stray memory must not agree.
         self._outcomes = Cache[Outcome](_KEPT_BYTES, lambda o: max(o.bytes, _LEAST_OUTCOME_BYTES))
 
     def timeout_for(self, graph: Graph) -> float:
@@ -78,9 +81,6 @@ class Checker:
         slack = math.inf if graph.is_dataflow else _DEBUG_SLACK if compiles_as_it_runs else 1
         return replace(self._most, run_seconds=self._most.run_seconds * slack)
 
-    def _seconds_for(self, graph: Graph) -> float:
-        return min(self._deadline.seconds_left(), self.timeout_for(graph))
-
     def run(
         self,
         graph: Graph,
@@ -91,15 +91,17 @@ class Checker:
         last_stage: str = "",
     ) -> Outcome:
         key = graph.digest, side, mode, trial, last_stage
-        for count in (repeats, STEADINESS_RUNS):
+        for count in (repeats, STEADINESS_RUNS, *[POISONED] * (repeats == 1)):
             if (outcome := self._outcomes.get((*key, count))) is not None:
-                return replace(outcome, runs=outcome.runs[:repeats])
+                return replace(outcome, runs=outcome.runs[: repeats or None])
+        self._deadline.seconds_left()  # Not every side runs in a worker.
         started, most = time.monotonic(), self._most_for(graph, side, mode)
-        effort = Effort(mode, self._seconds_for(graph), repeats, last_stage, most)
+        effort = Effort(mode, self.timeout_for(graph), repeats, last_stage, most)
+        if repeats == POISONED:
+            poison = self._poisons.setdefault(side, _POISONS[len(self._poisons) % len(_POISONS)])
+            effort = replace(effort, repeats=STEADINESS_RUNS, poison=poison)
         outcome = self.runners.run(graph, side, effort)
-        if outcome.failure is not None and outcome.failure.kind == TIMEOUT:
-            self._deadline.seconds_left()  # A timeout caused by the job's deadline is no finding.
-        else:
+        if outcome.failure is None or outcome.failure.kind != TIMEOUT:
             self.slowest = max(self.slowest, time.monotonic() - started)
             self._needed = self._needed.or_more(outcome.usage)
             self._has_run |= bool(outcome.runs)
@@ -114,8 +116,7 @@ class Checker:
             return []
         key = self._key([side], "passes", graph.digest, list(shown), whole)
         if key not in self._journal:
-            runs = compiler.passes_run(graph, side, self._seconds_for(graph), shown, whole)
-            self._deadline.seconds_left()
+            runs = compiler.passes_run(graph, side, self.timeout_for(graph), shown, whole)
             self._journal[key] = [asdict(run) for run in runs]
         return msgspec.convert(self._journal[key], list[PassRun])
 
@@ -148,6 +149,14 @@ class Checker:
         trial: int,
         tolerance: Tolerance,
     ) -> Finding:
+        if expected is None and good != bad and mode is Mode.STOCK:
+            # Stray memory shows as a difference here. Only then do more runs tell what kind it is.
+            outcomes = self.threads.map(
+                lambda side: self.run(graph, side, mode, POISONED, trial), (bad, good)
+            )
+            finding = judge(outcomes[1], outcomes[0], tolerance)
+            if not any(x and x.is_wrong_result for x in (finding.symptom, finding.good_failure)):
+                return finding
         is_thorough = expected in (None, Symptom(NONDETERMINISTIC)) or mode is Mode.FRESH
         repeats = STEADINESS_RUNS if is_thorough else 1
         first: Outcome | None

@@ -27,6 +27,7 @@ class Effort:
     repeats: int = 1
     last_stage: str = ""  # A fast build may stop without running once it is past this stage.
     most: Usage | None = None  # A run that exceeds this time or memory is ended.
+    poison: int = 0  # Unless it is 0, a stock build's new memory holds this byte.
 
 
 @dataclass(frozen=True)

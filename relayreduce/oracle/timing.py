@@ -12,6 +12,10 @@ _LEAST_SECONDS, _LEAST_RUN_SECONDS, _LEAST_BYTES = 30, 2, 1 << 30
 _SLACK = 10  # A candidate may take this many times as long as the slowest first check.
 
 
+# A job ends at most 5 s or a tenth after `--max-time`. Part of that is left for writing the result.
+_GRACE_SECONDS, _GRACE_SHARE = 3.5, 0.07
+
+
 class OutOfTime(Exception):
     """The job's time is up."""
 
@@ -30,6 +34,7 @@ class Usage:
 class Deadline:
     def __init__(self, seconds: float | None = None) -> None:
         self._started, self._seconds = time.monotonic(), seconds or math.inf
+        self._with_grace = self._seconds + max(_GRACE_SECONDS, _GRACE_SHARE * self._seconds)
 
     @property
     def elapsed(self) -> float:
@@ -41,9 +46,9 @@ class Deadline:
             raise OutOfTime
         return left
 
-    def lift(self) -> None:
-        """Removes the deadline, so that the best result so far can be confirmed and written."""
-        self._seconds = math.inf
+    def grant_grace(self) -> None:
+        """Moves the deadline a little, once, so that the best result so far can be confirmed."""
+        self._seconds = self._with_grace
 
 
 def first_timeout(graph: Graph) -> float:

@@ -15,7 +15,14 @@ from relayreduce.oracle.runs import Effort, Mode, Outcome, PassRun
 from relayreduce.oracle.sides import DEFAULT_TARGET, Pair, Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.runners.base import Runner, outcome_of
-from relayreduce.runners.messages import ImportChoice, Imported, PassOptions, Payload, is_own_step
+from relayreduce.runners.messages import (
+    ImportChoice,
+    Imported,
+    PassOptions,
+    Payload,
+    Runs,
+    is_own_step,
+)
 from relayreduce.runners.worker import devices
 from relayreduce.workers import Reply, Request, request
 from relayreduce.workers.calls import Result
@@ -133,6 +140,10 @@ class Compiler(Runner):
 
     def _follow(self, follow: Request[None], side: Side, seconds: float) -> list[PassRun]:
         return passes_of(self.host.workers.call(self.runtime(side), follow, seconds))
+
+
+def runs_of(effort: Effort) -> Runs:
+    return Runs(count=effort.repeats, poison=effort.poison)
 
 
 def import_choice(side: Side) -> ImportChoice:

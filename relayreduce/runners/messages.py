@@ -57,6 +57,12 @@ class Payload(TypedDict):
     key: str  # The key identifies the whole payload except for the values of the inputs.
 
 
+class Runs(TypedDict):
+    count: int
+    poison: int
+    """Unless this byte is 0, new memory holds it, and one run stands for all if no kernel is parallel."""
+
+
 class PassOptions(TypedDict, total=False):
     """Holds the arguments of a PassContext."""
 
@@ -134,17 +140,16 @@ class Meaning(TypedDict):
     fault: tuple[str, str] | None  # An undefined kernel has a fault: its kind and a description.
     doubts: dict[str, str]  # Doubts are keyed by their kind.
     outputs: Outputs | None  # The outputs are all of the kernel's buffer parameters.
-    block: str  # The fault lies in the block of this name.
     allocated: dict[str, Any]  # These are the final contents of the kernel's own buffers.
 
 
-def faulty(fault: tuple[str, str], block: str = "") -> Meaning:
-    return Meaning(fault=fault, doubts={}, outputs=None, block=block, allocated={})
+def faulty(fault: tuple[str, str]) -> Meaning:
+    return Meaning(fault=fault, doubts={}, outputs=None, allocated={})
 
 
 def unchecked(reason: str, kind: str = UNCHECKED) -> Meaning:
     doubts = {kind: f"{NOT_CHECKED}the interpreter {reason}"}
-    return Meaning(fault=None, doubts=doubts, outputs=None, block="", allocated={})
+    return Meaning(fault=None, doubts=doubts, outputs=None, allocated={})
 
 
 class Imported(TypedDict):

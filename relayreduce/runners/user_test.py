@@ -128,7 +128,7 @@ class UserTest(Runner):
         said = "\n    ".join([". Its last lines:", *lines]) if lines else ""
         if code is None:
             return UnfinishedError(
-                f"the test ran out of time on the program; raise --timeout or --max-time{said}"
+                f"the test ran out of time on the program; raise --timeout{said}"
             )
         ended = f"exits with code {code}" if code >= 0 else f"is killed by signal {-code}"
         if code != 1 or _ends_in_an_exception(self._last):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import shutil
 import sys
@@ -16,7 +17,7 @@ from typing import Any
 
 from relayreduce.errors import NoAnswerError, OptionError, SetupError
 from relayreduce.graph import Tensor
-from relayreduce.oracle.timing import Usage
+from relayreduce.oracle.timing import Deadline, Usage
 from relayreduce.workers import memory
 from relayreduce.workers.calls import Reply, Request, Result, request
 from relayreduce.workers.process import Parent, Worker
@@ -58,6 +59,7 @@ class Workers:
         self._own_code: dict[Runtime, str] = {}  # A runtime with imports has their digest.
         self._epoch = 0
         self.is_closed = False
+        self.deadline = Deadline()  # No request of the present job outlasts it.
 
     def __enter__(self) -> Workers:
         return self
@@ -113,19 +115,25 @@ class Workers:
 
     @contextlib.contextmanager
     def cancellable(self, end: Callable[[], object]) -> Iterator[None]:
-        """Makes `cancel` call `end` while the block runs, and then raises `Cancelled` to discard the block's result."""
+        """Has `cancel` or the deadline call `end` while the block runs, and then raises to discard its result."""
+        seconds = self.deadline.seconds_left()
         with self._lock:
             if self.is_closed:
                 raise Cancelled
             epoch = self._epoch
             self._ends.add(end)
+        alarm = threading.Timer(seconds, end)
+        if math.isfinite(seconds):
+            alarm.start()
         try:
             yield
         finally:
+            alarm.cancel()
             with self._lock:
                 self._ends.discard(end)
         if epoch != self._epoch:
             raise Cancelled
+        self.deadline.seconds_left()
 
     def cancel(self) -> None:
         """Ends the requests in flight. Later requests are served as usual."""
@@ -181,9 +189,15 @@ class Workers:
             if runtime not in self._parents:
                 cap = memory.available_bytes() // 2
                 start = ":".join(astuple(name_of(runtime.start)))
-                self._parents[runtime] = Parent(
-                    runtime.python, start, runtime.is_stock, self._scratch, cap
-                )
+                parent = Parent(runtime.python, start, runtime.is_stock, self._scratch, cap)
+                try:
+                    with self.cancellable(parent.kill):
+                        parent.start()
+                except BaseException:
+                    parent.kill()
+                    parent.close()
+                    raise
+                self._parents[runtime] = parent
             return self._parents[runtime]
 
     def _take(self, runtime: Runtime, lane: str | None) -> Worker:

@@ -151,7 +151,13 @@ class Parent:
         self._memory_bytes = memory_bytes
         self._lock = threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
         self.greeting = self._start()
+
+    def kill(self) -> None:
+        if (process := self._process) is not None:
+            process.kill()
 
     def _new_log(self) -> Path:
         descriptor, path = tempfile.mkstemp(".log", dir=self._scratch)

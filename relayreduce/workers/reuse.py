@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from relayreduce.errors import InputError, NoFailureError
+from relayreduce.oracle.timing import Deadline
 from relayreduce.workers.pool import Workers
 
 # Idle pools are kept by process id, since a forked process must not use its parent's workers.
@@ -19,11 +20,12 @@ _lock = threading.Lock()
 
 
 @contextlib.contextmanager
-def borrowed_workers() -> Iterator[Workers]:
-    """Lends a pool of workers to one job. No two jobs share a pool at the same time."""
+def borrowed_workers(seconds: float | None = None) -> Iterator[Workers]:
+    """Lends a pool of workers to one job, which may take `seconds`. No two jobs share a pool at the same time."""
     with _lock:
         idle = _idle[os.getpid()]
         workers = _lent[threading.get_ident()] = idle.pop() if idle else Workers()
+    workers.deadline = Deadline(seconds)
     is_reusable = False
     try:
         workers.retire_stale()

@@ -41,23 +41,19 @@ def names(suspects):
 
 
 def test_a_line_that_no_passing_program_runs_outweighs_more_arithmetic(python):
-    assert names(python.ranked(RAN, {}, {}, list)) == ["window", "border"]
-    first, _ = python.ranked(RAN, {}, {}, lambda: [{"topi/nn.py": [6, 7, 8, 9, 10]}])
+    assert names(python.ranked(RAN, {}, list)) == ["window", "border"]
+    first, _ = python.ranked(RAN, {}, lambda: [{"topi/nn.py": [6, 7, 8, 9, 10]}])
     assert (first.function, first.lines, "line 11" in first.why) == ("border", (9, 11), True)
-
-
-def test_what_defines_the_wrong_block_comes_first(python):
-    assert names(python.ranked(RAN, {}, {"topi/nn.py": [11]}, list)) == ["border", "window"]
 
 
 def test_what_any_program_runs_counts_only_where_it_names_the_operator(python):
     walking = {"topi/nn.py": [1, 2, 3, 4]}
-    assert not python.ranked(walking, walking, {}, list, ["Sin"])
-    assert names(python.ranked(walking, walking, {}, list, ["Exp"])) == ["walk"]
+    assert not python.ranked(walking, walking, list, ["Sin"])
+    assert names(python.ranked(walking, walking, list, ["Exp"])) == ["walk"]
 
 
 def test_of_a_long_function_only_the_lines_that_matter_are_given(python):
-    (suspect,) = python.ranked({"topi/long.py": [1, 2, 190, 202]}, {}, {}, list)
+    (suspect,) = python.ranked({"topi/long.py": [1, 2, 190, 202]}, {}, list)
     assert suspect.lines == (190, 202)
 
 

@@ -33,6 +33,7 @@ def departing(excess, is_measured=True):
 USUAL = {
     "flaws": (),
     "doubt": "",
+    "wrong_form": None,
     "open_nan": None,
     "bug": WRONG,
     "undefined": None,

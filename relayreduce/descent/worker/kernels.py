@@ -63,7 +63,6 @@ class Interpreter:
     _calls: dict[str, tuple[Any, Build, Outputs, Outputs]] = field(default_factory=dict)
     _written: set[bytes] = field(default_factory=set)
     _fault: str = ""
-    _block: str = ""
     _unchecked: str = ""
 
     def call(self, function: Any, build: Build, arrays: Outputs) -> Outputs:
@@ -73,7 +72,6 @@ class Interpreter:
         self._calls.setdefault(text, (function, build, arrays, results or []))
         if results is None:
             self._fault = meaning["fault"][1] if meaning["fault"] else ""
-            self._block = meaning["block"]
             self._unchecked = (
                 ""
                 if self._fault
@@ -107,7 +105,6 @@ class Interpreter:
         return Interpreted(
             outputs=outputs,
             fault=self._fault,
-            block=self._block,
             unchecked=self._unchecked,
             kernels=list(self._calls),
             returns_kernel_results=all(x.tobytes() in self._written for x in outputs or ()),

@@ -41,7 +41,7 @@ def traced(
     functions: set[Any] | None = None,
     ignored: frozenset[Any] = frozenset(),
 ) -> Trace:
-    """Traces the files whose path matches `folders`, perhaps only `during` a pass or a `te.compute` of some names.
+    """Traces the files whose path matches `folders`, perhaps only `during` some passes.
 
     The code of each function that runs is added to `functions`, and that in `ignored` is not traced.
     """
@@ -52,17 +52,11 @@ def traced(
         lines[frame.f_code.co_filename[len(_PACKAGE) :]].add(frame.f_lineno or 0)
         return on_line
 
-    def is_computing(frame: Any) -> bool:
-        callers = (caller for caller, _ in traceback.walk_stack(frame))
-        return any(
-            x.f_code is tvm.te.compute.__code__ and x.f_locals["name"] in during for x in callers
-        )
-
     def on_call(frame: Any, *_: Any) -> Any:
         is_wanted = frame.f_code.co_flags & _IS_FUNCTION and wanted.match(frame.f_code.co_filename)
         if not is_wanted or frame.f_code in ignored:
             return None
-        if during and set(during).isdisjoint(pass_watcher.running) and not is_computing(frame):
+        if during and set(during).isdisjoint(pass_watcher.running):
             return None
         if functions is not None:
             functions.add(frame.f_code)

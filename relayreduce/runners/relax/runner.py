@@ -11,7 +11,7 @@ from relayreduce.oracle.runs import Effort, Outcome, PassRun
 from relayreduce.oracle.sides import Pair, Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.runners.base import refuse_words
-from relayreduce.runners.compiler import Limit, import_choice, require_known
+from relayreduce.runners.compiler import Limit, import_choice, require_known, runs_of
 from relayreduce.runners.draft import Draft, SideCode
 from relayreduce.runners.frontend import RELAX, RELAY
 from relayreduce.runners.messages import Imported, Payload, RelaxSettings, is_own_step
@@ -85,7 +85,7 @@ class RelaxRunner(TVMScriptCompiler):
         if side.passes_only:
             return self._check(None, request(stock.transform, payload, settings), side, effort)
         quick = request(incremental.run, payload, settings, effort.last_stage)
-        whole = request(stock.run, payload, settings, effort.repeats)
+        whole = request(stock.run, payload, settings, runs_of(effort))
         return self._check(quick, whole, side, effort)
 
     def passes_run(

@@ -15,7 +15,14 @@ from relayreduce.oracle.runs import Effort, Mode, Outcome, PassRun
 from relayreduce.oracle.sides import DEFAULT_TARGET, Pair, Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.runners.base import refuse_words
-from relayreduce.runners.compiler import Compiler, Limit, import_choice, pass_options, require_known
+from relayreduce.runners.compiler import (
+    Compiler,
+    Limit,
+    import_choice,
+    pass_options,
+    require_known,
+    runs_of,
+)
 from relayreduce.runners.draft import Draft, SideCode
 from relayreduce.runners.frontend import RELAY, Runnable
 from relayreduce.runners.messages import Imported, Payload, RelaySettings, is_own_step
@@ -195,7 +202,7 @@ class RelayRunner(Compiler):
             effort.mode is Mode.STOCK and effort.repeats > 1 and not self.host.options.stock
         )
         shares = is_first_look and len(graph.operators) <= _MOST_OPERATORS_TO_SHARE
-        whole = request(stock.run, payload, settings, effort.repeats, shares)
+        whole = request(stock.run, payload, settings, runs_of(effort), shares)
         outcome = self._check(quick if graph.is_dataflow else None, whole, side, effort)
         if (move := self.program.frontend.layouts.from_tvm) is None:
             return outcome

@@ -14,7 +14,7 @@ from relayreduce.oracle.runs import Effort, Outcome, PassRun
 from relayreduce.oracle.sides import INTERPRETER, Pair, Side
 from relayreduce.oracle.symptom import OUT_OF_REACH, RUNTIME_ERROR, Symptom
 from relayreduce.runners.base import Runner, refuse_words
-from relayreduce.runners.compiler import require_known
+from relayreduce.runners.compiler import require_known, runs_of
 from relayreduce.runners.draft import Draft, SideCode
 from relayreduce.runners.frontend import TIR, Runnable
 from relayreduce.runners.messages import Imported, KernelSettings, Meaning, Payload
@@ -126,7 +126,7 @@ class KernelRunner(TVMScriptCompiler):
         if side.passes_only:
             return self._check(None, request(stock.transform, payload, settings), side, effort)
         quick = request(stock.run_quickly, payload, settings)
-        whole = request(stock.run, payload, settings, effort.repeats)
+        whole = request(stock.run, payload, settings, runs_of(effort))
         return self._check(quick, whole, side, effort)
 
     def reference(self, graph: Graph) -> Outputs | None:

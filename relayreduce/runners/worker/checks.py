@@ -9,19 +9,25 @@ from typing import Any
 
 from relayreduce.cache import Cache
 from relayreduce.pieces import LARGE_BYTES
-from relayreduce.runners.messages import Built, Payload
+from relayreduce.runners.messages import Built, Payload, Runs
+from relayreduce.runners.worker.poison import run_poisoned
 from relayreduce.workers.remote.messages import Arrays, Outputs, perform
 from relayreduce.workers.remote.server import note
 
+ONCE = Runs(count=1, poison=0)
+
 
 def build_and_run(
-    build: Callable[[], Built], builds: Cache[Built], key: str, payload: Payload, repeats: int
+    build: Callable[[], Built], builds: Cache[Built], key: str, payload: Payload, runs: Runs
 ) -> list[Outputs]:
     note({"phase": "compile"})
     built = builds.fetch(key, build)
     note({"phase": "run"})
     os.ftruncate(2, 0)
     inputs = payload["inputs"]
+    repeats = runs["count"]
+    if runs["poison"] and (once := run_poisoned(lambda: built(inputs, 1), runs["poison"])):
+        return once
     if repeats == 1 or sum(array.nbytes for array in inputs.values()) <= LARGE_BYTES:
         return built(inputs, repeats)
     return _one_by_one(built, inputs, repeats)
@@ -43,7 +49,7 @@ def _one_by_one(built: Built, inputs: Arrays, repeats: int) -> list[Outputs]:
 
 
 def run_framework(payload: Payload, build: Callable[[Any], Built]) -> list[Outputs]:
-    return build_and_run(lambda: build(perform(payload["load"])), Cache(1), "", payload, 1)
+    return build_and_run(lambda: build(perform(payload["load"])), Cache(1), "", payload, ONCE)
 
 
 def bytes_of(*parts: Any) -> bytes:

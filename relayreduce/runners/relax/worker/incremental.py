@@ -15,6 +15,7 @@ from tvm import relax
 from relayreduce.runners.messages import Built, Payload, RelaxSettings
 from relayreduce.runners.relax.worker import stock
 from relayreduce.runners.relax.worker.build import build_relax, lowered, on_the_vm
+from relayreduce.runners.worker.checks import ONCE
 from relayreduce.runners.worker.devices import register
 from relayreduce.runners.worker.kernels import content_of, kernels_for, name_for
 from relayreduce.runners.worker.stages import PassedError
@@ -128,5 +129,5 @@ def run(payload: Payload, side: RelaxSettings, last_stage: str) -> list[Outputs]
         if (checker := sys.modules.get("onnx.checker")) is not None:
             stack.callback(setattr, checker, "check_model", checker.check_model)
             vars(checker)["check_model"] = lambda *_, **__: None
-        return stock.run_with(_build, payload, side, 1, last_stage)
+        return stock.run_with(_build, payload, side, ONCE, last_stage)
     return []

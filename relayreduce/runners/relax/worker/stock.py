@@ -18,6 +18,7 @@ from relayreduce.runners.messages import (
     PassOptions,
     Payload,
     RelaxSettings,
+    Runs,
     is_own_step,
 )
 from relayreduce.runners.relax.worker.build import apply_passes, build_relax
@@ -105,7 +106,7 @@ def run_with(
     build: Callable[..., Built],
     payload: Payload,
     side: RelaxSettings,
-    repeats: int,
+    runs: Runs,
     last_stage: str = "",
 ) -> list[Outputs]:
     def attempt(options: PassOptions) -> Built:
@@ -121,12 +122,12 @@ def run_with(
 
     key = f"{payload['key']}{side}{build is build_relax}"
     return build_and_run(
-        lambda: with_workarounds(attempt, side["options"]), _builds, key, payload, repeats
+        lambda: with_workarounds(attempt, side["options"]), _builds, key, payload, runs
     )
 
 
-def run(payload: Payload, side: RelaxSettings, repeats: int) -> list[Outputs]:
-    return run_with(build_relax, payload, side, repeats)
+def run(payload: Payload, side: RelaxSettings, runs: Runs) -> list[Outputs]:
+    return run_with(build_relax, payload, side, runs)
 
 
 def follow(

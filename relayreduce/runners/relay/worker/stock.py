@@ -11,7 +11,7 @@ import tvm
 from tvm import relay
 
 from relayreduce.cache import Cache
-from relayreduce.runners.messages import Built, Imported, PassOptions, Payload, RelaySettings
+from relayreduce.runners.messages import Built, Imported, PassOptions, Payload, RelaySettings, Runs
 from relayreduce.runners.relay.worker.build import (
     apply_relay_passes,
     bind,
@@ -83,7 +83,7 @@ def _shared_build(module: Any, side: RelaySettings, options: PassOptions) -> Bui
     return _by_optimised_module.fetch(repr(key), lambda: build(module, side, options))
 
 
-def run(payload: Payload, side: RelaySettings, repeats: int, shares: bool = False) -> list[Outputs]:
+def run(payload: Payload, side: RelaySettings, runs: Runs, shares: bool = False) -> list[Outputs]:
     """With `shares`, sides that give the same optimised module have one build."""
 
     def attempt(options: PassOptions) -> Built:
@@ -92,13 +92,13 @@ def run(payload: Payload, side: RelaySettings, repeats: int, shares: bool = Fals
             return _shared_build(module, side, options) if shares else build(module, side, options)
 
     def attempt_and_run(options: PassOptions) -> list[Outputs]:
-        return build_and_run(lambda: attempt(options), _builds, f"{key}{options}", payload, repeats)
+        return build_and_run(lambda: attempt(options), _builds, f"{key}{options}", payload, runs)
 
     key = f"{payload['key']}{side}"
     if name_of(side["executor"]) == name_of(debug_executor):  # `debug` compiles as it runs.
         return with_workarounds(attempt_and_run, side["options"])
     return build_and_run(
-        lambda: with_workarounds(attempt, side["options"]), _builds, key, payload, repeats
+        lambda: with_workarounds(attempt, side["options"]), _builds, key, payload, runs
     )
 
 

@@ -41,7 +41,6 @@ class Evaluator:
         self.watches: list[Watch] = []  # The outermost watch comes first.
         self.blocks: list[Block] = []  # These TIR blocks are currently running.
         self.fault: tuple[str, str] | None = None  # The first fault is kept, as (kind, message).
-        self.faulty_block = ""
         self.doubts: dict[str, str] = {}  # Each kind of doubt maps to its first message.
         self.work = 0  # The work done so far also serves as a clock.
         self.has_skipped = False  # After skipped iterations, only bounds checks are reliable.
@@ -52,7 +51,6 @@ class Evaluator:
         if not self.has_skipped or (kind == OUT_OF_BOUNDS and self._knows_indices):
             if self.fault is None:
                 self.fault = kind, text
-                self.faulty_block = self.blocks[-1].name if self.blocks else ""
 
     def index(self, expression: Expr, frame: Frame) -> Array:
         return self.value(expression, frame).astype(np.int64, copy=False)

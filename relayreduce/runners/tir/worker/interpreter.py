@@ -254,7 +254,5 @@ def interpret(
             kind = TOO_LARGE if isinstance(error, _TooLargeError) else UNCHECKED
             return unchecked(str(error), kind)
         if run.fault is not None:
-            return faulty(run.fault, run.faulty_block)
-        return Meaning(
-            fault=None, doubts=run.doubts, outputs=outputs, block="", allocated=run.allocated
-        )
+            return faulty(run.fault)
+        return Meaning(fault=None, doubts=run.doubts, outputs=outputs, allocated=run.allocated)

@@ -21,6 +21,7 @@ from relayreduce.runners.messages import (
     PassOptions,
     Payload,
     Refusal,
+    Runs,
     Step,
     unchecked,
 )
@@ -29,7 +30,7 @@ from relayreduce.runners.tir.worker.export import export
 from relayreduce.runners.tir.worker.interpreter import interpret
 from relayreduce.runners.tir.worker.schedule import RefusedStepError, apply_steps
 from relayreduce.runners.tir.worker.terms import CannotRunError
-from relayreduce.runners.worker.checks import build_and_run
+from relayreduce.runners.worker.checks import ONCE, build_and_run
 from relayreduce.runners.worker.environment import describe
 from relayreduce.runners.worker.pass_watcher import follow_listed, watcher
 from relayreduce.runners.worker.steps import only_passes
@@ -143,7 +144,7 @@ def meaning_of(
         sys.setrecursionlimit(usual_limit)
 
 
-def run(payload: Payload, side: KernelSettings, repeats: int) -> list[Outputs]:
+def run(payload: Payload, side: KernelSettings, runs: Runs) -> list[Outputs]:
     def attempt(options: PassOptions) -> Built:
         module = _scheduled(payload["load"], side["entry"], side["steps"])
         module = apply_kernel_passes(module, side["passes"], **options)
@@ -151,7 +152,7 @@ def run(payload: Payload, side: KernelSettings, repeats: int) -> list[Outputs]:
 
     key = f"{payload['key']}{side}"
     return build_and_run(
-        lambda: with_workarounds(attempt, side["options"]), _builds, key, payload, repeats
+        lambda: with_workarounds(attempt, side["options"]), _builds, key, payload, runs
     )
 
 
@@ -162,7 +163,7 @@ def transform(payload: Payload, side: KernelSettings) -> list[Outputs]:
 
 
 def run_quickly(payload: Payload, side: KernelSettings) -> list[Outputs] | None:
-    return run(payload, {**side, "target": quick_target(side["target"])}, 1)
+    return run(payload, {**side, "target": quick_target(side["target"])}, ONCE)
 
 
 def follow(payload: Payload, side: KernelSettings, shown: list[str], lowers: bool) -> None:
