@@ -11,7 +11,7 @@ from dataclasses import replace
 from relayreduce.descent.rules_off import healing_rules
 from relayreduce.diagnosis.measurements import Measurements
 from relayreduce.diagnosis.probe import Probe
-from relayreduce.diagnosis.verdict import UNDECIDED, weigh
+from relayreduce.diagnosis.verdict import MISCOMPILE, UNDECIDED, weigh
 from relayreduce.find.context import Context
 from relayreduce.graph import Edit, Graph
 from relayreduce.graph.operations import UncheckedError, UndefinedError
@@ -19,6 +19,7 @@ from relayreduce.oracle import cures, same_bug
 from relayreduce.oracle.bug import Bug, Cure, Path, culprits_of
 from relayreduce.oracle.invariants import Requirement, of_cures
 from relayreduce.oracle.repair import heals
+from relayreduce.oracle.sides import REFERENCE, Side
 from relayreduce.oracle.symptom import MISMATCH, NONDETERMINISTIC, Symptom
 
 _MOST_OPERATORS_TO_CONFIRM = 150
@@ -147,3 +148,11 @@ def tests_of_cause(probe: Probe, small: Graph) -> list[Callable[[Graph], bool]]:
         alone = cures.isolating_side(probe.checker, bug, small, bug.sufficient_passes)
         tests.append(functools.partial(same_bug.shows, probe.checker, replace(bug, bad=alone)))
     return tests
+
+
+def shows_against_reference(context: Context, bug: Bug, small: Graph) -> bool:
+    if bug.verdict != MISCOMPILE or bug.is_garbage or not context.runners.own_reference:
+        return False
+    return bug.good.is_tvm and same_bug.shows(
+        context.checker, replace(bug, good=Side(REFERENCE)), small
+    )

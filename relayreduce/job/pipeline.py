@@ -219,9 +219,13 @@ class Pipeline:
             finding = same_bug.look(self._checker, replace(self._bug, mode=Mode.FAST), small)
             if finding.is_incremental and finding.symptom == self._bug.symptom:
                 self._learn(mode=Mode.FAST)
+        self._learn(
+            shows_against_reference=cause.shows_against_reference(self._context, self._bug, small)
+        )
         self._reducer.search(
             Phase.TENSORS, [*self._requirements, *cause.same_verdict(self._probe)], small
         )
+        self._learn(shows_against_reference=False)
         self._require_confirmed()
         self._learn(path=self._path_of(self._reducer.best))
 

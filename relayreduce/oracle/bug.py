@@ -48,6 +48,7 @@ class Bug:
     other_pairs: tuple[Pair, ...] = ()  # The original was seen to fail on these sides too.
     origin: int | None = None  # The failure follows from this operator, whose result has no shape.
     is_of_a_piece: bool = False  # The job's original is a piece of the user's model.
+    shows_against_reference: bool = False  # The reference can tell that a candidate has lost it.
     is_as_recorded: bool = True  # The flag is False if a fuzzer recorded a different failure.
     tolerance: Tolerance = Tolerance(least_size=1.0)  # noqa: RUF009
 

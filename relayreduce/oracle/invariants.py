@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -21,6 +21,7 @@ from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.checker import Checker
 from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.repair import heals
+from relayreduce.oracle.sides import REFERENCE, Side
 from relayreduce.oracle.symptom import NONDETERMINISTIC
 from relayreduce.oracle.witness import Generality
 
@@ -47,6 +48,11 @@ class Step:
 
     @functools.cached_property
     def seen_after(self) -> Finding:
+        """Most candidates lose the bug. If the reference can tell that, the good side need not be built."""
+        if self.bug.shows_against_reference:
+            against_reference = replace(self.bug, good=Side(REFERENCE))
+            if (finding := same_bug.look(self.checker, against_reference, self.after)).is_healthy:
+                return finding
         return same_bug.look(self.checker, self.bug, self.after)
 
 
