@@ -46,6 +46,7 @@ class Checker:
         self._most: Usage | None = None
         self._setups: dict[Side, str] = {}
         self._poisons: dict[Side, int] = {}  # Two sides that read stray memory must not agree.
+        self._first_alike: dict[tuple[str, str, Side], Side] = {}
         self._outcomes = Cache[Outcome](_KEPT_BYTES, lambda o: max(o.bytes, _LEAST_OUTCOME_BYTES))
 
     def timeout_for(self, graph: Graph) -> float:
@@ -139,6 +140,14 @@ class Checker:
             self._journal[key] = asdict(finding)
         return msgspec.convert(self._journal[key], Finding)
 
+    def _built_for(self, graph: Graph, side: Side) -> Side:
+        """Returns the first side whose passes were seen to make the same module, since one build serves both."""
+        seen = self._outcomes.get((graph.digest, side, Mode.FAST, 0, "", STEADINESS_RUNS))
+        if seen is None or not seen.optimised:
+            return side
+        but_for_passes = replace(side, level=None, required=(), disabled=())
+        return self._first_alike.setdefault((graph.digest, seen.optimised, but_for_passes), side)
+
     def _observe(
         self,
         graph: Graph,
@@ -149,7 +158,10 @@ class Checker:
         trial: int,
         tolerance: Tolerance,
     ) -> Finding:
-        if expected is None and good != bad and mode is Mode.STOCK:
+        if expected is None and mode is Mode.STOCK:
+            good = self._built_for(graph, good)
+            bad = self._built_for(graph, bad)
+        if expected is None and mode is Mode.STOCK and good != bad:
             # Stray memory shows as a difference here. Only then do more runs tell what kind it is.
             outcomes = self.threads.map(
                 lambda side: self.run(graph, side, mode, POISONED, trial), (bad, good)

@@ -42,6 +42,7 @@ class Outcome:
     is_only_built: bool = False  # A build for a GPU has no result to compare.
     replaces_lets: bool = False  # The build needed the code of `runners/debug_records.py`.
     loses_shape: bool = False  # The importer gave an output no shape.
+    optimised: str = ""  # This is the digest of the module that the passes have made.
 
     @property
     def bytes(self) -> int:

@@ -126,6 +126,7 @@ def outcome_of(reply: Reply[Any], is_incremental: bool = False) -> Outcome:
         is_only_built,
         replaces_lets,
         loses_shape,
+        "".join(note.get("optimised", "") for note in reply.notes),
     )
 
 

@@ -18,6 +18,7 @@ from typing import Any
 from relayreduce.errors import NoAnswerError, OptionError, SetupError
 from relayreduce.graph import Tensor
 from relayreduce.oracle.timing import Deadline, Usage
+from relayreduce.pieces import LARGE_BYTES
 from relayreduce.workers import memory
 from relayreduce.workers.calls import Reply, Request, Result, request
 from relayreduce.workers.process import Parent, Worker
@@ -245,4 +246,8 @@ class Workers:
                 except OSError as error:
                     raise SetupError(f"cannot write to {self._scratch}: {error}") from None
                 self._shared.add(path)
+                if (
+                    tensor.array.nbytes > LARGE_BYTES
+                ):  # The file's pages replace this process's copy.
+                    tensor.array = wire.mapped(str(path))
         return {"$shared": str(path)}

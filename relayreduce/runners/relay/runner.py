@@ -11,7 +11,7 @@ from typing import Any
 from relayreduce.errors import InputError
 from relayreduce.graph import Graph, Tensor
 from relayreduce.graph.tensor import Array
-from relayreduce.oracle.runs import Effort, Mode, Outcome, PassRun
+from relayreduce.oracle.runs import Effort, Outcome, PassRun
 from relayreduce.oracle.sides import DEFAULT_TARGET, Pair, Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.runners.base import refuse_words
@@ -41,7 +41,6 @@ _ESSENTIAL_PASSES = frozenset(
     ManifestAlloc ManifestAllocImpl ManifestLifetimes MemoryPlan DeadCodeElimination EtaExpand
     InlinePrimitives RelayToTIRTargetHook RemoveStandaloneReshapes""".split()  # noqa: SIM905
 )
-_MOST_OPERATORS_TO_SHARE = 100
 _EXECUTORS = {"graph": build.graph_executor, "vm": build.vm_executor, "debug": build.debug_executor}
 
 
@@ -195,14 +194,12 @@ class RelayRunner(Compiler):
         if side.passes_only:
             return self._check(None, request(stock.transform, payload, settings), side, effort)
         # The first check is traced at once, as a later one may reach a worker that has to optimise again.
-        traced = effort.repeats > 1 and len(graph.operators) >= FEWEST_OPERATORS
-        quick = request(incremental.run, payload, settings, traced, effort.last_stage)
-        # Optimising once more, to see whether another side has made the same module, pays only for small programs.
-        is_first_look = (
-            effort.mode is Mode.STOCK and effort.repeats > 1 and not self.host.options.stock
+        is_first_look = effort.repeats > 1
+        traced = is_first_look and len(graph.operators) >= FEWEST_OPERATORS
+        quick = request(
+            incremental.run, payload, settings, traced, effort.last_stage, is_first_look
         )
-        shares = is_first_look and len(graph.operators) <= _MOST_OPERATORS_TO_SHARE
-        whole = request(stock.run, payload, settings, runs_of(effort), shares)
+        whole = request(stock.run, payload, settings, runs_of(effort))
         outcome = self._check(quick if graph.is_dataflow else None, whole, side, effort)
         if (move := self.program.frontend.layouts.from_tvm) is None:
             return outcome

@@ -61,6 +61,7 @@ class Note(TypedDict, total=False):
     workaround: dict[str, bool]  # The build needed these extra options, where they are true.
     replaces_lets: bool  # The build needed the code of `runners/debug_records.py`.
     loses_shape: bool
+    optimised: str  # This is the digest of the optimised module.
     is_only_built: bool  # The program was built for a GPU, and not run.
     trace: list[tuple[int, float]]
     enter: tuple[str, str | None]  # A pass starts; the note has its name and the program before it.

@@ -14,6 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from relayreduce.pieces import LARGE_BYTES
 from relayreduce.workers.remote.stand_ins import FunctionName
 
 INLINE_BYTES = 1 << 14  # Larger arrays than this travel as files.
@@ -51,15 +52,21 @@ def handed_over(array: Any, folder: str) -> dict[str, str]:
     return {"$once": path}
 
 
+def mapped(path: str) -> Any:
+    """Returns an array whose pages are read when they are needed, and shared with other processes."""
+    return restored(np.asarray(np.load(path, mmap_mode="c")))
+
+
 def _revive(item: dict[str, Any]) -> Any:
     if "$function" in item:
         return FunctionName(*item["$function"])
     if "$npy" in item:
         return restored(np.load(io.BytesIO(base64.b64decode(item["$npy"]))))
     if "$shared" in item:
-        return restored(np.asarray(np.load(item["$shared"], mmap_mode="c")))
+        return mapped(item["$shared"])
     if "$once" in item:
-        array = restored(np.load(item["$once"]))
+        is_large = os.path.getsize(item["$once"]) > LARGE_BYTES
+        array = mapped(item["$once"]) if is_large else restored(np.load(item["$once"]))
         os.unlink(item["$once"])
         return array
     return item

@@ -19,7 +19,7 @@ from relayreduce.cache import Cache
 from relayreduce.pieces import magnitude
 from relayreduce.runners.messages import PassOptions, Payload, RelaySettings
 from relayreduce.runners.relay.worker import plans, stock
-from relayreduce.runners.relay.worker.build import apply_relay_passes
+from relayreduce.runners.relay.worker.build import apply_relay_passes, graph_executor
 from relayreduce.runners.relay.worker.plans import Buffers, Plan, Step
 from relayreduce.runners.relay.worker.rules import without_rule
 from relayreduce.runners.relay.worker.shortcuts import NO_ASSERTS, QUICK_LLVM, InferOnce, shortcuts
@@ -29,6 +29,7 @@ from relayreduce.runners.worker.stages import PassedError, Stages
 from relayreduce.runners.worker.workarounds import configured, with_workarounds
 from relayreduce.workers.remote.messages import Arrays, Outputs, RefusedError
 from relayreduce.workers.remote.server import note
+from relayreduce.workers.remote.stand_ins import name_of
 
 _KEPT_BYTES, _LEAST_PLAN_BYTES = 1 << 28, 1 << 18  # A plan's size is that of its constants.
 _POISON = 0x5B  # New buffers hold this byte, so an element that no kernel writes is always wrong.
@@ -95,6 +96,14 @@ def _operands(expression: Any) -> list[Any]:
     raise OutOfReachError
 
 
+def _kernel_setting(side: RelaySettings) -> str:
+    """Returns the settings of a side that can change a compiled kernel. No pass of TIR depends on the level."""
+    options = side["options"]
+    switched = options.get("disabled_pass", []) + options.get("required_pass", [])
+    config = sorted(item for item in options.get("config", {}).items() if "FuseOps" not in item[0])
+    return f"{side['target']}{[name for name in switched if 'tir.' in name]}{config}"
+
+
 def _optimized(payload: Payload, side: RelaySettings, stages: Stages) -> Any:
     stages.enter("import")
     module = stock.module_of(payload, side)
@@ -117,7 +126,7 @@ def new_plan(
     make: Callable[[dict[str, Any]], dict[str, Any]],
 ) -> Plan:
     """`make` turns the fused functions into kernels."""
-    body, setting = _optimized(payload, side, stages)["main"].body, stock.kernel_setting(side)
+    body, setting = _optimized(payload, side, stages)["main"].body, _kernel_setting(side)
     steps: list[Step] = []
     numbers: dict[int, int] = {}
     functions: dict[str, Any] = {}
@@ -210,7 +219,11 @@ def evaluate(plan: Plan, inputs: Arrays, watch: Callable[[Any], None] | None) ->
 
 
 def run(
-    payload: Payload, side: RelaySettings, traced: bool, last_stage: str
+    payload: Payload,
+    side: RelaySettings,
+    traced: bool,
+    last_stage: str,
+    is_first_look: bool = False,
 ) -> list[Outputs] | None:
     note({"phase": "compile"})
     try:
@@ -220,6 +233,9 @@ def run(
         return None
     except PassedError:
         return []
+    # The other executors optimise further.
+    if is_first_look and name_of(side["executor"]) == name_of(graph_executor) and plan.is_small:
+        note({"optimised": plan.digest})
     note({"phase": "run"})
     trace: list[tuple[int, float]] = []
 

@@ -28,6 +28,16 @@ class Plan(NamedTuple):
     def bytes(self) -> int:
         return sum(4 * int(np.prod(constant.shape)) for constant in self.constants)
 
+    @property
+    def is_small(self) -> bool:
+        return self.bytes <= _MOST_STORED_BYTES
+
+    @property
+    def digest(self) -> str:
+        """A kernel is named after its content, so equal digests mean equal optimised modules."""
+        constants = [constant.numpy() for constant in self.constants]
+        return kernels.name_for(json.dumps([self.steps, constants], default=_by_content))
+
 
 def _by_content(item: Any) -> object:
     if isinstance(item, np.ndarray):
@@ -46,7 +56,7 @@ def name_of_plan(payload: Payload, side: RelaySettings) -> str | None:
 
 def save(name: str, plan: Plan) -> None:
     is_plain = all(str(constant.dtype) in np.sctypeDict for constant in plan.constants)
-    if is_plain and plan.bytes <= _MOST_STORED_BYTES and (store := shared_store()) is not None:
+    if is_plain and plan.is_small and (store := shared_store()) is not None:
         file = io.BytesIO()
         header = json.dumps([plan.steps, list(plan.kernels), len(plan.constants)])
         file.write(header.encode() + b"\n")

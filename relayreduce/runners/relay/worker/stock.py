@@ -20,9 +20,8 @@ from relayreduce.runners.relay.worker.build import (
     graph_executor,
 )
 from relayreduce.runners.relay.worker.rules import without_rule
-from relayreduce.runners.relay.worker.shortcuts import InferOnce, shortcuts
+from relayreduce.runners.relay.worker.shortcuts import shortcuts
 from relayreduce.runners.worker.checks import build_and_run
-from relayreduce.runners.worker.kernels import content_of
 from relayreduce.runners.worker.steps import listed_pass, only_passes
 from relayreduce.runners.worker.workarounds import replacing_lets, with_workarounds
 from relayreduce.workers.remote.messages import Arrays, Outputs, perform, refusing
@@ -30,7 +29,6 @@ from relayreduce.workers.remote.server import note
 from relayreduce.workers.remote.stand_ins import name_of
 
 _builds = Cache[Built](4)
-_by_optimised_module = Cache[Built](16)
 # The virtual device pattern allows parentheses up to three deep.
 _DEVICE = r"virtual_device=VirtualDevice\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 
@@ -61,35 +59,11 @@ def build(module: Any, side: RelaySettings, options: PassOptions) -> Built:
     return build_relay(module, side["executor"], side["target"], side["optimize_first"], **options)
 
 
-def kernel_setting(side: RelaySettings) -> str:
-    """Returns the settings of a side that can change a compiled kernel. No pass of TIR depends on the level."""
-    options = side["options"]
-    switched = options.get("disabled_pass", []) + options.get("required_pass", [])
-    config = sorted(item for item in options.get("config", {}).items() if "FuseOps" not in item[0])
-    return f"{side['target']}{[name for name in switched if 'tir.' in name]}{config}"
-
-
-def _shared_build(module: Any, side: RelaySettings, options: PassOptions) -> Built:
-    if name_of(side["executor"]) != name_of(graph_executor) or side["optimize_first"]:
-        return build(module, side, options)
-    with shortcuts(), tvm.transform.PassContext(**options, instruments=[InferOnce()]):
-        main = relay.optimize(module, side["target"])[0]["main"]
-    text = content_of(main.astext(show_meta_data=False), tvm.ir.structural_hash(main))
-    key = (
-        text,
-        [param.name_hint for param in main.params],
-        kernel_setting({**side, "options": options}),
-    )
-    return _by_optimised_module.fetch(repr(key), lambda: build(module, side, options))
-
-
-def run(payload: Payload, side: RelaySettings, runs: Runs, shares: bool = False) -> list[Outputs]:
-    """With `shares`, sides that give the same optimised module have one build."""
-
+def run(payload: Payload, side: RelaySettings, runs: Runs) -> list[Outputs]:
     def attempt(options: PassOptions) -> Built:
         with without_rule(side["without_rule"]):
             module = apply_relay_passes(module_of(payload, side), side["passes"], **options)
-            return _shared_build(module, side, options) if shares else build(module, side, options)
+            return build(module, side, options)
 
     def attempt_and_run(options: PassOptions) -> list[Outputs]:
         return build_and_run(lambda: attempt(options), _builds, f"{key}{options}", payload, runs)
