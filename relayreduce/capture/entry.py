@@ -169,7 +169,10 @@ class _Capture:
                     if isinstance(error, OptionError) and not reasons and self._has_own_sides:
                         raise
                     self.listener.detail(f"as {Path(way.form['program']).suffix}: {error}")
-                    reasons.setdefault(at, []).append(error)
+                    # Without the user's code, TVM may know neither a pipeline nor an operator.
+                    is_telling = way.own_module or not seen.tvm_ran_own_code
+                    if is_telling or isinstance(error, NoFailureError) or not seen.calls:
+                        reasons.setdefault(at, []).append(error)
                     continue
                 # If no build takes a module that the user's code has made, that code may be at fault.
                 if not (way.follows_own_code and failing.found.bug.symptom.on_both_sides):

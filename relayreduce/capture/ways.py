@@ -57,7 +57,10 @@ def ways_to_repeat(failure: Failure, forms: Sequence[Form], modules: OwnModules)
     yield from (Way(failure, form, None, follows_own_code) for form in plain)
 
     tried = [(failure, form) for form in with_own]
-    tried += [(failure, form) for form in plain[:1] if seen.tvm_ran_own_code]
+    for form in plain[:1] if seen.tvm_ran_own_code else ():
+        # TVM's own importer takes any smaller model, and the script's call of it may not.
+        is_freer = form["is_model"] and not form["left_out"]
+        tried.insert(0 if is_freer else len(tried), (failure, form))
     if call is not None and call.step.attempt != step.attempt:
         tried += [(call, form) for form in call.step.attempt["forms"]]
     for module_for in (modules.cut, modules.whole):

@@ -19,7 +19,7 @@ from relayreduce.graph import Graph
 from relayreduce.oracle.symptom import COMPILE_ERROR, ILL_FORMED, RUNTIME_ERROR
 from relayreduce.runners.compiler import passes_of
 from relayreduce.runners.frontend import TIR
-from relayreduce.runners.messages import INSIDE_OWN_STEPS, is_own_step, plain_name
+from relayreduce.runners.messages import INSIDE_OWN_STEPS, ONCE, is_own_step, plain_name
 from relayreduce.workers.remote.messages import OWN_CODE
 
 _APPLIES_A_PASS = "/tvm/ir/transform.py"
@@ -49,7 +49,7 @@ def with_own_code(inspector: Inspector, found: Location) -> Location:
     else:
         is_run = not inspector.bug.bad.passes_only and inspector.bug.symptom.kind != COMPILE_ERROR
         if is_run:
-            suspects = _ranked(inspector, STOCK[inspector.compiler.ir].run, 1)
+            suspects = _ranked(inspector, STOCK[inspector.compiler.ir].run, ONCE)
         else:
             suspects = _ranked(inspector, inspector.follow, [], True)
         own_code = OwnCode.TAKES_PART if suspects else OwnCode.IDLE
@@ -118,7 +118,7 @@ def _raising(inspector: Inspector) -> Iterator[Suspect]:
         return
     work = inspector.call(inspector.follow, inspector.graph, [], True)
     if inspector.bug.symptom.kind == RUNTIME_ERROR:
-        work = inspector.call(STOCK[inspector.compiler.ir].run, inspector.graph, 1)
+        work = inspector.call(STOCK[inspector.compiler.ir].run, inspector.graph, ONCE)
     reply = inspector.ask(tracing.own_lines, work, (), lane=None)
     if not reply.is_ok:  # A crash takes its lines with it.
         return

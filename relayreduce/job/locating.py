@@ -30,7 +30,7 @@ from relayreduce.graph import Graph, size_of
 from relayreduce.job.first_wrong import first_wrong_part, suspects_of
 from relayreduce.job.progress import Progress, Reduction
 from relayreduce.oracle import same_bug
-from relayreduce.oracle.bug import Bug
+from relayreduce.oracle.bug import Bug, culprits_of
 from relayreduce.oracle.sides import REFERENCE, Side
 from relayreduce.runners.frontend import PYTHON
 from relayreduce.runners.messages import Imported, is_own_step
@@ -121,6 +121,10 @@ def located(
     is_below_import = location.layer not in (None, Layer.IMPORT)
     if verdict.name == IMPORTER and (is_below_import or not location.is_complete):
         verdict = replace(verdict, name=MISCOMPILE if bug.symptom.is_wrong_result else None)
+    lacking = culprits_of(cure for cure in bug.cures if cure.enables)
+    if bug.bad.has_own_pipeline and lacking:
+        finding = f"Your pipeline lacks `{lacking[0]}`, which TVM's own runs. With it, the program passes."
+        location = Location(None, finding, own_code=OwnCode.AT_FAULT)
     if location.own_code is OwnCode.AT_FAULT:
         verdict = Verdict(OWN_CODE, verdict.evidence if verdict.name == MISCOMPILE else ())
     elif doubt := _doubt(bug, location, progress, OWN_CODE_KEY in compiler.environment(bug.bad)):
@@ -137,6 +141,8 @@ def _doubt(bug: Bug, location: Location, progress: Progress, has_own_code: bool)
     is_own_call = bug.bad.passes_only and any(map(is_own_step, bug.bad.required))
     if is_own_call and not progress.has_seen_one_pass:
         return "The call was not seen to work on any program, so its other arguments may be wrong."
+    if bug.bad.has_own_pipeline and bug.symptom.is_error:
+        return "The passes are a pipeline of your own, which may lack a step or have them in a wrong order."
     if location.culprit.startswith("unsafe_") and bug.symptom.is_wrong_result:
         return f"TVM does not promise that {location.culprit} keeps the result."
     is_asked_for = location.culprit in bug.bad.required_names

@@ -22,6 +22,7 @@ from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Pair
 from relayreduce.report.blockers import blocker_line
 from relayreduce.report.report import BlockerEntry, WorkaroundEntry
+from relayreduce.runners.messages import is_own_step
 
 _FOLDER = "workaround"
 _USERS_KEPT = (
@@ -53,6 +54,10 @@ class WholeModel:
             or not (context.form.rules.is_model and bug.compares_import)
             or bug.rate < 1
         ):
+            return None
+        if is_own_step(
+            bug.bad.importer
+        ):  # It may be written for this model, and take no piece of it.
             return None
         if bug.bad.passes_only or context.runners.is_only_built(bug.bad):
             return None

@@ -44,6 +44,9 @@ def find_cures(checker: Checker, bug: Bug, graph: Graph) -> tuple[Cure, ...]:
     if checker.runners.compiler_of(bug.good) is checker.runners.compiler_of(bug.bad):
         present = _passes(checker, graph, bug.bad, with_idle=True)
         missing = [name for name in _passes(checker, graph, bug.good) if name not in present]
+    if bug.bad.has_own_pipeline:  # It may lack an essential pass too.
+        changing = (run.name for run in checker.passes_run(graph, bug.good) if run.changed)
+        missing = [name for name in dict.fromkeys(changing) if name not in bug.bad.required_names]
 
     def healing(cures: list[Cure], judged: Bug) -> tuple[Cure, ...]:
         healed = checker.threads.map(lambda cure: heals(checker, judged, cure, graph), cures)
@@ -105,8 +108,8 @@ def sufficient_passes(checker: Checker, bug: Bug, graph: Graph) -> tuple[str, ..
 
 
 def with_fewest_steps(checker: Checker, bug: Bug, graph: Graph) -> Bug:
-    """Drops from the bad side each `+Pass` that the bug does not need."""
-    for name in reversed(bug.bad.required_names):
+    """Drops from the bad side each `+Pass` that the bug does not need. A pipeline stays whole."""
+    for name in () if bug.bad.has_own_pipeline else reversed(bug.bad.required_names):
         if name not in culprits_of(bug.cures):
             shorter = replace(bug, bad=bug.bad.not_requiring(name))
             if confirmed(checker, shorter, graph) and meets(of_cures(checker, shorter), graph):

@@ -115,6 +115,11 @@ class Side:
         return self.runner in FRAMEWORKS
 
     @property
+    def has_own_pipeline(self) -> bool:
+        """Tells whether the listed passes stand in place of TVM's pipeline."""
+        return self.pipeline == "none" and bool(self.required) and not self.passes_only
+
+    @property
     def names_tvm(self) -> bool:
         return bool(self.python or self.tvm)
 

@@ -15,6 +15,7 @@ from relayreduce.oracle.runs import Effort, Mode, Outcome, PassRun
 from relayreduce.oracle.sides import DEFAULT_TARGET, Pair, Side
 from relayreduce.oracle.symptom import Symptom
 from relayreduce.runners.base import Runner, outcome_of
+from relayreduce.runners.frontend import Runnable
 from relayreduce.runners.messages import (
     ImportChoice,
     Imported,
@@ -24,9 +25,9 @@ from relayreduce.runners.messages import (
     is_own_step,
 )
 from relayreduce.runners.worker import devices
-from relayreduce.workers import Reply, Request, request
+from relayreduce.workers import Reply, Request, Runtime, request
 from relayreduce.workers.calls import Result
-from relayreduce.workers.host import READING_SECONDS
+from relayreduce.workers.host import READING_SECONDS, Host
 from relayreduce.workers.remote.messages import Outputs
 
 _UNBOUND = "Did you forget to bind"  # TVM says this of a kernel for a GPU that uses memory outside any thread.
@@ -45,6 +46,10 @@ class Compiler(Runner):
     traces_kernels = False  # An incremental run can report a sum of each kernel's result.
     essential_passes: frozenset[str]
     """Nothing builds without the essential passes, so they are suspected last."""
+
+    def __init__(self, host: Host, program: Runnable) -> None:
+        super().__init__(host, program)
+        self._runnable: set[tuple[Runtime, str | None]] = set()  # These targets were seen to run.
 
     @abstractmethod
     def default_pairs(self, good: Side | None, bad: Side | None) -> list[Pair]:
@@ -99,13 +104,15 @@ class Compiler(Runner):
 
     def _require_runnable(self, side: Side, trivial_run: Request[None]) -> None:
         """Raises if the target cannot run here. The trial gets a new process, as code for another CPU may kill it."""
-        if side.target != DEFAULT_TARGET and not self.is_gpu(side):
+        tried = self.runtime(side), side.target
+        if side.target != DEFAULT_TARGET and tried not in self._runnable and not self.is_gpu(side):
             reply = self.host.workers.call(self.runtime(side), trivial_run, READING_SECONDS, None)
             if not reply.is_ok:
                 raise InputError(
                     f"side '{side}': that target cannot run even one operator here ({reply.cause[:200]}). "
                     "For other devices and machines, use --test"
                 )
+            self._runnable.add(tried)
 
     def _ask(self, side: Side, question: Request[Result]) -> Reply[Result]:
         return self.host.ask(self.runtime(side), question)

@@ -63,6 +63,9 @@ class Runs(TypedDict):
     """Unless this byte is 0, new memory holds it, and one run stands for all if no kernel is parallel."""
 
 
+ONCE = Runs(count=1, poison=0)
+
+
 class PassOptions(TypedDict, total=False):
     """Holds the arguments of a PassContext."""
 

@@ -61,13 +61,16 @@ class RelaxRunner(TVMScriptCompiler):
 
     def limits(self, graph: Graph, side: Side, failure: Symptom) -> Iterator[Limit]:
         yield from super().limits(graph, side, failure)
-        if (
-            side.pipeline == "none"
-            and failure.is_error
-            and not any(map(is_own_step, side.required))
-        ):
+        if side.pipeline == "none" and failure.is_error and not self._lowers(graph, side):
             reason = "with no pipeline, nothing lowers the module for the VM"
             yield Limit("pipeline", reason, replace(side, pipeline="default"))
+
+    def _lowers(self, graph: Graph, side: Side) -> bool:
+        """Tells whether the side's listed passes do the work of a pipeline. Own steps are taken to."""
+        trial = request(
+            stock.run_trivially, str(side.target), self._settings(graph, side)["passes"], "none"
+        )
+        return any(map(is_own_step, side.required)) or self._ask(side, trial).is_ok
 
     def default_pairs(self, good: Side | None, bad: Side | None) -> list[Pair]:
         (plain,) = self.baselines(good or bad or Side())

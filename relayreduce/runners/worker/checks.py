@@ -9,12 +9,10 @@ from typing import Any
 
 from relayreduce.cache import Cache
 from relayreduce.pieces import LARGE_BYTES
-from relayreduce.runners.messages import Built, Payload, Runs
+from relayreduce.runners.messages import ONCE, Built, Payload, Runs
 from relayreduce.runners.worker.poison import run_poisoned
 from relayreduce.workers.remote.messages import Arrays, Outputs, perform
 from relayreduce.workers.remote.server import note
-
-ONCE = Runs(count=1, poison=0)
 
 
 def build_and_run(

@@ -12,10 +12,9 @@ from typing import Any
 import tvm
 from tvm import relax
 
-from relayreduce.runners.messages import Built, Payload, RelaxSettings
+from relayreduce.runners.messages import ONCE, Built, Payload, RelaxSettings
 from relayreduce.runners.relax.worker import stock
 from relayreduce.runners.relax.worker.build import build_relax, lowered, on_the_vm
-from relayreduce.runners.worker.checks import ONCE
 from relayreduce.runners.worker.devices import register
 from relayreduce.runners.worker.kernels import content_of, kernels_for, name_for
 from relayreduce.runners.worker.stages import PassedError

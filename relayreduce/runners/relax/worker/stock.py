@@ -26,7 +26,7 @@ from relayreduce.runners.worker.checks import build_and_run
 from relayreduce.runners.worker.environment import describe
 from relayreduce.runners.worker.pass_watcher import follow_listed, watcher
 from relayreduce.runners.worker.stages import Stages
-from relayreduce.runners.worker.steps import listed_pass, only_passes
+from relayreduce.runners.worker.steps import Listed, listed_pass, only_passes
 from relayreduce.runners.worker.tvmscript import quick_target, readable, structural_hash, warm_up
 from relayreduce.runners.worker.workarounds import with_workarounds
 from relayreduce.workers.remote.messages import Environment, Outputs, perform, refusing
@@ -62,9 +62,9 @@ def check_side(side: RelaxSettings) -> list[str]:
     return known
 
 
-def run_trivially(target: str) -> None:
-    module = tvm.script.from_source(_TRIVIAL_MODULE)
-    build_relax(module, target=target)({"x": np.ones(1, "float32")}, 1)
+def run_trivially(target: str, passes: Listed = (), pipeline: str = "default") -> None:
+    module = apply_passes(tvm.script.from_source(_TRIVIAL_MODULE), list(passes))
+    build_relax(module, pipeline=pipeline, target=target)({"x": np.ones(1, "float32")}, 1)
 
 
 def load(payload: Payload, side: RelaxSettings) -> Any:

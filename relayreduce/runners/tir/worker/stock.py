@@ -15,6 +15,7 @@ import tvm.script
 
 from relayreduce.cache import Cache
 from relayreduce.runners.messages import (
+    ONCE,
     Built,
     KernelSettings,
     Meaning,
@@ -30,7 +31,7 @@ from relayreduce.runners.tir.worker.export import export
 from relayreduce.runners.tir.worker.interpreter import interpret
 from relayreduce.runners.tir.worker.schedule import RefusedStepError, apply_steps
 from relayreduce.runners.tir.worker.terms import CannotRunError
-from relayreduce.runners.worker.checks import ONCE, build_and_run
+from relayreduce.runners.worker.checks import build_and_run
 from relayreduce.runners.worker.environment import describe
 from relayreduce.runners.worker.pass_watcher import follow_listed, watcher
 from relayreduce.runners.worker.steps import only_passes
