@@ -114,7 +114,7 @@ def gist(error: str, log: str) -> str:
     """Returns the line of an error that says what went wrong, without its backtrace."""
     lines = [line.strip() for line in _COLOUR.sub("", error).splitlines() if line.strip()]
     if WAS_PRINTED in error and (printed := diagnostics(log)):
-        return printed[0][:_MESSAGE_LIMIT]
+        return gist(log, "") if _BACKTRACE.match(printed[0]) else printed[0][:_MESSAGE_LIMIT]
     matches = [(at, _HEADLINE.match(line)) for at, line in enumerate(lines)]
     found = [(at, m[1]) for at, m in matches if m and "Traceback (most recent" not in m[1]]
     if not found:

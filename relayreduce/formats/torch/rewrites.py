@@ -38,7 +38,8 @@ def ways_for(node: Node, types: Types, schemas: Schemas) -> Iterator[Way]:
         yield Way("int64", "is computed in int64")
     if "other" in node.attrs:
         yield Way("number as tensor", "gets two tensors of one dtype")
-    if base_name(node) in _OURS:
+    is_clamped = "Min(" in str(types.get(node.id))  # No rewrite of ours clamps an index.
+    if base_name(node) in _OURS and not is_clamped:
         yield Way(base_name(node), _OURS[base_name(node)], has_parts=True)
     yield Way("decomposition", "is written as torch decomposes it", has_parts=True)
     yield Way("core", "is written in core ATen", has_parts=True)

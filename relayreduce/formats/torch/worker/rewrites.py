@@ -77,8 +77,8 @@ def _slice_by_indices(
 ) -> Any:
     size = x.shape[dim]
     start, end = _bound(start, size, 0), _bound(end, size, size)
-    end = size if statically_known_true(end >= size) else end
-    assert statically_known_true(start >= 0) and statically_known_true(end <= size)
+    end = size if end >= size else end  # torch's own `slice` makes the same guard.
+    assert statically_known_true(start >= 0)
     return x.index_select(dim, torch.arange(start, end, step))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -39,6 +40,7 @@ class Module:
     def main(x: R.Tensor((1,), "float32")):
         return R.abs(x)
 """
+_CLAMPED = re.compile(r"\b(min|max|Select|if_then_else)\(")
 _builds = Cache[Built](16)
 _modules = Cache[Any](2)  # Sides share a module, as loading it costs as much as the passes.
 
@@ -98,8 +100,10 @@ def _type_of(value: Any) -> Any:
 
 
 def _lacks_shape(kind: Any) -> bool:
-    is_tensor = type(kind).__name__.startswith("Tensor")
-    return kind.shape is None if is_tensor else any(map(_lacks_shape, getattr(kind, "fields", ())))
+    """A clamped size counts as lost too, since TVM cannot prove it equal to any other."""
+    if not type(kind).__name__.startswith("Tensor"):
+        return any(map(_lacks_shape, getattr(kind, "fields", ())))
+    return kind.shape is None or bool(_CLAMPED.search(str(kind.shape)))
 
 
 def run_with(
