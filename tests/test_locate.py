@@ -173,3 +173,16 @@ def test_a_program_that_only_a_stock_build_runs_is_no_fault_of_a_worker():
     def @main(%x: int32) { let %e = Left(%x); match? (%e) { Right(%v) => %v, } }"""
     result = relayreduce.check(text, {"x": np.int32(1)}, explain=True, jobs=1)
     assert result.fails and "gave no answer" not in summary(result)
+
+
+@pytest.mark.parametrize(
+    ("core", "function"),
+    [("scale-through-relu", "AddSubBackward"), ("layout-squeeze", "SqueezeInferCorrectLayout")],
+)
+def test_the_rule_without_which_the_bug_goes_is_the_first_suspect(core, function):
+    case = CORPORA / "cores" / core
+    report = relayreduce.check(case / "core.relay", explain=True, jobs=1).report
+    first = report["suspects"][0]
+    assert first["function"].startswith(function) and first["is_tried"]
+    assert not report["suspects"][-1]["is_tried"]
+    assert relayreduce.check(case / "core.relay", jobs=1).fails  # The rule is back in the workers.

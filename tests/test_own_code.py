@@ -386,3 +386,23 @@ def test_a_good_tvm_makes_any_failed_check_a_failure(tmp_path):
     assert result.verdict is None
     with pytest.raises(InputError):
         relayreduce.shrink("check.py", trust=True, good=f"python={sys.executable}")
+
+
+OWN_PIPELINE = """+LegalizeOps +ToNonDataflow +RemovePurityChecking +CallTIRRewrite +LowerAllocTensor
+    +LowerRuntimeBuiltin +VMShapeLower +AttachGlobalSymbol pipeline=none"""
+SORTING = """@I.ir_module
+class Module:
+    @R.function
+    def main(x: R.Tensor((4,), "float32")):
+        y = R.abs(x)
+        z = R.sort(y)
+        return z
+"""
+
+
+def test_a_pipeline_of_the_users_that_lacks_a_pass_is_no_bug_of_tvms():
+    report = relayreduce.shrink(SORTING, bad=OWN_PIPELINE, jobs=1).report
+    assert (report["verdict"], report["ops_after"]) == ("own-code", 1)
+    assert "without a kernel" in report["location"] and "+VMShapeLower" in report["bad"]
+    with pytest.raises(InputError, match="nothing lowers the module"):
+        relayreduce.check(SORTING, bad="+LegalizeOps pipeline=none", jobs=1)

@@ -29,6 +29,7 @@ import relayreduce
 from relayreduce.oracle.runs import Mode
 from relayreduce.report import markdown, picture
 from relayreduce.runners.python_text import string_literal
+from relayreduce.workers import Workers
 
 BASELINE = json.loads((ROOT / "benchmarks/check-counts.json").read_text())
 
@@ -198,3 +199,36 @@ def test_errors_are_short_and_have_their_exit_code(tmp_path, arguments, code, me
         False,
     )
     assert [path.name for path in tmp_path.iterdir()] == ["ok.relay"]
+
+
+@pytest.mark.parametrize("side", ["pipeline=default", "-StaticPlanBlockMemory"])
+def test_one_run_on_poisoned_memory_shows_what_no_kernel_has_written(workers, side):
+    text = """@I.ir_module
+class Module:
+    @T.prim_func
+    def half(x: T.Buffer((64,), "uint8"), y: T.Buffer((64,), "uint8")):
+        for i in range(32):
+            y[i] = x[i]
+
+    @R.function
+    def main(x: R.Tensor((64,), "uint8")):
+        y = R.call_tir(Module.half, (x,), R.Tensor((64,), "uint8"))
+        z = R.maximum(y, x)
+        return z
+"""
+    form, graph, _ = read(workers, text, {"x": np.zeros(64, "uint8")})
+    for poison in (0x5B, 0x5C):  # The VM's pool must not hand out the first run's buffer again.
+        (run,) = run_side(form, graph, side, repeats=8, poison=poison).runs
+        assert run[0].tolist() == [0] * 32 + [poison] * 32
+
+
+def test_a_parallel_kernel_is_still_run_many_times(monkeypatch):
+    monkeypatch.setenv("TVM_NUM_THREADS", "2")
+    text = """@T.prim_func
+def main(y: T.Buffer((65536,), "float32")):
+    for i in T.parallel(65536):
+        y[i] = T.exp(y[i])
+"""
+    with Workers() as workers:
+        form, graph, _ = read(workers, text, {"y": np.zeros(65536, "float32")})
+        assert len(run_side(form, graph, "pipeline=default", repeats=8, poison=0x5B).runs) == 8

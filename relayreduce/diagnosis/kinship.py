@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from relayreduce.diagnosis.location import Suspect
+from relayreduce.diagnosis.verdict import UNSUPPORTED
 from relayreduce.graph import Graph
 from relayreduce.oracle.bug import Bug, Path, culprits_of
 from relayreduce.oracle.symptom import ERRORS, MISMATCH, Symptom
@@ -81,7 +82,11 @@ class BugKey:
         if (are_located and self.suspect != other.suspect) or not self._shares_path_with(other):
             return False
         if self.cause[0] in ERRORS:
-            return self._is_same_error(other) or (are_located and self.place == other.place)
+            # All missing operators have one table as their suspect, and each needs a fix of its own.
+            has_one_fix = (
+                are_located and self.place == other.place and UNSUPPORTED not in self.cause
+            )
+            return has_one_fix or self._is_same_error(other)
         if are_located and self.operators != other.operators:
             return self.cause[0] == other.cause[0]
         smaller, larger = sorted((self.operators, other.operators), key=len)

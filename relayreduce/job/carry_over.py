@@ -23,6 +23,7 @@ from relayreduce.oracle.compare import Outputs, Tolerance, compare
 from relayreduce.oracle.sides import REFERENCE, Side
 from relayreduce.reference.evaluator import Evaluation
 
+_VM_CODE_GENERATOR = "codegen_vm.cc"  # It meets any operator that has no legalisation.
 _FUSING = "+LegalizeOps +AnnotateTIROpPattern +FoldConstant +FuseOps +FuseTIR"
 # Relax does the work of each of these passes of Relay with these.
 _TWINS = {
@@ -51,9 +52,14 @@ def failure_as_relax(
         bad = relax.runners.complete(Side.parse(words))
         asked = replace(question, pairs=relax.runners.pairs(None, bad)[:1], bad=bad)
         try:
-            return first_failure(iter([(relax, asked)]), Notes())
+            failing = first_failure(iter([(relax, asked)]), Notes())
         except NothingFoundError as error:
             passed = error
+            continue
+        symptom = failing.found.bug.symptom
+        if symptom.on_both_sides and _VM_CODE_GENERATOR in symptom.place:
+            raise InputError(f"Relax has no kernel for {_names(graph)} with these attributes")
+        return failing
     assert passed is not None
     raise passed
 
@@ -70,18 +76,20 @@ def in_relax(context: Context, graph: Graph, options: Options) -> Subject:
     try:
         subject = next(subjects_of(case, plain, context.session, lambda note: None))
     except InputError as error:
-        ops = ", ".join(dict.fromkeys(f"`{node.op}`" for node in graph.operators))
         raise InputError(
-            f"Relax does not take {ops} with these operands and attributes ({error})"
+            f"Relax does not take {_names(graph)} with these operands and attributes ({error})"
         ) from None
     answers = set(_agreements(context, graph, subject[0], subject[1].graph))
     if answers != {True}:
-        ops = ", ".join(dict.fromkeys(f"`{node.op}`" for node in graph.operators))
         outcome = "gives other values" if answers else "has no values"
         raise InputError(
-            f"no counterpart of {ops} is confirmed, as the reference {outcome} for the program in Relax"
+            f"no counterpart of {_names(graph)} is confirmed, as the reference {outcome} for the program in Relax"
         )
     return subject
+
+
+def _names(graph: Graph) -> str:
+    return ", ".join(dict.fromkeys(f"`{node.op}`" for node in graph.operators))
 
 
 def _written(context: Context, graph: Graph) -> RelaxProgram:

@@ -30,7 +30,7 @@ from relayreduce.graph import Graph, size_of
 from relayreduce.job.first_wrong import first_wrong_part, suspects_of
 from relayreduce.job.progress import Progress, Reduction
 from relayreduce.oracle import same_bug
-from relayreduce.oracle.bug import Bug, culprits_of
+from relayreduce.oracle.bug import Bug
 from relayreduce.oracle.sides import REFERENCE, Side
 from relayreduce.runners.frontend import PYTHON
 from relayreduce.runners.messages import Imported, is_own_step
@@ -121,9 +121,8 @@ def located(
     is_below_import = location.layer not in (None, Layer.IMPORT)
     if verdict.name == IMPORTER and (is_below_import or not location.is_complete):
         verdict = replace(verdict, name=MISCOMPILE if bug.symptom.is_wrong_result else None)
-    lacking = culprits_of(cure for cure in bug.cures if cure.enables)
-    if bug.bad.has_own_pipeline and lacking:
-        finding = f"Your pipeline lacks `{lacking[0]}`, which TVM's own runs. With it, the program passes."
+    if bug.bad.has_own_pipeline and location.lacks_kernel and not bug.symptom.on_both_sides:
+        finding = "Your pipeline leaves an operator without a kernel, and the good side's does not."
         location = Location(None, finding, own_code=OwnCode.AT_FAULT)
     if location.own_code is OwnCode.AT_FAULT:
         verdict = Verdict(OWN_CODE, verdict.evidence if verdict.name == MISCOMPILE else ())

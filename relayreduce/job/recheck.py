@@ -77,8 +77,13 @@ class Tried(NamedTuple):
     failing: Failing | None = None  # This is set if the failure is the same.
 
 
-def outcome_of(find: Find, options: Options, wanted: Symptom | None, name: str) -> Tried:
-    """Says what one TVM makes of a program. Only a comparison that ran to its end counts as passing."""
+def outcome_of(
+    find: Find, options: Options, wanted: Symptom | None, name: str, words_must_match: bool = True
+) -> Tried:
+    """Says what one TVM makes of a program. Only a comparison that ran to its end counts as passing.
+
+    Relay and Relax share no passes, so between them the words of two errors need not match.
+    """
     try:
         failing = find(options)
     except NothingFoundError as error:
@@ -96,6 +101,7 @@ def outcome_of(find: Find, options: Options, wanted: Symptom | None, name: str) 
         wanted is None
         or (seen.is_wrong_result and wanted.is_wrong_result)
         or _is_same_error(wanted, seen)
+        or (not words_must_match and seen.kind == wanted.kind and not seen.says_unsupported)
     ):
         return Tried(Release(name, ReleaseOutcome.FAILS, anonymous(str(seen))), failing)
     outcome = ReleaseOutcome.UNREADABLE if seen.says_unsupported else ReleaseOutcome.FAILS_OTHERWISE
@@ -137,7 +143,7 @@ def on_releases(
         if as_relax is None or release_of(release) < _FIRST_WITHOUT_RELAY:
             outcomes.append(outcome_of(find, chosen, wanted, release))
         else:
-            outcomes.append(outcome_of(as_relax, chosen, wanted, release))
+            outcomes.append(outcome_of(as_relax, chosen, wanted, release, words_must_match=False))
             outcomes[-1].release.form = IN_RELAX
     return outcomes
 

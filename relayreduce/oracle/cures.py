@@ -44,9 +44,6 @@ def find_cures(checker: Checker, bug: Bug, graph: Graph) -> tuple[Cure, ...]:
     if checker.runners.compiler_of(bug.good) is checker.runners.compiler_of(bug.bad):
         present = _passes(checker, graph, bug.bad, with_idle=True)
         missing = [name for name in _passes(checker, graph, bug.good) if name not in present]
-    if bug.bad.has_own_pipeline:  # It may lack an essential pass too.
-        changing = (run.name for run in checker.passes_run(graph, bug.good) if run.changed)
-        missing = [name for name in dict.fromkeys(changing) if name not in bug.bad.required_names]
 
     def healing(cures: list[Cure], judged: Bug) -> tuple[Cure, ...]:
         healed = checker.threads.map(lambda cure: heals(checker, judged, cure, graph), cures)

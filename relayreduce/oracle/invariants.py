@@ -91,6 +91,17 @@ def _keeps_static_shapes(step: Step) -> bool:
     return all(is_static(new.get(i)) or isinstance(new.get(i), TupleType) for i in were_static)
 
 
+def _keeps_origin(step: Step) -> bool:
+    """The operator that loses a shape stays, and so does its dynamic size. A fixed one would meet another error."""
+    if (origin := step.bug.origin) is None:
+        return True
+    if not any(node.id == origin for node in step.after.operators):
+        return False
+    kinds = (step.types(graph).get(origin) for graph in (step.before, step.after))
+    was_static, is_static = (isinstance(kind, TensorType) and kind.is_static for kind in kinds)
+    return was_static or not is_static
+
+
 def _keeps_a_value(step: Step) -> bool:
     """A program that returns only shapes computes nothing."""
 
@@ -223,11 +234,7 @@ def _have_same_error(checker: Checker, bug: Bug, first: Graph, second: Graph, dr
 INVARIANTS = (
     Invariant("static shapes", Cost.FREE, _keeps_static_shapes),
     Invariant("an output that is no shape", Cost.FREE, _keeps_a_value),
-    Invariant(
-        "the origin",
-        Cost.FREE,
-        lambda s: s.bug.origin is None or any(x.id == s.bug.origin for x in s.after.operators),
-    ),
+    Invariant("the origin", Cost.FREE, _keeps_origin),
     Invariant("no new edge case", Cost.FREE, _adds_no_edge_case),
     Invariant("no new broadcast", Cost.FREE, _adds_no_broadcast),
     Invariant(

@@ -26,8 +26,6 @@ class TVMScriptCompiler(Compiler):
         )
 
     def switch(self, side: Side, name: str, on: bool) -> Side:
-        if on and side.has_own_pipeline:  # Its last passes leave a module that no other pass takes.
-            return replace(side, required=(name, *side.required))
         if on:
             return replace(side, required=(*side.required, name))
         return side.not_requiring(name) if name in side.required_names else side.disabling(name)

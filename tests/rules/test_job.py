@@ -362,3 +362,11 @@ def test_a_report_counts_what_each_search_pass_and_invariant_did():
     passes, invariants = report["counts"]["passes"], report["counts"]["invariants"]
     assert sum(count["gains"] for count in passes.values()) >= len(report["steps"]) > 0
     assert 0 < invariants["the symptom"]["refusals"] < invariants["the symptom"]["checks"]
+
+
+def test_if_the_grace_runs_out_too_the_last_confirmed_result_is_kept(tmp_path):
+    job = out_of_time_at("diagnosing", SIN_THEN_ABS)
+    job.context.session.deadline.grant_grace = lambda: None
+    report = shrink(job, tmp_path).report
+    assert (report["status"], report["ops_after"]) == ("out-of-time", 2)
+    assert json.loads((tmp_path / "report.json").read_text())["status"] == "out-of-time"

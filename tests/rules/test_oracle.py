@@ -6,7 +6,7 @@ import pytest
 from relayreduce import InputError
 from relayreduce.oracle.compare import Tolerance, compare
 from relayreduce.oracle.sides import Side
-from relayreduce.oracle.symptom import error_symptom
+from relayreduce.oracle.symptom import WAS_PRINTED, error_symptom, gist
 from relayreduce.report.script import assertion
 from relayreduce.runners.base import failure_of
 from relayreduce.workers import Reply
@@ -186,3 +186,8 @@ def test_a_given_tolerance_and_the_size_of_the_original_stand():
     assert compare(*small, Tolerance(atol=1e-3)).margin < 1
     assert compare(*small, Tolerance(least_size=0.5)).margin < 1
     assert compare(*small, Tolerance()).bounds[:2] == (1e-3, 2e-7)
+
+
+def test_the_cause_of_a_printed_error_is_found_below_its_backtrace():
+    log = "error: Traceback (most recent call last):\n  0: tvm::Alloc()\nValueError: No frame is open here\n"
+    assert gist(WAS_PRINTED, log) == "ValueError: No frame is open here"

@@ -112,3 +112,38 @@ def test_wrong_results_are_one_bug_if_they_share_their_first_suspect():
     assert not key("conv", "pad.py:pad").is_like(key("conv", "conv.py:conv"))
     assert key("conv", "pad.py:pad").is_like(key("conv", ""))
     assert not key("conv", "").is_like(key("pool", ""))
+
+
+def test_an_entry_of_a_table_of_converters_is_a_suspect_of_its_own(python, tmp_path):
+    entries = "".join(f'        "op{n}": self._binary(op.add, {n}.0),\n' for n in range(20))
+    (tmp_path / "front.py").write_text(f"def table(self):\n    return {{\n{entries}    }}\n")
+    ran = {"front.py": list(range(1, 24))}
+    (suspect,) = python.ranked(ran, ran, list, ["op7"])
+    assert (suspect.function, suspect.lines) == ("table['op7']", (10, 10))
+    assert names(python.tables_in(ran)) == ["table"]
+
+
+def test_a_missing_legalisation_is_placed_where_most_of_its_siblings_have_theirs(python, tmp_path):
+    for name, text in {
+        "relax/op/unary.py": "def sin(x): ...\ndef cos(x): ...\ndef isinf(x): ...\n",
+        "relax/transform/legalize_ops/binary.py": 'register("relax.add")\n',
+        "relax/transform/legalize_ops/unary.py": '\nregister("relax.sin")\nregister("relax.cos")\n',
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert [x.place for x in python.siblings_of("isinf")] == [
+        "relax/transform/legalize_ops/unary.py:2-3"
+    ]
+    assert python.siblings_of("unknown") == []
+
+
+def test_a_helper_comes_after_a_function_that_computes_less(python, tmp_path):
+    (tmp_path / "topi/utils.py").write_text(SOURCE)
+    first = python.ranked({"topi/utils.py": [6, 7, 8], "topi/nn.py": [9, 10, 11]}, {}, list)[0]
+    assert first.function == "border"
+
+
+def test_the_function_that_is_named_after_the_operator_outweighs_more_arithmetic(python):
+    assert (
+        names(python.ranked({"topi/nn.py": [6, 7, 9, 10, 11]}, {}, list, ["Border"]))[0] == "border"
+    )
