@@ -82,7 +82,7 @@ def outcome_of(
 ) -> Tried:
     """Says what one TVM makes of a program. Only a comparison that ran to its end counts as passing.
 
-    Relay and Relax share no passes, so between them the words of two errors need not match.
+    Relay and Relax share no passes, so between them an error or a crash stands for any other.
     """
     try:
         failing = find(options)
@@ -101,7 +101,12 @@ def outcome_of(
         wanted is None
         or (seen.is_wrong_result and wanted.is_wrong_result)
         or _is_same_error(wanted, seen)
-        or (not words_must_match and seen.kind == wanted.kind and not seen.says_unsupported)
+        or not (
+            words_must_match
+            or seen.is_wrong_result
+            or wanted.is_wrong_result
+            or seen.says_unsupported
+        )
     ):
         return Tried(Release(name, ReleaseOutcome.FAILS, anonymous(str(seen))), failing)
     outcome = ReleaseOutcome.UNREADABLE if seen.says_unsupported else ReleaseOutcome.FAILS_OTHERWISE

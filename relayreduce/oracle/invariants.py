@@ -11,7 +11,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from relayreduce.graph import Graph, Rules, TensorType, TupleType, Type, Types
+from relayreduce.graph import Edit, Graph, Kind, Rules, TensorType, TupleType, Type, Types
 from relayreduce.graph.code import Flaw, Severity
 from relayreduce.graph.nudge import nudged
 from relayreduce.graph.operations import Operation
@@ -92,14 +92,15 @@ def _keeps_static_shapes(step: Step) -> bool:
 
 
 def _keeps_origin(step: Step) -> bool:
-    """The operator that loses a shape stays, and so does its dynamic size. A fixed one would meet another error."""
+    """The operator whose result loses its shape stays, and still does so. Else the error has another cause."""
     if (origin := step.bug.origin) is None:
         return True
-    if not any(node.id == origin for node in step.after.operators):
+    graph = step.after
+    if not any(node.id == origin for node in graph.operators):
         return False
-    kinds = (step.types(graph).get(origin) for graph in (step.before, step.after))
-    was_static, is_static = (isinstance(kind, TensorType) and kind.is_static for kind in kinds)
-    return was_static or not is_static
+    results = [user.id for user in graph.users[origin] if user.kind is Kind.ITEM] or [origin]
+    alone = Edit(outputs=results, unpin=frozenset(graph.main.effects)).apply(graph)
+    return step.checker.run(alone, step.bug.bad, step.bug.mode).loses_shape
 
 
 def _keeps_a_value(step: Step) -> bool:
@@ -234,7 +235,6 @@ def _have_same_error(checker: Checker, bug: Bug, first: Graph, second: Graph, dr
 INVARIANTS = (
     Invariant("static shapes", Cost.FREE, _keeps_static_shapes),
     Invariant("an output that is no shape", Cost.FREE, _keeps_a_value),
-    Invariant("the origin", Cost.FREE, _keeps_origin),
     Invariant("no new edge case", Cost.FREE, _adds_no_edge_case),
     Invariant("no new broadcast", Cost.FREE, _adds_no_broadcast),
     Invariant(
@@ -246,6 +246,7 @@ INVARIANTS = (
         lambda s: keeps_symptom(s.bug, s.seen_before, s.seen_after, s.is_faithful),
         depends_on_values=True,
     ),
+    Invariant("the origin", Cost.MORE, _keeps_origin),
     Invariant("the wrong operator", Cost.MORE, _keeps_wrong_operator),
     Invariant("the rate", Cost.MORE, lambda s: is_as_frequent(s.checker, s.bug, s.after)),
     Invariant(
