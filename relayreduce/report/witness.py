@@ -68,7 +68,7 @@ def witness_text(
         ):  # A pass may already have broken an operand, which is right as an output.
             found = f"a wrong result is first seen at {quoted(named(wrong))}, in a piece of {len(operators)} operators"
     elif len(operators) > _MOST_NAMED:
-        found = f"{quoted(named(operators[0]))} fails, in a piece of {len(operators)} operators"
+        found = f"a piece of {len(operators)} operators fails, which ends at {quoted(named(operators[-1]))}"
     else:
         names = listed([quoted(named(operator)) for operator in operators])
         found = f"{names} {'fail together' if len(operators) > 1 else 'fails'}"
