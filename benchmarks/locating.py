@@ -60,7 +60,8 @@ def main():
             stock = measured(check, Path(scratch, "log"))["cpu"]
             shares.append(seconds["located"] / stock)
             print(
-                f"{case.name}: {seconds['locate']:.2f} s; a stock check takes {stock} s", flush=True
+                f"{case.name}: {seconds['located']:.2f} s; a stock check takes {stock} s",
+                flush=True,
             )
     print(f"median {statistics.median(shares):.2f} stock checks, at most {max(shares):.2f}")
 

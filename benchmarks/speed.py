@@ -22,7 +22,7 @@ HERE = Path(__file__).resolve().parent
 OURS = [sys.executable, "-I", "-m", "relayreduce"]
 HUB, TOOLS = HERE / "suites/hub_models.py", HERE / "tools"
 WRONG_CONVERTER = "0.27-importer-sqrt"
-RIVALS = ("textbook", "polygraphy")
+RIVALS = ("textbook", "polygraphy", "earlier")
 
 
 class Job(NamedTuple):
@@ -129,6 +129,22 @@ def triage(options):
     yield Job(night, {"ours": [*command, 1], "-j 2": [*command, 2]})
 
 
+def loop(options):
+    folder = options.work / "loop"
+    make(
+        folder,
+        sys.executable,
+        TOOLS / "grow_sound.py",
+        folder,
+        "relay",
+        100,
+        "--seed",
+        options.seed,
+    )
+    looping = [sys.executable, "-I", HERE / "suites/fuzz_loop.py", folder]
+    yield Job(folder, {who: [*looping, who] for who in ("ours", "stock")})
+
+
 def scale(options):
     for ops in (640, 6450):  # These give about 500 and 5,000 operators.
         case = grown(
@@ -143,7 +159,7 @@ def measure(job, who, runs):
     costs = json.loads(kept.read_text()) if kept.exists() else []
     while len(costs) < runs:
         shutil.rmtree(out, ignore_errors=True)
-        cost = measured(job.commands[who], log, needs_all_cores=who == "-j 2")
+        cost = measured(job.commands[who], log, out / "repro.py", needs_all_cores=who == "-j 2")
         costs.append(cost | {"result": result_in(out, log)})
         kept.write_text(json.dumps(costs))
     return costs
@@ -165,7 +181,10 @@ def result_in(out, log):
 
 
 def print_table(jobs):
-    print("| Job | Who | Exit | Result | CPU s | Wall s | MB | Stock checks |\n" + "|---" * 8 + "|")
+    print(
+        "| Job | Who | Exit | Result | CPU s | Wall s | MB | Stock checks | Until a first result |"
+    )
+    print("|---" * 9 + "|")
     ratios = []
     for job in jobs:
         costs = {who: measure(job, who, 0) for who in job.commands}
@@ -179,19 +198,22 @@ def print_table(jobs):
         for who, cost in medians.items():
             ends = ("/".join({str(run[x]) for run in costs[who]}) for x in ("exit", "result"))
             ratio = round(cost["cpu"] / medians["stock"]["cpu"], 2) if "stock" in medians else ""
-            print("", job.folder.name, who, *ends, *cost.values(), ratio, "", sep=" | ")
+            first = statistics.median(run["first_result"] or 0 for run in costs[who])
+            early = round(first / medians["stock"]["cpu"], 2) if first and ratio else ""
+            print("", job.folder.name, who, *ends, *cost.values(), ratio, early, "", sep=" | ")
             ratios += [ratio] * (who == "ours" and job.folder.name.startswith("small"))
     if ratios:
         print(f"Small: {statistics.geometric_mean(ratios):.2f} stock checks, at most {max(ratios)}")
 
 
 def main():
-    suites = {f.__name__: f for f in (minilm, resnet34, given, small, resnet, triage, scale)}
+    suites = {f.__name__: f for f in (minilm, resnet34, given, small, resnet, triage, loop, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("suites", nargs="*", default=list(suites), help=f"some of {list(suites)}")
     parser.add_argument("--python", help="has TVM 0.27, onnx and onnxruntime")
     parser.add_argument("--python-torch", help="has TVM 0.27, torch and transformers")
+    parser.add_argument("--earlier", help="a Python with another release of relayreduce")
     parser.add_argument("--case", type=Path, action="append", default=[], help="a Relay case more")
     parser.add_argument("--seed", type=int, default=21)
     parser.add_argument("--count", type=int, default=8, help="of small programs")
@@ -202,6 +224,8 @@ def main():
     options.work = options.work.resolve()
     options.work.mkdir(parents=True, exist_ok=True)
     jobs = [job for name in options.suites for job in suites[name](options)]
+    for job in jobs if options.earlier else ():
+        job.commands["earlier"] = [options.earlier, *job.commands["ours"][1:]]
     for run in range(1, options.runs + 1):  # Rounds spread the machine's drift over all jobs.
         for job in jobs:
             for who in job.commands:

@@ -24,9 +24,11 @@ def examples_of(page):
     """Each is a list of commands that share a folder, with the lines that they print."""
     examples = []
     for language, text in BLOCK.findall(page.read_text()):
-        if language == "sh" and re.match(r"(! )?(python|relayreduce check) \S+\.reduced", text):
+        if language == "sh" and re.match(
+            r"(! )?(python|head -1|relayreduce check) \S+\.reduced", text
+        ):
             examples[-1].append((text.strip(), []))
-        elif language == "sh" and re.match(r"(! )?relayreduce ", text):
+        elif language == "sh" and re.match(r"(! |python \S+ && )?relayreduce ", text):
             examples.append([(text.strip(), [])])
         elif language == "python" and (named := re.match(r"# (\S+\.reduced/repro\.py)\n", text)):
             examples[-1].append((f"cat {named[1]}", text.splitlines()[1:]))
