@@ -92,3 +92,19 @@ def test_a_stored_result_passes_or_fails_in_the_twin_pass_or_names_an_operator(
     assert (release["outcome"], release["form"]) == (outcome, "relax") and words in release[
         "message"
     ]
+
+
+@newer_tvm
+def test_a_result_keeps_shapes_that_only_relay_would_let_it_lose():
+    program = f"""{HEADER}def @main(
+      %x: Tensor[(3, 4), float32], %i: Tensor[(2, 2), int32], %u: Tensor[(2, 2), float32]
+    ) {{
+      scatter_elements(%x, %i, %u, axis=0, attrs_type_key="relay.attrs.ScatterElementsAttrs")
+    }}"""
+    inputs = {
+        "x": np.zeros((3, 4), "f"),
+        "i": np.int32([[0, 1], [2, 0]]),
+        "u": np.float32([[1, 2], [3, 4]]),
+    }
+    (release,) = relayreduce.shrink(program, inputs, releases=["0.27"], jobs=1).report["releases"]
+    assert release["outcome"] == "fails"

@@ -68,13 +68,13 @@ class Workaround:
     def _mend_precision(self, blockers: Sequence[Blocker]) -> None:
         """Rewrites the operator that loses most digits if the model needs it, and then all the others."""
         worst = sorted(blockers, key=lambda blocker: -blocker.error)
+        self._context.session.listener.progress("running the rewritten model", 0, 0)
         unmended = self.model, list(self.steps)
         for chosen in filter(None, [worst[:1], worst * (len(worst) > 1)]):
-            if self.failure_on(self.model, self._pair.bad, self._quick_mode) != Symptom(MISMATCH):
+            if self.failure_on(self.model, self._pair.bad, Mode.STOCK) != Symptom(MISMATCH):
                 break
             self.model, self.steps = unmended[0], list(unmended[1])
             self._rewrite(chosen)
-        self._context.session.listener.progress("running the rewritten model", 0, 0)
         self.failure = self.failure_on(self.model, self._pair.bad, Mode.STOCK)
 
     @property

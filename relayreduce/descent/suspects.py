@@ -19,6 +19,7 @@ from relayreduce.own_files import MAKES_A_CALL
 
 MOST_SUSPECTS = 5
 _FEWEST_ENTRIES = 20  # A dict of so many names is a table of converters.
+_FILES_KEPT = 32  # An importer has thousands of lines, and each blocker of a model needs them.
 _LOST_TO_PASSING = 0.9  # A line that all passing programs run loses this share of its weight.
 _OF_A_HELPER = 0.05
 _NAMESAKE = 2  # The function that is named after an operator is what sets that operator apart.
@@ -110,6 +111,17 @@ def _plain(operators: Sequence[str]) -> list[str]:
     return [name.split(".")[1 if name.startswith("aten.") else -1] for name in operators]
 
 
+@functools.lru_cache(_FILES_KEPT)
+def _statements(source: bytes) -> list[tuple[str, ast.stmt, ast.Dict | None]]:
+    """Returns each statement of a file and of its classes, with its class and its table of converters."""
+    body = ast.parse(source).body
+    named = [(f"{c.name}.", n) for c in body if isinstance(c, ast.ClassDef) for n in c.body]
+    return [
+        (prefix, node, _table_in(node) if isinstance(node, ast.FunctionDef) else None)
+        for prefix, node in [*named, *(("", node) for node in body)]
+    ]
+
+
 def _table_in(function: ast.FunctionDef) -> ast.Dict | None:
     tables = (
         node
@@ -166,15 +178,16 @@ class PythonSources:
 
     def _parse(self, file: str) -> list[Function]:
         try:
-            body = ast.parse(b"\n".join(self.lines(file))).body
+            statements = _statements(b"\n".join(self.lines(file)))
         except (OSError, SyntaxError):  # The user's TVM may be written for a newer Python.
             return []
         if os.path.isabs(file):  # The user's own passes are often defined inside a function.
-            return list(_all_functions(file, body))
-        named = [(f"{c.name}.", n) for c in body if isinstance(c, ast.ClassDef) for n in c.body]
+            return list(
+                _all_functions(file, [node for prefix, node, _ in statements if not prefix])
+            )
         functions: list[Function] = []
-        for prefix, node in [*named, *(("", node) for node in body)]:
-            if isinstance(node, ast.FunctionDef) and (table := _table_in(node)) is not None:
+        for prefix, node, table in statements:
+            if isinstance(node, ast.FunctionDef) and table is not None:
                 self._tables.append(
                     Suspect(file, prefix + node.name, (node.lineno, node.end_lineno or 0), "")
                 )
