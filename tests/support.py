@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from cases import arguments_for, key_of, program_of
 
 from relayreduce.find.tensors import supply
 from relayreduce.formats.registry import read_program
@@ -23,9 +24,6 @@ from relayreduce.workers.host import Host
 
 ROOT = Path(__file__).resolve().parent.parent
 CORPORA = ROOT / "corpora"
-sys.path.insert(0, str(ROOT / "benchmarks"))
-
-from cases import arguments_for, key_of, program_of  # noqa: E402
 
 __all__ = ["arguments_for", "key_of", "program_of"]
 COMMAND = [sys.executable, "-m", "relayreduce"]

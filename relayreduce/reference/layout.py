@@ -102,10 +102,10 @@ def scattered(data: Any, places: Any, updates: Any, reduction: str = "update") -
 def _scatter_elements(
     data: Any, indices: Any, updates: Any, axis: int = 0, reduction: str = "update"
 ) -> Any:
-    if np.shape(updates) != np.shape(
-        indices
-    ):  # Relay checks neither shape, and numpy would broadcast.
-        raise UndefinedError(f"the shapes {list(indices.shape)} and {list(updates.shape)}")
+    # Relay checks none of these shapes, and numpy would broadcast them.
+    if updates.shape != indices.shape or indices.ndim != data.ndim:
+        shapes = (list(x.shape) for x in (data, indices, updates))
+        raise UndefinedError("the shapes {}, {} and {}".format(*shapes))
     return scattered(data, _along_axis(indices, axis), updates, reduction)
 
 
