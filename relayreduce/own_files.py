@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from relayreduce.python_syntax import syntax_tree
+
 FOLDER = "own"  # An output folder holds the user's own code in this subfolder.
 CUT_FROM_A_SCRIPT = "# relayreduce kept only the lines of this script that the failure needs.\n"
 CALLING = "calling_"  # The name of a function that repeats a call of a script starts so.
@@ -18,7 +20,7 @@ MAKES_A_CALL = "Makes the script's call"
 def _named_in(source: str | bytes, folder: Path) -> Iterator[Path]:
     """Yields the modules and packages of `folder` that some code imports, and the files that its strings name."""
     with contextlib.suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(source)):
+        for node in ast.walk(syntax_tree(source)):
             names = []
             if isinstance(node, ast.Import):
                 names = [alias.name for alias in node.names]

@@ -14,6 +14,7 @@ from typing import Any
 from relayreduce.capture.own_modules import written
 from relayreduce.capture.slicing import OwnStep, sliced
 from relayreduce.errors import InputError
+from relayreduce.python_syntax import syntax_tree
 
 _ADVICE = "Define it at the top of a file, and give the side as '+FILE.py:NAME'"
 
@@ -53,7 +54,7 @@ def _in_words(options: Mapping[str, Any], new_folder: Callable[[], Path]) -> dic
         name = re.sub(r"\W", "_", Path(source).stem) + ".py"
         steps = []
         for side, function in sides.items():
-            node = _definition_of(function, ast.parse(text))
+            node = _definition_of(function, syntax_tree(text))
             site = node.lineno, node.col_offset, node.end_lineno or 0, node.end_col_offset or 0
             steps.append(OwnStep(f"{side}_side", site, None, "module", "module"))
             changed[side] = f"+{name}:{side}_side"

@@ -13,6 +13,7 @@ from pathlib import Path
 from relayreduce.formats import pasted
 from relayreduce.formats.pasted import Passage
 from relayreduce.formats.source import Source
+from relayreduce.python_syntax import syntax_tree
 
 # Decorators with these names mark a definition as TVMScript.
 _DEFINING = ("ir_module", "prim_func", "function", "macro")
@@ -67,7 +68,7 @@ def syntax_error(source: Source) -> str | None:
     """Describes the Python syntax error in a .py file that looks like a script, or returns None."""
     try:
         if source.suffix == ".py" and _may_be_script(source):
-            ast.parse(source.text.text)
+            syntax_tree(source.text.text)
     except SyntaxError as error:
         return f"line {error.lineno} is not Python ({error.msg})"
     except (ValueError, RecursionError, MemoryError):

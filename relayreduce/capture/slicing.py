@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from relayreduce.capture.messages import Shape, Site
 from relayreduce.own_files import CUT_FROM_A_SCRIPT, MAKES_A_CALL
+from relayreduce.python_syntax import syntax_tree
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -137,7 +138,7 @@ class _Statement:
 
 def _function_for(step: OwnStep, path: Sequence[ast.AST]) -> str:
     node = copy.deepcopy(path[-1])
-    program = ast.parse(step.program, mode="eval").body
+    program = syntax_tree(step.program, mode="eval").body
     contexts = [ast.unparse(x) for each in path if isinstance(each, ast.With) for x in each.items]
     contexts = [context for context in contexts if "pytest" not in context]
     if step.opt_level is not None and not any("PassContext" in x for x in contexts):
@@ -215,7 +216,7 @@ def sliced(
 
     With `with_effects`, it also registers what the script does before the call at `until`. Each line keeps its number.
     """
-    tree = ast.parse(text)
+    tree = syntax_tree(text)
     paths = [_path_to(tree, site) for site in (*(step.site for step in steps), until)]
     functions = list(map(_function_for, steps, paths))
     nodes = dict.fromkeys(node for path in paths for node in _statements_before(path))

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from relayreduce.capture.messages import Complaint
+from relayreduce.python_syntax import syntax_tree
 
 _UNDER_PYTEST = """
 def run_test():
@@ -36,7 +37,7 @@ def _with_test_run(tree: ast.Module, test: str, plugins: list[str]) -> None:
     running = (
         f"{test}()" if test in plain else _UNDER_PYTEST.format(test=f"::{test}", plugins=plugins)
     )
-    tree.body += ast.parse(running).body
+    tree.body += syntax_tree(running).body
 
 
 def _with_exit_after(tree: ast.Module, line: int) -> None:
@@ -44,7 +45,7 @@ def _with_exit_after(tree: ast.Module, line: int) -> None:
     for block in reversed(blocks):
         for at, node in enumerate(block):
             if isinstance(node, ast.stmt) and node.lineno <= line <= (node.end_lineno or 0):
-                block.insert(at + 1, ast.parse("raise SystemExit").body[0])
+                block.insert(at + 1, syntax_tree("raise SystemExit").body[0])
                 return
 
 
@@ -56,7 +57,7 @@ def standalone(text: str, complaint: Complaint | None, plugins: list[str]) -> It
     """
     is_called_back = complaint is not None and complaint["is_called_back"]
     for exits in (True, False) if is_called_back else (False,):
-        tree = ast.parse(text)
+        tree = syntax_tree(text)
         if complaint is not None and exits:
             _with_exit_after(tree, complaint["line"])
         if complaint is not None and complaint["test"]:

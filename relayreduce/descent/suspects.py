@@ -16,6 +16,7 @@ from relayreduce.descent.cpp_text import WIDEST
 from relayreduce.descent.messages import Lines
 from relayreduce.diagnosis.location import Suspect
 from relayreduce.own_files import MAKES_A_CALL
+from relayreduce.python_syntax import syntax_tree
 
 MOST_SUSPECTS = 5
 _FEWEST_ENTRIES = 20  # A dict of so many names is a table of converters.
@@ -114,7 +115,7 @@ def _plain(operators: Sequence[str]) -> list[str]:
 @functools.lru_cache(_FILES_KEPT)
 def _statements(source: bytes) -> list[tuple[str, ast.stmt, ast.Dict | None]]:
     """Returns each statement of a file and of its classes, with its class and its table of converters."""
-    body = ast.parse(source).body
+    body = syntax_tree(source).body
     named = [(f"{c.name}.", n) for c in body if isinstance(c, ast.ClassDef) for n in c.body]
     return [
         (prefix, node, _table_in(node) if isinstance(node, ast.FunctionDef) else None)

@@ -19,6 +19,7 @@ import msgspec
 from relayreduce.errors import InputError
 from relayreduce.formats import type_parameters
 from relayreduce.formats.magics import without_magics
+from relayreduce.python_syntax import syntax_tree
 
 # The encodings are limited, since charset_normalizer otherwise takes Western European text for Central European.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
@@ -120,7 +121,7 @@ def parse_python(text: str) -> ast.Module | None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         with contextlib.suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-            return ast.parse(type_parameters.removed(text))
+            return syntax_tree(type_parameters.removed(text))
     return None
 
 

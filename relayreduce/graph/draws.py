@@ -15,6 +15,7 @@ from relayreduce.graph.model import Graph, Kind, Node, digest_of
 from relayreduce.graph.rules import Domain, Rules
 from relayreduce.graph.tensor import Tensor, dtype_kind
 from relayreduce.graph.types import Dim, TensorType, Types, tensors_in
+from relayreduce.python_syntax import syntax_tree
 
 RANGES = ((-1.0, 1.0), (0.0, 1.0), (-10.0, 10.0), (-100.0, 100.0))
 UNKNOWN_SIZE = 3  # An unknown dimension is not drawn as 1, since 1 would broadcast.
@@ -36,7 +37,7 @@ def drawn_size(size: Dim) -> int:
         return int(ast.literal_eval(node)) if is_number else UNKNOWN_SIZE
 
     with contextlib.suppress(SyntaxError, ValueError, KeyError, ZeroDivisionError, RecursionError):
-        found = int(size) if isinstance(size, int) else value(ast.parse(size, mode="eval").body)
+        found = int(size) if isinstance(size, int) else value(syntax_tree(size, mode="eval").body)
         return found if found >= 0 else UNKNOWN_SIZE
     return UNKNOWN_SIZE
 

@@ -18,6 +18,7 @@ from relayreduce.oracle.checker import STEADINESS_RUNS
 from relayreduce.oracle.compare import Tolerance
 from relayreduce.oracle.sides import Side
 from relayreduce.oracle.symptom import COMPILE_ERROR, ILL_FORMED, NONDETERMINISTIC, TEST, TIMEOUT
+from relayreduce.python_syntax import syntax_tree
 from relayreduce.report.data import ReportData
 from relayreduce.report.imports import imports_for
 from relayreduce.report.wording import side_names
@@ -92,12 +93,12 @@ def repro_script(
 
 
 def _names_in(code: str) -> set[str]:
-    return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
+    return {node.id for node in ast.walk(syntax_tree(code)) if isinstance(node, ast.Name)}
 
 
 def _imported_in(code: str) -> set[str]:
     """Returns the names that the user's own lines import. They come too late for the lines before them."""
-    imports = (x for x in ast.parse(code).body if isinstance(x, (ast.Import, ast.ImportFrom)))
+    imports = (x for x in syntax_tree(code).body if isinstance(x, (ast.Import, ast.ImportFrom)))
     names = {alias.asname or alias.name for line in imports for alias in line.names}
     return names - {"os", "sys", "Path"}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -29,6 +28,7 @@ from relayreduce.graph import Edit, Graph, Kind, OpaqueType, Tensor, TupleType, 
 from relayreduce.graph.codec import decode_type
 from relayreduce.graph.model import digest_of
 from relayreduce.graph.tensor import Array
+from relayreduce.python_syntax import syntax_tree
 from relayreduce.runners.draft import Draft
 from relayreduce.runners.frontend import RELAX, Frontend
 from relayreduce.runners.messages import Payload
@@ -90,7 +90,7 @@ class RelaxFormat(Format):
         """Gives loosely typed parameters the type of the user's tensor, and missing `R.Shape` inputs a valid value."""
         fitted = []
         for node in (node for node in graph.parameters if "annotation" in node.carried):
-            annotation = ast.parse(node.carried["annotation"], mode="eval").body
+            annotation = syntax_tree(node.carried["annotation"], mode="eval").body
             if node.name in arrays and is_open(annotation):
                 fitted.append(replace(node, type=Tensor(arrays[node.name]).type))
             elif not arrays.keys() & {node.name, "arr_0"}:

@@ -16,6 +16,7 @@ from relayreduce.formats.tvmscript.vet import dotted
 from relayreduce.graph import Node, TensorType
 from relayreduce.graph.codec import Verbatim
 from relayreduce.graph.operations import FailedAssertionError, UncheckedError
+from relayreduce.python_syntax import syntax_tree
 from relayreduce.reference.evaluator import Scope, name_sizes
 from relayreduce.reference.table import RELAX
 
@@ -52,7 +53,7 @@ def _computed(code: ast.expr, names: Scope) -> Any:
 
 
 def _code(text: Verbatim) -> ast.expr:
-    return ast.parse(str(text.content), mode="eval").body
+    return syntax_tree(str(text.content), mode="eval").body
 
 
 def evaluate(node: Node, operands: Sequence[Any], scope: Scope) -> Any:

@@ -18,6 +18,7 @@ from relayreduce.formats.tir.kernel import Kernel
 from relayreduce.formats.tir.rules import KERNEL
 from relayreduce.graph import Edit, Graph, Node, Types
 from relayreduce.graph.codec import Verbatim
+from relayreduce.python_syntax import syntax_tree
 from relayreduce.runners.tir.interpretation import KernelInterpreter
 from relayreduce.search.passes import Pass
 from relayreduce.workers.host import Host
@@ -30,9 +31,9 @@ def with_kernels(graph: Graph, types: Types) -> Graph:
     symbols, kernels = frozenset(graph.extras.get("global symbols", ())), {}
     for name, text in graph.extras[_TEXTS]:
         if name and text.startswith("@T.prim_func"):
-            module = ast.parse("@I.ir_module\nclass Module: pass").body[0]
+            module = syntax_tree("@I.ir_module\nclass Module: pass").body[0]
             assert isinstance(module, ast.ClassDef)
-            module.body = ast.parse(text).body
+            module.body = syntax_tree(text).body
             kernels[f"cls.{name}"] = Kernel(module, name, symbols, is_as_read=True)
     holders = []
     for node in graph.operators:

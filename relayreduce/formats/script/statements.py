@@ -11,6 +11,7 @@ from functools import cached_property
 
 from relayreduce.graph import Edit, Graph
 from relayreduce.graph.code import Code
+from relayreduce.python_syntax import syntax_tree
 from relayreduce.search.passes import Pass
 from relayreduce.search.problem import Facts
 
@@ -24,7 +25,7 @@ class Statements(Code):
 
     @cached_property
     def tree(self) -> ast.Module:
-        return ast.parse(self.text)
+        return syntax_tree(self.text)
 
     @cached_property
     def listed(self) -> list[ast.stmt]:

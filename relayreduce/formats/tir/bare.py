@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from relayreduce.formats.tir.kernel import Kernel
 from relayreduce.formats.tir.rules import KERNEL, SCHEDULE, KernelRules, Revision, domain_in, fitted
 from relayreduce.graph import Domain, Graph, Kind, Node, Region, Tensor, TensorType, Values
 from relayreduce.graph.code import Flaw
+from relayreduce.python_syntax import syntax_tree
 from relayreduce.runners.messages import Meaning
 from relayreduce.runners.tir.interpretation import flaws_of
 from relayreduce.runners.tir.trace import Trace, trace_of
@@ -45,7 +45,7 @@ def kernel_of(graph: Graph) -> Kernel:
     signature = ", ".join(f"{name}: T.Buffer({k.shape}, {k.dtype!r})" for name, k in kinds.items())
     entry = graph.extras["entry"]
     text = f"@I.ir_module\nclass Module:\n @T.prim_func\n def {entry}({signature}): T.evaluate(0)"
-    return Kernel(ast.parse(text).body[0], entry)  # type: ignore[arg-type]
+    return Kernel(syntax_tree(text).body[0], entry)  # type: ignore[arg-type]
 
 
 class BareRules(KernelRules):

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from relayreduce.formats.tvmscript.vet import dotted
+from relayreduce.python_syntax import syntax_tree
 
 Tree = TypeVar("Tree", bound=ast.AST)
 Swaps = Mapping[ast.AST, ast.AST | Sequence[ast.AST]]
@@ -44,7 +45,7 @@ def callee(node: ast.AST | None) -> str:
 
 
 def expression(text: str) -> ast.expr:
-    return ast.parse(text, mode="eval").body
+    return syntax_tree(text, mode="eval").body
 
 
 def items(node: ast.expr) -> list[ast.expr]:

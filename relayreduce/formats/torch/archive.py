@@ -19,6 +19,7 @@ from relayreduce.graph import Tensor, TensorType
 from relayreduce.graph.tensor import Array, dtype_kind
 from relayreduce.graph.types import Dim
 from relayreduce.limits import MAX_FILE_BYTES, MAX_TENSOR_BYTES, require_within
+from relayreduce.python_syntax import syntax_tree
 
 Json = Any
 # The keys are the numbers that torch/_export/serde/schema.py gives to dtypes.
@@ -51,7 +52,7 @@ def size_text(expression: str) -> str:
                 return (" + " if op == "Add" else " * ").join(map(spelled, terms))
         return "?"
 
-    text = spelled(ast.parse(expression, mode="eval").body)
+    text = spelled(syntax_tree(expression, mode="eval").body)
     return text if re.fullmatch(r"([0-9]+ \* )?s[0-9]+( \+ -?[0-9]+)?", text) else "?"
 
 

@@ -25,6 +25,7 @@ from relayreduce.limits import (
     require_few_operators,
     require_within,
 )
+from relayreduce.python_syntax import syntax_tree
 from relayreduce.runners.draft import Draft
 from relayreduce.runners.frontend import Frontend
 from relayreduce.runners.python_text import collection, string_literal
@@ -71,10 +72,10 @@ def _module_of(passage: pasted.Passage, name: str) -> ast.ClassDef:
             f"{name}:{passage.first_line}: the module that starts here is not valid Python, or is nested too deeply"
         )
     require_within(_depth_of(tree), MAX_EXPRESSION_DEPTH, f"{name}: depth of an expression")
-    module = ast.parse("class Module: pass").body[0]
+    module = syntax_tree("class Module: pass").body[0]
     assert isinstance(module, ast.ClassDef)
     module.body = definition.body if isinstance(definition, ast.ClassDef) else [definition]
-    decorator = ast.parse("I.ir_module", mode="eval").body
+    decorator = syntax_tree("I.ir_module", mode="eval").body
     if isinstance(definition, ast.ClassDef):
         for node in ast.walk(module):
             if isinstance(node, ast.Name) and node.id == definition.name:

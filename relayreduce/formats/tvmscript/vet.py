@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 
 from relayreduce.formats.tvmscript.names import DECORATORS, MODULE_DECORATOR, builds_ir
+from relayreduce.python_syntax import syntax_tree
 
 NAMESPACES = ("R", "T", "I")
 _FUNCTIONS = ("range", "float", "int", "min", "max", "TypeVar")
@@ -93,7 +94,7 @@ def _is_fine_call(node: ast.Call) -> bool:
 def is_size(text: str, allows_any_name: bool = True) -> bool:
     """Returns whether a size string is safe to evaluate. Pure arithmetic calls nothing, so it may use any name."""
     try:
-        size = ast.parse(text.strip(), mode="eval").body
+        size = syntax_tree(text.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         # TVM's Python may be newer and parse more, so pass on only plain words, which TVM will reject.
         return allows_any_name and bool(re.fullmatch(r"[\w ?-]*", text))

@@ -7,13 +7,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from relayreduce.python_syntax import syntax_tree
 from relayreduce.runners.draft import Draft, SideCode
 from relayreduce.runners.messages import KernelSettings, is_own_step
 from relayreduce.runners.python_text import literal
 
 
 def _without_unused_results(steps: Sequence[str]) -> list[str]:
-    trees = [ast.parse(step).body[0] for step in steps]
+    trees = [syntax_tree(step).body[0] for step in steps]
     names = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)]
     used = {node.id for node in names if isinstance(node.ctx, ast.Load)}
     for node in names:

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from relayreduce.graph import Graph
 from relayreduce.graph.code import Code
+from relayreduce.python_syntax import syntax_tree
 from relayreduce.runners.messages import Refusal, Step
 
 _TERMS_OF_A_STEP = 20
@@ -48,7 +49,7 @@ class Trace(Code):
 
     def parsed(self) -> list[ast.stmt]:
         """Returns a fresh syntax tree for each step, which the caller may change."""
-        return [ast.parse(line).body[0] for line in self.lines]
+        return [syntax_tree(line).body[0] for line in self.lines]
 
     @cached_property
     def steps(self) -> list[Step]:

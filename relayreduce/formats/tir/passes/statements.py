@@ -18,6 +18,7 @@ from relayreduce.formats.tir.syntax import (
     within,
 )
 from relayreduce.formats.tvmscript.vet import dotted
+from relayreduce.python_syntax import syntax_tree
 
 
 def _key(nodes: Sequence[ast.AST]) -> tuple[str, ...]:
@@ -82,7 +83,7 @@ def _without_axes(gone: Sequence[Axis], block: ast.With) -> Changes:
         names = ", ".join(axis.name for axis in left)
         values = ", ".join(ast.unparse(axis.value) for axis in left)
         remap = f"{names} = T.axis.remap({kinds!r}, [{values}])"
-        swaps[statement] = ast.parse(remap).body if left else []
+        swaps[statement] = syntax_tree(remap).body if left else []
     return swaps
 
 
