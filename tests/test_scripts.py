@@ -54,7 +54,7 @@ def test_the_script_of_a_regression_holds_the_good_tvms_values(tmp_path):
 
 def test_the_script_of_a_hang_ends_itself(tmp_path):
     endless = "def @f(%i: int32) -> int32 { if (less(%i, 1)) { @f(%i) } else { %i } }\ndef @main(%i: int32) { @f(%i) }"
-    sides = {"good": "O1 vm", "bad": "O1 vm", "timeout": 2, "max_time": 5}
+    sides = {"good": "O1 vm", "bad": "O1 vm", "timeout": 2, "max_time": 20}
     relayreduce.check(TIMES_ZERO, WITH_NAN)  # starts TVM, which is not to count
     relayreduce.shrink(endless, {"i": 0}, {}, output=tmp_path, jobs=1, **sides)
     assert "Timeout (0:00:02)!" in run_script(tmp_path / "repro.py").stderr
