@@ -23,7 +23,7 @@ _FEWEST_ENTRIES = 20  # A dict of so many names is a table of converters.
 _FILES_KEPT = 32  # An importer has thousands of lines, and each blocker of a model needs them.
 _LOST_TO_PASSING = 0.9  # A line that all passing programs run loses this share of its weight.
 _OF_A_HELPER = 0.05
-_NAMESAKE = 2  # The function that is named after an operator is what sets that operator apart.
+_OF_A_DRIVER = 0.2  # A driver is a class that any program goes through, as one that walks a model.
 # Most operators or converters run these files, so a mistake there would show everywhere.
 _HELPERS = re.compile(
     r"topi/(utils|tag|generic_op_impl)\.py|.*/common\.py|relay/op/|relax/backend/"
@@ -83,6 +83,10 @@ class Function:
         if isinstance(self.tree, ast.Lambda):
             return False
         return (ast.get_docstring(self.tree) or "").startswith(MAKES_A_CALL)
+
+    @property
+    def owner(self) -> str:
+        return self.name.partition("[")[0].rpartition(".")[0]
 
     def is_named_after(self, operators: Sequence[str]) -> bool:
         parts = {
@@ -278,6 +282,7 @@ class PythonSources:
                     own[function] = weights
         others = passing() if sum(not _HELPERS.match(f.file) for f in own) > 1 else []
         scored = []
+        drivers = {function.owner for function in driving} - {""}
         for function, weights in own.items():
             weights, why = _contrasted(weights, [x.get(function.file, ()) for x in others])
             if is_entry := not weights.keys().isdisjoint(common.get(function.file, ())):
@@ -291,9 +296,9 @@ class PythonSources:
                 continue
             is_helper = _HELPERS.match(function.file) or function.name.endswith("__")
             is_helper = is_helper or (function in driving and not is_entry)
-            share = _OF_A_HELPER if is_helper else 1
-            score = share * (sum(weights.values()) + _NAMESAKE * function.is_named_after(plain))
-            is_kept = not is_helper or (is_own and "strategy" not in function.name)
+            share = _OF_A_HELPER if is_helper else _OF_A_DRIVER if function.owner in drivers else 1
+            score = share * sum(weights.values())
+            is_kept = share == 1 or (is_own and "strategy" not in function.name)
             scored.append((score, is_kept, function.suspect(weights, why)))
         scored.sort(key=lambda item: -item[0])
         least = max(scored[0][0] / 10, min(scored[0][0], 0.3)) if scored else 0

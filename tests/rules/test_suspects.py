@@ -143,7 +143,8 @@ def test_a_helper_comes_after_a_function_that_computes_less(python, tmp_path):
     assert first.function == "border"
 
 
-def test_the_function_that_is_named_after_the_operator_outweighs_more_arithmetic(python):
-    assert (
-        names(python.ranked({"topi/nn.py": [6, 7, 9, 10, 11]}, {}, list, ["Border"]))[0] == "border"
-    )
+def test_a_method_of_the_class_that_walks_any_model_comes_after_a_converter(python, tmp_path):
+    walker = "class Walker:\n    def walk(x):\n        return x\n    def parse(x):\n        return x * 2 + 1\n"
+    (tmp_path / "front.py").write_text(f"{walker}def convert(x):\n    return x + 1\n")
+    ranked = python.ranked({"front.py": [2, 3, 4, 5, 6, 7]}, {"front.py": [2, 3]}, list)
+    assert names(ranked)[0] == "convert"
