@@ -88,6 +88,12 @@ class Function:
     def owner(self) -> str:
         return self.name.partition("[")[0].rpartition(".")[0]
 
+    @property
+    def is_converting_entry(self) -> bool:
+        """An entry of a table that chooses TVM's operator is the converter itself."""
+        attributes = (x for x in ast.walk(self.tree) if isinstance(x, ast.Attribute))
+        return self.name.endswith("]") and any(_MATHS.match(ast.unparse(x)) for x in attributes)
+
     def is_named_after(self, operators: Sequence[str]) -> bool:
         parts = {
             x.removesuffix("_impl").replace("_", "")
@@ -282,6 +288,7 @@ class PythonSources:
                     own[function] = weights
         others = passing() if sum(not _HELPERS.match(f.file) for f in own) > 1 else []
         scored = []
+        entries = []
         drivers = {function.owner for function in driving} - {""}
         for function, weights in own.items():
             weights, why = _contrasted(weights, [x.get(function.file, ()) for x in others])
@@ -299,10 +306,13 @@ class PythonSources:
             share = _OF_A_HELPER if is_helper else _OF_A_DRIVER if function.owner in drivers else 1
             score = share * sum(weights.values())
             is_kept = share == 1 or (is_own and "strategy" not in function.name)
-            scored.append((score, is_kept, function.suspect(weights, why)))
+            if function.is_converting_entry and function.is_named_after(plain):
+                entries.append(function.suspect(weights, why))
+            else:
+                scored.append((score, is_kept, function.suspect(weights, why)))
         scored.sort(key=lambda item: -item[0])
         least = max(scored[0][0] / 10, min(scored[0][0], 0.3)) if scored else 0
-        return [
+        return entries + [
             suspect for score, is_kept, suspect in scored if keeps_all or is_kept or score >= least
         ]
 

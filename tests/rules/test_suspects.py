@@ -118,7 +118,7 @@ def test_an_entry_of_a_table_of_converters_is_a_suspect_of_its_own(python, tmp_p
     entries = "".join(f'        "op{n}": self._binary(op.add, {n}.0),\n' for n in range(20))
     (tmp_path / "front.py").write_text(f"def table(self):\n    return {{\n{entries}    }}\n")
     ran = {"front.py": list(range(1, 24))}
-    (suspect,) = python.ranked(ran, ran, list, ["op7"])
+    suspect = python.ranked(ran | RAN, ran, list, ["op7"])[0]
     assert (suspect.function, suspect.lines) == ("table['op7']", (10, 10))
     assert names(python.tables_in(ran)) == ["table"]
 
