@@ -50,10 +50,11 @@ class Look:
     def blockers(self) -> list[Blocker]:
         """Returns the blockers in the model's order. What the importer folds is tried with its user."""
         cutter = self.cutter
-        for node in cutter.operators:
+        operators = cutter.operators
+        for node in operators:
             if node.id not in cutter.folded or node.id in cutter.model.outputs:
                 self._context.session.listener.progress(
-                    "trying each operator", len(cutter.operators), len(self._seen)
+                    "trying each operator", len(operators), len(self._seen)
                 )
                 self._examine(node.id)
         return [blocker for blocker in self._kinds.values() if blocker is not None]

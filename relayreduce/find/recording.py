@@ -46,6 +46,8 @@ class Recorder:
         # Both caches key a value by its operator and the values of its operands.
         self._known = Cache[Tensor](_KEPT_BYTES, lambda tensor: tensor.array.nbytes)
         self._drawn = Cache[Tensor](_KEPT_BYTES, lambda tensor: tensor.array.nbytes)
+        # Each operator of a model may ask for the values in turn. The graph is kept so that its id stays its own.
+        self._latest = Cache[tuple[Graph, Values]](1)
 
     def _wanted(self, graph: Graph) -> dict[int, TensorType | None]:
         """Returns the tensors to record. A dtype that numpy lacks is left out, as it would spoil the recording."""
@@ -62,6 +64,11 @@ class Recorder:
 
     def recorded(self, good: Side, graph: Graph) -> Values:
         """Returns only the intermediate values that a side really computed, and none that were drawn."""
+        return self._latest.fetch((good, id(graph)), lambda: (graph, self._recorded(good, graph)))[
+            1
+        ]
+
+    def _recorded(self, good: Side, graph: Graph) -> Values:
         values: Values = {}
         for side in self._runners.recording_sides(good):
             values = self._recorded_on(side, graph)
