@@ -131,17 +131,19 @@ def triage(options):
 
 def loop(options):
     folder = options.work / "loop"
-    make(
-        folder,
-        sys.executable,
-        TOOLS / "grow_sound.py",
-        folder,
-        "relay",
-        100,
-        "--seed",
-        options.seed,
-    )
     looping = [sys.executable, "-I", HERE / "suites/fuzz_loop.py", folder]
+    if not folder.exists():
+        make(
+            folder,
+            sys.executable,
+            TOOLS / "grow_sound.py",
+            folder,
+            "relay",
+            170,
+            "--seed",
+            options.seed,
+        )
+        subprocess.run([*looping, "clean"], stderr=subprocess.DEVNULL, check=True)
     yield Job(folder, {who: [*looping, who] for who in ("ours", "stock")})
 
 
