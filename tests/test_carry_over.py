@@ -97,14 +97,11 @@ def test_a_stored_result_passes_or_fails_in_the_twin_pass_or_names_an_operator(
 @newer_tvm
 def test_a_result_keeps_shapes_that_only_relay_would_let_it_lose():
     program = f"""{HEADER}def @main(
-      %x: Tensor[(3, 4), float32], %i: Tensor[(2, 2), int32], %u: Tensor[(2, 2), float32]
+      %x: Tensor[(3, 4, 4), int64], %i: Tensor[(3, 3, 3), int64], %u: Tensor[(3, 3, 3), int64]
     ) {{
-      scatter_elements(%x, %i, %u, axis=0, attrs_type_key="relay.attrs.ScatterElementsAttrs")
+      scatter_elements(%x, %i, %u, axis=0, reduction="add")
     }}"""
-    inputs = {
-        "x": np.zeros((3, 4), "f"),
-        "i": np.int32([[0, 1], [2, 0]]),
-        "u": np.float32([[1, 2], [3, 4]]),
-    }
+    updates = np.arange(27).reshape(3, 3, 3)
+    inputs = {"x": np.zeros((3, 4, 4), "int64"), "i": updates % 3, "u": updates}
     (release,) = relayreduce.shrink(program, inputs, releases=["0.27"], jobs=1).report["releases"]
     assert release["outcome"] == "fails"

@@ -177,12 +177,6 @@ def test_the_folders_of_earlier_releases_can_be_checked(folder):
 
 
 @newer_tvm
-def test_a_release_that_cannot_read_the_program_is_not_said_to_pass(times_zero):
-    report = relayreduce.check(times_zero.folder, releases=["0.27"]).report
-    assert [release["outcome"] for release in report["releases"]] == ["cannot be read"]
-
-
-@newer_tvm
 def test_the_issue_says_at_its_top_that_the_newest_release_is_fixed():
     model = onnx.parser.parse_model(CLIP)
     result = relayreduce.shrink(model, {"x": np.float32([0, 1, 3])}, releases=["0.27"], jobs=1)

@@ -231,8 +231,9 @@ def test_a_test_that_needs_its_own_folder_is_said_to_be_missing_and_never_passes
 @newer_tvm
 def test_the_command_that_runs_the_script_on_another_tvm_is_given(tmp_path):
     model = CORPORA / "onnx/onnx27-pow-int/bug.onnx"
-    last = cli("shrink", model, "--tvm", "0.27", "-o", tmp_path / "a b").stdout.splitlines()[-1]
-    done = subprocess.run(last.removeprefix("run"), shell=True, capture_output=True, text=True)
+    said = cli("shrink", model, "--tvm", "0.27", "-o", tmp_path / "a b").stdout.splitlines()
+    (command,) = [line.removeprefix("run") for line in said if line.startswith("run ")]
+    done = subprocess.run(command, shell=True, capture_output=True, text=True)
     assert "Check failed: (IsFloat" in done.stderr
 
 

@@ -95,14 +95,16 @@ class CppSources:
     def _definitions(self, file: str) -> list[Definition]:
         return list(definitions_in(file, self._text(file).split("\n")))
 
-    def within(self, file: Suspect, operators: Iterable[str], traceback: str) -> Iterator[Suspect]:
+    def within(self, file: Suspect, operators: Sequence[str], traceback: str) -> Iterator[Suspect]:
         """Yields the functions of a pass's file: one in the traceback, and then those that name its operators."""
         parts = [part for home in self._with_bases(file.file) for part in self._parts(home)]
         called = [x for x in parts if re.search(rf"::{x.name}[(:]", traceback)]
         for part in sorted(called, key=lambda x: traceback.rfind(f"::{x.name}"), reverse=True)[:1]:
             yield _suspect(part, "The traceback goes through it.")
         for part in best_fitting(parts, Counter(operators), RELAY)[:3]:
-            yield _suspect(part, "Of the pass's code, it fits the result's operators best.")
+            names_one = not part.operators.keys().isdisjoint(operators)
+            fits = "Of the pass's code, it fits the result's operators best."
+            yield _suspect(part, fits if names_one else "It is a part of the pass.")
 
     def _with_bases(self, file: str) -> list[str]:
         """Returns a pass's file, and those of the classes that it shares with its kin, whose names start alike."""

@@ -270,9 +270,14 @@ class Inspector:
         in_cpp = [
             found for file in files[:1] for found in self.cpp.within(file, operators, traceback)
         ]
-        return [*self._tried_rules(name, operators), *in_cpp, *files, *self._python_in(name)]
+        in_python = self._python_in(name)
+        # A rule that was seen to run comes before code that only looks fitting.
+        rules = _rules_among(in_python, operators)
+        return [*self._tried_rules(name, operators, rules), *rules[:1], *in_cpp, *files, *in_python]
 
-    def _tried_rules(self, name: str, operators: Sequence[str]) -> Iterator[Suspect]:
+    def _tried_rules(
+        self, name: str, operators: Sequence[str], in_python: Sequence[Suspect]
+    ) -> Iterator[Suspect]:
         """Yields the functions that are registered as the first two rules without which the bug goes."""
         for rule in itertools.islice(
             healing_rules(self.context, self.bug, self.graph, name, operators), 2
@@ -285,21 +290,13 @@ class Inspector:
                 for attribute in attributes
                 for suspect in self.cpp.of_rule(op, attribute, why)
             ]
-            for suspect in found or self._python_rules(name, op)[:1]:
+            for suspect in found or _rules_among(in_python, [op])[:1]:
                 yield replace(suspect, why=why, is_tried=True)
 
     def _python_in(self, name: str) -> list[Suspect]:
         folders = rf"rela[xy]/transform/(?!transform\.py)|.*(alter_op|legaliz)|{_OPERATORS}"
         ran = self._lines(self.graph, self._worker.follow, [], False, folders=folders, during=name)
         return self.python.ranked(ran, {}, list)
-
-    def _python_rules(self, name: str, op: str) -> list[Suspect]:
-        """Ranks the functions that a pass calls to rewrite one operator."""
-        stem = op.rpartition(".")[2]
-        rewrites = [
-            s for s in self._python_in(name) if re.search("legaliz|alter|convert", s.function)
-        ]
-        return sorted(rewrites, key=lambda suspect: stem not in suspect.function)
 
     def shape_functions(self) -> list[Suspect]:
         """Ranks the functions that give Relay's VM the shapes of dynamic results."""
@@ -321,3 +318,10 @@ class Inspector:
             for suspect in called
             for x in (*self.python.callees(suspect), suspect)
         ]
+
+
+def _rules_among(functions: Sequence[Suspect], operators: Sequence[str]) -> list[Suspect]:
+    """Keeps the functions that a pass calls to rewrite an operator, with those named after `operators` first."""
+    stems = [op.rpartition(".")[2] for op in operators]
+    rules = [x for x in functions if re.search("legaliz|alter|convert", x.function)]
+    return sorted(rules, key=lambda rule: not any(stem in rule.function for stem in stems))
