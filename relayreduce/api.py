@@ -6,6 +6,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -117,10 +118,13 @@ def check(
         _case(program, inputs, params, chosen) as case,
         open_session(chosen, listener or Listener()) as session,
     ):
+        # In a fuzzer's loop, a clean program is most often followed by another.
+        looping = replace(session, expects_no_failure=session.workers.last_was_clean)
         try:
-            result = run_check(failure_in(case, chosen, session), explain)
+            result = run_check(failure_in(case, chosen, looping), explain)
         except NoFailureError as error:
             result = no_failure(error)
+        session.workers.last_was_clean = not result.fails
         find = functools.partial(failure_in, case, session=session)
         tried = recheck.on_releases(find, chosen, result.content.symptom, session)
         result.content.releases = [each.release for each in tried]

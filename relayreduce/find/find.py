@@ -14,7 +14,7 @@ from relayreduce.errors import InputError
 from relayreduce.find.context import Context, Question
 from relayreduce.find.outcome import Found, NotFound, Reason, state_of
 from relayreduce.find.recorded import recorded_first, why_unseen
-from relayreduce.find.sightings import Sighting, Sightings, Tally
+from relayreduce.find.sightings import Sighting, Sightings, Tally, clean_on_stock_builds
 from relayreduce.graph import Edit, Graph, Kind, Tensor
 from relayreduce.graph.model import post_order
 from relayreduce.oracle import same_bug
@@ -33,7 +33,11 @@ from relayreduce.oracle.symptom import (
 
 def find(context: Context, question: Question, is_stock: bool = False) -> Found | NotFound:
     """Looks for a failure. With `is_stock`, or with `--stock`, every check is a stock build."""
-    sightings = Sightings(context, question, is_stock or context.options.stock)
+    is_stock = is_stock or context.options.stock
+    if context.session.expects_no_failure and not is_stock:
+        if (tally := clean_on_stock_builds(context, question)) is not None:
+            return _not_found(context, question, tally)
+    sightings = Sightings(context, question, is_stock)
     for sighting in recorded_first(context, question, sightings, sightings.tally):
         if (found := _vetted(context, question, sighting, sightings.tally)) is not None:
             return found

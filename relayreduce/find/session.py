@@ -24,6 +24,7 @@ class Session:
     deadline: Deadline
     journal: Journal
     listener: Listener
+    expects_no_failure: bool = False  # This changes only the order of the checks.
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from relayreduce.oracle.finding import Finding
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import REFERENCE, Pair, Side
 from relayreduce.oracle.symptom import MISMATCH, Symptom
+from relayreduce.runners.frontend import RELAY
 
 _QUICK_SECONDS = 5  # A check that is quicker than this is retried before giving up on a failure.
 _RETRIES = 3
@@ -48,6 +49,27 @@ class Tally:
     def remark(self, text: str) -> None:
         if (sentence := text[0].upper() + text[1:]) not in self.remarks:
             self.remarks.append(sentence)
+
+
+def clean_on_stock_builds(context: Context, question: Question) -> Tally | None:
+    """Returns the tally of a small Relay program that stock builds alone show to be clean, and else None.
+
+    A clean program is built whole on every side anyway, so an incremental check would only compile it twice.
+    """
+    graph = question.graph
+    sides = list(dict.fromkeys(side for pair in question.pairs for side in pair))
+    compilers = filter(None, map(context.runners.compiler_of, sides))
+    if (
+        len(graph.operators) > _MOST_OPERATORS_TO_BUILD_OFTEN
+        or any(node.value is None for node in graph.leaves)
+        or any(compiler.ir != RELAY for compiler in compilers)
+    ):
+        return None
+    for variant, side in itertools.product(variants(context, question, 1), sides):
+        context.checker.optimise(variant.graph, side)
+    sightings = Sightings(context, question, is_stock=True)
+    is_clean = next(iter(sightings), None) is None and not sightings.tally.faults
+    return sightings.tally if is_clean else None
 
 
 class Sightings:

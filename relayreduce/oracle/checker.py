@@ -46,6 +46,7 @@ class Checker:
         self._most: Usage | None = None
         self._setups: dict[Side, str] = {}
         self._poisons: dict[Side, int] = {}  # Two sides that read stray memory must not agree.
+        self._optimised: dict[tuple[str, Side], str] = {}  # These are digests of optimised modules.
         self._first_alike: dict[tuple[str, str, Side], Side] = {}
         self._outcomes = Cache[Outcome](_KEPT_BYTES, lambda o: max(o.bytes, _LEAST_OUTCOME_BYTES))
 
@@ -106,6 +107,8 @@ class Checker:
             self.slowest = max(self.slowest, time.monotonic() - started)
             self._needed = self._needed.or_more(outcome.usage)
             self._has_run |= bool(outcome.runs)
+        if outcome.optimised:
+            self._optimised[graph.digest, side] = outcome.optimised
         if outcome.bytes < _KEPT_BYTES // 4:  # A huge recording would evict the original's outcome.
             self._outcomes.put((*key, repeats), outcome)
         return outcome
@@ -140,13 +143,19 @@ class Checker:
             self._journal[key] = asdict(finding)
         return msgspec.convert(self._journal[key], Finding)
 
+    def optimise(self, graph: Graph, side: Side) -> None:
+        """Runs only the side's passes, so that stock builds can be shared without an incremental check."""
+        compiler = self.runners.compiler_of(side)
+        if compiler is not None and (graph.digest, side) not in self._optimised:
+            digest = compiler.optimised_digest(graph, side, self.timeout_for(graph))
+            self._optimised[graph.digest, side] = digest
+
     def _built_for(self, graph: Graph, side: Side) -> Side:
         """Returns the first side whose passes were seen to make the same module, since one build serves both."""
-        seen = self._outcomes.get((graph.digest, side, Mode.FAST, 0, "", STEADINESS_RUNS))
-        if seen is None or not seen.optimised:
+        if not (digest := self._optimised.get((graph.digest, side))):
             return side
         but_for_passes = replace(side, level=None, required=(), disabled=())
-        return self._first_alike.setdefault((graph.digest, seen.optimised, but_for_passes), side)
+        return self._first_alike.setdefault((graph.digest, digest, but_for_passes), side)
 
     def _observe(
         self,

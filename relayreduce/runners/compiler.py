@@ -75,6 +75,10 @@ class Compiler(Runner):
     def imported(self, graph: Graph, side: Side) -> Imported:
         """Returns what the side's importer makes of a model."""
 
+    def optimised_digest(self, graph: Graph, side: Side, seconds: float) -> str:
+        """Returns a digest of the module that the side's passes make, or an empty text if that is not known."""
+        return ""
+
     def recording_side(self, good: Side) -> Side:
         """Returns the side on which intermediate values are recorded."""
         return good

@@ -60,6 +60,9 @@ class Workers:
         self._own_code: dict[Runtime, str] = {}  # A runtime with imports has their digest.
         self._epoch = 0
         self.is_closed = False
+        self.last_was_clean = (
+            False  # The last `check` that borrowed these workers found no failure.
+        )
         self.deadline = Deadline()  # No request of the present job outlasts it.
 
     def __enter__(self) -> Workers:

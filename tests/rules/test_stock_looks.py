@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from toy import chain
-from toy_compiler import BAD, GOOD, ToyCompiler, checker_of, fault, garbage
+from toy_compiler import BAD, GOOD, ToyCompiler, check, checker_of, fault, garbage, toy_job
 
 from relayreduce.oracle.runs import Mode
 from relayreduce.oracle.sides import Side
+from relayreduce.runners.frontend import RELAY
 
 PROGRAM = chain(["neg"])
 
@@ -55,3 +57,31 @@ def test_garbage_of_a_shared_build_still_shows():
     checker = checker_of(Recording(lambda on, graph, mode: garbage if mode is Mode.STOCK else None))
     findings = [checker.observe(PROGRAM, Side(level=2), BAD, x) for x in (Mode.FAST, Mode.STOCK)]
     assert [finding.is_healthy for finding in findings] == [True, False]
+
+
+class RecordingRelay(Recording):
+    ir = RELAY
+
+    def optimised_digest(self, graph, side, seconds):
+        return str(np.sign(side.level))
+
+
+def in_a_loop(compiler):
+    job = toy_job(PROGRAM, compiler, [(GOOD, BAD), (GOOD, Side(level=2))])
+    session = replace(job.context.session, expects_no_failure=True)
+    return replace(job, context=replace(job.context, session=session))
+
+
+def test_a_clean_program_in_a_loop_is_compiled_once_for_each_module():
+    compiler = RecordingRelay()
+    assert not check(in_a_loop(compiler)).fails
+    built = [(side, effort.mode) for side, effort in compiler.efforts]
+    assert built == [(BAD, Mode.STOCK), (GOOD, Mode.STOCK)]
+
+
+@pytest.mark.parametrize("faults", [[], [fault("A")]])
+def test_a_loop_changes_no_answer(faults):
+    job = in_a_loop(RecordingRelay(*faults))
+    alone = toy_job(PROGRAM, RecordingRelay(*faults), job.question.pairs)
+    first, second = (check(each).report | {"seconds": 0} for each in (job, alone))
+    assert first == second

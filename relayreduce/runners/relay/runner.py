@@ -205,6 +205,13 @@ class RelayRunner(Compiler):
             return outcome
         return replace(outcome, runs=[[move(x, str(side.layout)) for x in r] for r in outcome.runs])
 
+    def optimised_digest(self, graph: Graph, side: Side, seconds: float) -> str:
+        if side.passes_only or not graph.is_dataflow:
+            return ""
+        question = request(incremental.optimised_digest, *self.arguments(graph, side))
+        reply = self.host.workers.call(self.runtime(side), question, seconds)
+        return reply.result if reply.is_ok else ""
+
     def passes_run(
         self, graph: Graph, side: Side, seconds: float, shown: Sequence[str], whole: bool
     ) -> list[PassRun]:

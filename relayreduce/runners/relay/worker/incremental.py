@@ -218,6 +218,18 @@ def evaluate(plan: Plan, inputs: Arrays, watch: Callable[[Any], None] | None) ->
     return [array_of(value) for value in _leaves(values[-1])]
 
 
+def _digest(plan: Plan, side: RelaySettings) -> str:
+    """Only the graph executor runs the plan as it is. The others optimise further."""
+    is_final = name_of(side["executor"]) == name_of(graph_executor)
+    return plan.digest if is_final and plan.is_small else ""
+
+
+def optimised_digest(payload: Payload, side: RelaySettings) -> str:
+    """Runs only the passes, and compiles no kernel."""
+    with shortcuts():
+        return _digest(new_plan(payload, side, Stages(), lambda functions: {}), side)
+
+
 def run(
     payload: Payload,
     side: RelaySettings,
@@ -233,9 +245,8 @@ def run(
         return None
     except PassedError:
         return []
-    # The other executors optimise further.
-    if is_first_look and name_of(side["executor"]) == name_of(graph_executor) and plan.is_small:
-        note({"optimised": plan.digest})
+    if is_first_look:
+        note({"optimised": _digest(plan, side)})
     note({"phase": "run"})
     trace: list[tuple[int, float]] = []
 
